@@ -1,0 +1,1 @@
+"""The clauses, one package for each kind of subject."""

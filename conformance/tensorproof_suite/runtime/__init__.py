@@ -1,0 +1,1 @@
+"""Clauses for eager tensor runtimes."""
