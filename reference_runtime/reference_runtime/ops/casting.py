@@ -1,0 +1,40 @@
+"""Cast."""
+
+from reference_runtime.dtypes import COMPLEX, FLOAT32, HALVES, INEXACT, Array, DType, float_info
+from reference_runtime.ops import shapes
+from reference_runtime.ops.attributes import ANY_TYPE, flag
+from reference_runtime.ops.definition import Arg, Call, define
+
+
+def _cast(call: Call, x: Array) -> Array:
+    target = call.attrs["DstT"]
+    if x.dtype == target:
+        return x
+    if x.dtype in COMPLEX and target not in COMPLEX:
+        x = x.real
+    if x.dtype in HALVES:
+        x = x.astype(FLOAT32)  # exact, and every dtype has a cast from it
+    if call.attrs["Truncate"] and x.dtype in INEXACT and target in INEXACT:
+        x = _truncated(call, x, target)
+    return x.astype(target)
+
+
+def _truncated(call: Call, x: Array, target: DType) -> Array:
+    """`x` without the bits of precision that `target` lacks, so that the cast has nothing to round."""
+    source = float_info(x.dtype)
+    extra = int(source.nmant) - int(float_info(target).nmant)
+    if extra <= 0:
+        return x
+    bits = call.xp.ascontiguousarray(x).view(f"uint{source.bits}")
+    cut = (bits >> extra << extra).view(x.dtype).reshape(x.shape)
+    return call.xp.where(call.xp.isnan(x), x, cut)
+
+
+define(
+    "Cast",
+    [Arg("x", "SrcT")],
+    [Arg("y", "DstT")],
+    {"SrcT": ANY_TYPE, "DstT": ANY_TYPE, "Truncate": flag()},
+    shapes.unchanged,
+    _cast,
+)
