@@ -1,0 +1,29 @@
+"""Objects that no fsspec call can write, put straight into the bundled GCS server."""
+
+from __future__ import annotations
+
+import gzip
+
+from tensorproof import Unsupported
+from tensorproof.checks import note_call
+from tensorproof.filesystem import Scratch
+from tensorproof_suite.filesystem._client import brief
+from tensorproof_suite.filesystem._folder import Folder
+
+PLAIN_TEXT = b"0123456789" * 1000
+
+
+def plant(scratch: Scratch, folder: Folder, name: str, data: bytes, encoding: str | None = None) -> None:
+    if scratch.subject.server is None:
+        raise Unsupported("the subject does not come with a server")
+    note_call(f"server.put({name!r}, {brief(data)}, content_encoding={encoding!r})")
+    bucket, _, key = folder.full(name).lstrip("/").partition("/")
+    scratch.subject.server.put(bucket, key, data, content_encoding=encoding)
+    folder.fs.invalidate_cache()
+
+
+def plant_gzip(scratch: Scratch, folder: Folder, name: str, data: bytes) -> bytes:
+    """Store `data` with gzip content encoding, and return the stored bytes."""
+    stored = gzip.compress(data, mtime=0)
+    plant(scratch, folder, name, stored, "gzip")
+    return stored

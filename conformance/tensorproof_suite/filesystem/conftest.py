@@ -1,0 +1,41 @@
+"""Each case gets a folder of its own in the subject, and a client rooted there."""
+
+from __future__ import annotations
+
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from tensorproof.filesystem import Scratch
+from tensorproof_suite.filesystem._client import Client
+from tensorproof_suite.filesystem._folder import Folder, LocalFolder
+
+
+@pytest.fixture
+def folder(proof_scratch: Scratch) -> Iterator[Folder]:
+    with warnings.catch_warnings():
+        # A verdict rests on what the subject does, whether or not warnings are errors in this run.
+        warnings.simplefilter("ignore")
+        yield Folder(proof_scratch.fs, proof_scratch.fresh_path())
+
+
+@pytest.fixture
+def fs(folder: Folder) -> Client:
+    return Client(folder.fs, folder.path)
+
+
+@pytest.fixture
+def other(proof_scratch: Scratch, folder: Folder) -> Client:
+    """The subject's second client, or else the subject itself."""
+    second = proof_scratch.subject.other_client
+    return Client(folder.fs, folder.path) if second is None else Client(second, folder.path, "other_client")
+
+
+@pytest.fixture
+def local() -> Iterator[LocalFolder]:
+    # Not tmp_path: that keeps megabytes of payload after the run, and slows down as its folders add up.
+    with tempfile.TemporaryDirectory(prefix="tensorproof-") as path:
+        yield LocalFolder(Path(path))
