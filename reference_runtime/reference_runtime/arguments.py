@@ -16,11 +16,15 @@ from reference_runtime.placement import Placer
 from reference_runtime.tensor import Tensor
 from reference_runtime.variable import Variable
 
-Inputs: TypeAlias = Sequence[Tensor | list[Tensor]]
+Inputs: TypeAlias = Sequence[Tensor | Sequence[Tensor]]
 
 
 def flatten(inputs: Inputs) -> list[Tensor]:
-    return [tensor for item in inputs for tensor in (item if isinstance(item, list) else [item])]
+    return [tensor for item in inputs for tensor in ([item] if isinstance(item, Tensor) else item)]
+
+
+def is_tensor_list(item: object) -> bool:
+    return isinstance(item, (list, tuple)) and set(map(type, item)) == {Tensor}
 
 
 def as_tensors(
@@ -30,11 +34,6 @@ def as_tensors(
 
     A Python or NumPy value goes to the op's device, in the dtype that the other inputs settle, if they do.
     """
-    if not isinstance(given, list | tuple):
-        raise InvalidArgumentError(f"inputs must be a list, not {type(given).__name__}")
-    given = [list(item) if isinstance(item, tuple) else item for item in given]
-    if all(map(_is_ready, given)):
-        return given
     if len(given) != len(op.inputs):
         raise InvalidArgumentError(f"it takes {op.describe_inputs()}, but got {len(given)}")
 
@@ -49,7 +48,7 @@ def as_tensors(
     def upload(arg: Arg, value: object) -> Tensor:
         try:
             dtype = settled.get(arg.type) if isinstance(arg.type, str) else arg.type
-            if dtype is None and arg.read and isinstance(value, list) and not value:
+            if dtype is None and arg.read and isinstance(value, list | tuple) and not value:
                 dtype = dtypes.INT32  # NumPy would make floats of an empty shape or list of axes
             array = as_array(value, dtype)
         except Error as error:
@@ -60,18 +59,15 @@ def as_tensors(
 
     inputs: list[Tensor | list[Tensor]] = []
     for arg, item, group in zip(op.inputs, given, groups, strict=True):
+        if not group:
+            raise InvalidArgumentError(f"input {arg.name!r} is an empty list")
         tensors = [leaf if isinstance(leaf, Tensor) else upload(arg, leaf) for leaf in group]
         inputs.append(tensors if _is_group(arg, item) else tensors[0])
     return inputs
 
 
-def _is_ready(item: object) -> bool:
-    members = item if isinstance(item, list) and item else [item]
-    return all(isinstance(member, Tensor) for member in members)
-
-
 def _is_group(arg: Arg, item: object) -> bool:
-    return arg.is_list and isinstance(item, list)
+    return arg.is_list and isinstance(item, list | tuple)
 
 
 def _without_variable(arg: Arg, value: object) -> object:

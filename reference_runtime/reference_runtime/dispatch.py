@@ -12,7 +12,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from reference_runtime.arguments import Inputs, as_tensors, flatten
+from reference_runtime.arguments import Inputs, as_tensors, flatten, is_tensor_list
 from reference_runtime.caches import remember
 from reference_runtime.devices.base import Runner
 from reference_runtime.errors import Error, FailedPreconditionError, InvalidArgumentError, attributed
@@ -48,28 +48,42 @@ class Dispatcher:
         device: str | None = None,
         max_outputs: int | None = None,
     ) -> list[Tensor]:
-        plan = None
-        if type(inputs) is list or type(inputs) is tuple:
-            try:
-                key = [op, device, None if attrs is None else _frozen(attrs)]
-                values = []
-                for tensor in inputs:
-                    key.append(tensor._spec)
-                    values.append(tensor._value)
-                plan = self._plans.get(tuple(key))
-            except (AttributeError, TypeError):
-                pass  # an input is not a tensor, or an attribute cannot be part of a key
+        if not isinstance(inputs, (list, tuple)):
+            raise InvalidArgumentError(f"{op}: inputs must be a list, not {type(inputs).__name__}")
+        parts: list[Hashable] = [op, device, None if attrs is None else _frozen(op, attrs)]
+        values = []
+        for item in inputs:
+            if isinstance(item, Tensor):
+                parts.append(item._spec)
+                values.append(item._value)
+            elif is_tensor_list(item):
+                parts.append(tuple([tensor._spec for tensor in item]))
+                values += [tensor._value for tensor in item]
+            else:
+                return self.execute(
+                    op, self._as_tensors(op, inputs, attrs, device), attrs, device, max_outputs
+                )
+        key: Hashable = tuple(parts)
+        try:
+            plan = self._plans.get(key)
+        except TypeError:  # something in it is unhashable, and validation will say what
+            key = plan = None
         if plan is None:
-            plan, values = self._look_closer(op, inputs, attrs, device)
+            plan = self._plan(key, op, inputs, attrs or {}, device)
         if max_outputs is not None and len(plan.node.output_dtypes) > max_outputs:
             count = len(plan.node.output_dtypes)
             raise InvalidArgumentError(f"{op}: it has {count} outputs, but there is room for {max_outputs}")
         return plan.run(*values)
 
+    def unary(self, op: str, x: Tensor) -> Tensor:
+        """`execute` for an operator, which runs where `x` is: the same road, with a shorter key."""
+        key = op, x._spec
+        plan = self._plans.get(key) or self._plan(key, op, [x], {}, x.device)
+        return plan.run(x._value)[0]
+
     def binary(self, op: str, x: Tensor, y: Tensor) -> Tensor:
-        """`execute` for an operator, which runs where `x` is: the same road with a shorter key."""
         key = op, x._spec, y._spec
-        plan = self._plans.get(key) or self._keep(key, self._plan(find_op(op), [x, y], {}, x.device))
+        plan = self._plans.get(key) or self._plan(key, op, [x, y], {}, x.device)
         return plan.run(x._value, y._value)[0]
 
     def check_open(self) -> None:
@@ -89,30 +103,20 @@ class Dispatcher:
         for device in self.placer.devices:
             device.close()
 
-    def _look_closer(
-        self, name: str, given: Sequence[Any], attrs: Mapping[str, object] | None, device: str | None
-    ) -> tuple[Plan, list[Any]]:
-        """The plan and values of a first call, or of one with lists, variables or host values."""
+    def _as_tensors(
+        self, name: str, given: Sequence[Any], attrs: Mapping[str, object] | None, requested: str | None
+    ) -> Inputs:
         op = find_op(name)
         try:
             self.check_open()
-            if attrs is not None and not isinstance(attrs, Mapping):
-                raise InvalidArgumentError(f"attrs must be a mapping, not {type(attrs).__name__}")
-            inputs = as_tensors(op, given, attrs or {}, self.placer, device)
+            return as_tensors(op, given, attrs or {}, self.placer, requested)
         except Error as error:
             raise attributed(error, name) from None
-        specs = [tuple([t._spec for t in item]) if isinstance(item, list) else item._spec for item in inputs]
-        key: Hashable
-        try:
-            key = (name, device, None if attrs is None else _frozen(attrs), *specs)
-            plan = self._plans.get(key)
-        except TypeError:
-            key = plan = None
-        if plan is None:
-            plan = self._keep(key, self._plan(op, inputs, attrs or {}, device))
-        return plan, [tensor._value for tensor in flatten(inputs)]
 
-    def _plan(self, op: OpDef, inputs: Inputs, attrs: Mapping[str, object], requested: str | None) -> Plan:
+    def _plan(
+        self, key: Hashable, name: str, inputs: Inputs, attrs: Mapping[str, object], requested: str | None
+    ) -> Plan:
+        op = find_op(name)
         tensors = flatten(inputs)
         specs = [tensor._spec for tensor in tensors]
         try:
@@ -124,10 +128,8 @@ class Dispatcher:
         except Error as error:
             raise attributed(error, op.name) from None
         run = device.prepare(node, [spec.shape for spec in specs])
-        return Plan(node, self.placer.with_copies(run, op, specs, device))
-
-    def _keep(self, key: Hashable, plan: Plan) -> Plan:
-        if key is not None and len(plan.node.inputs) + len(plan.node.output_dtypes) <= _MAX_CACHED_TENSORS:
+        plan = Plan(node, self.placer.with_copies(run, op, specs, device))
+        if key is not None and len(tensors) + len(node.output_dtypes) <= _MAX_CACHED_TENSORS:
             with self._lock:
                 if not self.closed:
                     remember(self._plans, key, plan)
@@ -139,15 +141,17 @@ def _validate(op: OpDef, inputs: Inputs, attrs: Mapping[str, object]) -> Node:
     for name, value in attrs.items():
         binding.set_attr(name, value)
     for item in inputs:
-        if isinstance(item, list):
-            binding.add_input_list([tensor.dtype for tensor in item])
-        else:
+        if isinstance(item, Tensor):
             binding.add_input(item.dtype)
+        else:
+            binding.add_input_list([tensor.dtype for tensor in item])
     return binding.finish()
 
 
-def _frozen(attrs: Mapping[str, object]) -> Hashable:
+def _frozen(op: str, attrs: Mapping[str, object]) -> Hashable:
     """Attributes as part of a key. Their types count: 1, 1.0 and True are equal, but not equally valid."""
+    if not isinstance(attrs, (dict, Mapping)):  # the first test is much the faster
+        raise InvalidArgumentError(f"{op}: attrs must be a mapping, not {type(attrs).__name__}")
     parts: list[object] = []
     for name, value in attrs.items():
         if isinstance(value, (list, tuple)):

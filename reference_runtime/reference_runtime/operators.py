@@ -34,10 +34,20 @@ def beside(tensor: Tensor, value: object, dtype: DType, op: str) -> Tensor:
         raise attributed(error, op) from None
 
 
+def _unary(op: str) -> Callable[[Operand], Tensor]:
+    def method(self: Operand) -> Tensor:
+        x = self._as_tensor()
+        return x._spec.device.dispatcher.unary(op, x)
+
+    return method
+
+
 def _binary(op: str, reflected: bool = False) -> _Method:
     def method(self: Operand, other: object) -> Tensor:
         x = self._as_tensor()
-        if isinstance(other, Operand):
+        if type(other) is type(x):  # the usual case, and the fastest test for it
+            y = other
+        elif isinstance(other, Operand):
             y = other._as_tensor()
         elif isinstance(other, _HOST_VALUES):
             y = beside(x, other, x._spec.dtype, op)
@@ -72,14 +82,14 @@ def _true_division(reflected: bool) -> _Method:
 
 
 def _matrix_product(reflected: bool) -> _Method:
-    plain, batched = _binary("MatMul", reflected), _binary("BatchMatMulV2", reflected)
-
     def method(self: Operand, other: object) -> Tensor:
-        x = self._as_tensor()
-        if not isinstance(other, (Operand, *_HOST_VALUES)):
+        if not isinstance(other, Operand) and not isinstance(other, _HOST_VALUES):
             return NotImplemented  # type: ignore[no-any-return]
+        x = self._as_tensor()
         y = beside(x, other, x._spec.dtype, "MatMul")
-        return batched(x, y) if len(x._spec.shape) > 2 or len(y._spec.shape) > 2 else plain(x, y)
+        op = "BatchMatMulV2" if len(x._spec.shape) > 2 or len(y._spec.shape) > 2 else "MatMul"
+        dispatcher = x._spec.device.dispatcher
+        return dispatcher.binary(op, y, x) if reflected else dispatcher.binary(op, x, y)
 
     return method
 
@@ -165,14 +175,9 @@ class Operand:
     def __pos__(self) -> Tensor:
         return self._as_tensor()
 
-    def __neg__(self) -> Tensor:
-        return self._apply("Neg")[0]
-
-    def __abs__(self) -> Tensor:
-        return self._apply("Abs")[0]
-
-    def __invert__(self) -> Tensor:
-        return self._apply("LogicalNot")[0]
+    __neg__ = _unary("Neg")
+    __abs__ = _unary("Abs")
+    __invert__ = _unary("LogicalNot")
 
     def __getitem__(self, key: object) -> Tensor:
         return subscript(self._as_tensor(), key)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NoReturn, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,7 @@ class DebugInfo:
     on_device_shape: Shape
 
 
+@final
 class Tensor(Operand):
     """An immutable array on a device. `Context.tensor` and ops make them."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Sequence
+from functools import lru_cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -46,51 +47,54 @@ class ArrayDevice(Device):
         if node.attrs.get("T") in node.op.no_kernel:
             raise NotFoundError(f"{source}: there is no kernel for {node.attrs['T']}")
         if node.op.reads_inputs:
-            return self._general_runner(node, shapes, source)
-        try:
-            call = self._call(node, shapes)
-        except Exception as error:
-            raise attributed(error, source) from None
-        if node.op.has_one_output and call.shapes[0] is not None:
-            return self._direct_runner(node, call, source)
-        return self._general_runner(node, shapes, source, call)
+            return self._reading_runner(node, shapes, source)
+        return self._runner(node, shapes, source)
 
     def close(self) -> None:
         self.variables.close()
 
-    def _direct_runner(self, node: Node, call: Call, source: str) -> Runner:
-        """For most ops: one output whose shape is known already, so only the kernel is left to run."""
+    def _runner(self, node: Node, known: Sequence[Any], source: str) -> Runner:
+        """Apply the shape rule to what is known of the inputs, which leaves only the kernel to run."""
+        try:
+            call = QUIET.copy().run(self._call, node, known)
+        except Exception as error:
+            raise attributed(error, source) from None
         kernel, asarray, quiet = node.op.kernel, self.xp.asarray, QUIET.copy
-        spec = self.spec(node.output_dtypes[0], call.shape)
+        one_output = node.op.has_one_output
 
         def run(*values: Array) -> list[Tensor]:
+            try:
+                result = quiet().run(kernel, call, *values)
+            except Exception as error:
+                raise attributed(error, source) from None
+            return [self._wrap(asarray(value)) for value in ([result] if one_output else result or ())]
+
+        if not one_output or call.shapes[0] is None:
+            return run
+        # Most ops have one output, whose spec is known by now. `asarray` is for NumPy's 0-d results: scalars.
+        spec = self.spec(node.output_dtypes[0], call.shape)
+
+        def run_to_spec(*values: Array) -> list[Tensor]:
             try:
                 return [Tensor(asarray(quiet().run(kernel, call, *values)), spec)]
             except Exception as error:
                 raise attributed(error, source) from None
 
-        return run
+        return run_to_spec
 
-    def _general_runner(
-        self, node: Node, shapes: Sequence[Shape], source: str, prepared: Call | None = None
-    ) -> Runner:
-        op = node.op
+    def _reading_runner(self, node: Node, shapes: Sequence[Shape], source: str) -> Runner:
+        """For a shape rule that needs the values of some inputs: a runner for each of the latest few."""
         read = [(index, arg) for index, arg in enumerate(node.inputs) if arg.read]
+        runner_for = lru_cache(maxsize=8)(lambda *known: self._runner(node, known, source))
 
-        def compute(values: list[Array]) -> list[Tensor]:
-            known: list[Any] = list(shapes)
-            for index, arg in read:
-                known[index] = values[index] = arg.read_from(self.to_host(values[index]))
-            result = op.kernel(prepared or self._call(node, known), *values)
-            if op.has_one_output:
-                return [self._wrap(self.xp.asarray(result))]
-            return [self._wrap(self.xp.asarray(value)) for value in result or ()]
-
-        def run(*values: Array) -> list[Tensor]:
+        def run(*given: Array) -> list[Tensor]:
+            known, values = list(shapes), list(given)
             try:
-                return QUIET.copy().run(compute, list(values))
+                for index, arg in read:
+                    known[index] = values[index] = arg.read_from(self.to_host(values[index]))
             except Exception as error:
                 raise attributed(error, source) from None
+            return runner_for(*known)(*values)
 
         return run
 

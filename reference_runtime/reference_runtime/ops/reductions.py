@@ -37,6 +37,13 @@ def _reduced_shape(attrs: Attrs, shape: Shape, axes: Shape) -> Shape:
 
 def _reduction(name: str, allowed: frozenset[DType] | None, reduce: Kernel) -> None:
     """`allowed` is None for the ops on bool, which have no attribute T."""
+
+    def kernel(call: Call, x: Array, axes: Shape) -> Array:
+        if not axes:
+            return x
+        result = reduce(call, x, axes)
+        return result.reshape(call.shape) if call.attrs["keep_dims"] else result
+
     element: str | DType = "T" if allowed else BOOL
     define(
         name,
@@ -44,7 +51,7 @@ def _reduction(name: str, allowed: frozenset[DType] | None, reduce: Kernel) -> N
         [Arg("output", element)],
         {**({"T": type_in(allowed)} if allowed else {}), "Tidx": INDEX_TYPE, "keep_dims": flag()},
         _reduced_shape,
-        in_float32(lambda call, x, axes: reduce(call, x, axes).reshape(call.shape) if axes else x),
+        in_float32(kernel),
     )
 
 

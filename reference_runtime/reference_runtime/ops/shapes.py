@@ -34,7 +34,7 @@ def vector(array: NDArray[Any]) -> tuple[int, ...]:
 def scalar_or_vector(array: NDArray[Any]) -> tuple[int, ...]:
     if array.ndim > 1 or array.size > MAX_RANK:
         raise InvalidArgumentError(f"must be a vector of at most {MAX_RANK} elements")
-    return tuple(array.ravel().tolist())
+    return tuple(array.tolist()) if array.ndim else (array.item(),)
 
 
 def unchanged(attrs: object, shape: Shape) -> Shape:
