@@ -1,0 +1,109 @@
+"""Judging an array against the expected one."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tensorproof.checks import Mismatch
+from tensorproof_suite.runtime._support.dtypes import COMPLEX, INEXACT, Array, DType, limits, widen
+
+_MOST_VALUES_SHOWN = 24
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """How far a float may be from the expected one. Integers, NaNs and infinities always match exactly.
+
+    `close` allows the dtype's `epsilons`, relative to `scale`, which defaults to the expected value.
+    """
+
+    close: bool = False
+    signed_zeros: bool = True
+    scale: ArrayLike | None = None
+
+    def relative_to(self, scale: ArrayLike) -> "Tolerance":
+        return replace(self, scale=scale)
+
+
+EXACT = Tolerance()
+EXACT_ANY_ZERO = Tolerance(signed_zeros=False)
+CLOSE = Tolerance(close=True)
+CLOSE_ANY_ZERO = Tolerance(close=True, signed_zeros=False)
+
+WITHIN = "within 2 machine epsilons for 16-bit floats, 8 for wider ones and 16 for complex numbers"
+"""How a clause's text states `epsilons`."""
+
+
+def epsilons(dtype: DType) -> int:
+    if dtype in COMPLEX:
+        return 16
+    return 2 if dtype.itemsize == 2 else 8
+
+
+def show_type(dtype: DType, shape: Sequence[int]) -> str:
+    return f"{dtype}{list(shape)}"
+
+
+def show_array(values: Array) -> str:
+    """One line: `float32[2, 2] [[1.0, 2.0], [3.0, 4.0]]`."""
+    text = np.array2string(
+        values,
+        separator=", ",
+        threshold=_MOST_VALUES_SHOWN,
+        edgeitems=3 if values.ndim < 2 else 2 if values.ndim == 2 else 1,
+        max_line_width=sys.maxsize,
+        formatter={"all": str},
+    )
+    return f"{show_type(values.dtype, values.shape)} {' '.join(text.split())}"
+
+
+def expect_array(
+    got: Array,
+    expected: Array,
+    tolerance: Tolerance = EXACT,
+    *,
+    operands: Sequence[Array] = (),
+    call: str | None = None,
+) -> None:
+    """Fail unless dtype, shape and values agree. An element-wise op's `operands` go in the report."""
+    if got.dtype != expected.dtype or got.shape != expected.shape:
+        raise Mismatch(expected=show_array(expected), got=show_array(got), call=call)
+    if got.tobytes() == expected.tobytes():
+        return
+    wrong = ~_agrees(got, expected, tolerance)
+    if not wrong.any():
+        return
+    wanted, came = show_array(expected), show_array(got)
+    if expected.size > 1:
+        index = tuple(int(at) for at in np.argwhere(wrong)[0])
+        sources = " and ".join(str(np.broadcast_to(x, expected.shape)[index]) for x in operands)
+        wanted = f"{expected[index]!s} at {list(index)}{sources and f', from {sources},'} in {wanted}"
+        came = f"{got[index]!s} there ({wrong.sum():,} of {wrong.size:,} values are wrong) in {came}"
+    if tolerance.close and expected.dtype in INEXACT:
+        wanted += f", to within {epsilons(expected.dtype)} epsilons"
+    raise Mismatch(expected=wanted, got=came, call=call)
+
+
+def _agrees(got: Array, expected: Array, tolerance: Tolerance) -> Array:
+    dtype = expected.dtype
+    if dtype not in INEXACT:
+        return np.asarray(got == expected)
+    with np.errstate(all="ignore"):
+        got, expected = widen(got), widen(expected)
+        agrees = _same(got.real, expected.real, tolerance) & _same(got.imag, expected.imag, tolerance)
+        if tolerance.close:
+            scale = np.abs(expected if tolerance.scale is None else tolerance.scale)
+            near = np.abs(got - expected) <= epsilons(dtype) * float(limits(dtype).eps) * scale
+            # Equal values were judged above, where the sign of a zero counts.
+            agrees |= near & (got != expected) & np.isfinite(expected) & np.isfinite(got)
+    return np.asarray(agrees)
+
+
+def _same(got: Array, expected: Array, tolerance: Tolerance) -> Array:
+    equal = got == expected
+    if tolerance.signed_zeros:
+        equal &= np.signbit(got) == np.signbit(expected)
+    return np.asarray(equal | (np.isnan(got) & np.isnan(expected)))

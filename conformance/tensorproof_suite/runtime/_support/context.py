@@ -1,0 +1,208 @@
+"""A backend's context as the clauses call it: each call is noted, each answer vetted, each handle tracked."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from tensorproof import Backend, BackendContext, ContextOptions, Handle, TensorInfo, Unsupported
+from tensorproof.checks import expect, note_call
+from tensorproof_suite.runtime._support.compare import show_array
+from tensorproof_suite.runtime._support.dtypes import Array
+
+
+@dataclass(eq=False, repr=False)
+class Tensor:
+    """A handle, with what a failure report needs in order to say where it came from."""
+
+    handle: Handle
+    name: str
+    origin: Callable[[], str]
+    uploaded: Array | None = None
+
+    def __repr__(self) -> str:
+        return self.name if self.uploaded is None else show_array(self.uploaded)
+
+
+Input: TypeAlias = Tensor | Array | np.generic
+"""An array is uploaded on the way."""
+Inputs: TypeAlias = Sequence[Input | list[Input]]
+Attrs: TypeAlias = Mapping[str, object]
+
+
+class Context:
+    def __init__(self, backend: Backend, options: ContextOptions) -> None:
+        self._backend = backend
+        self._options = options
+        self._tensors: dict[Tensor, None] = {}
+        self._numbers = count(1)
+        self._cleanup = ExitStack()
+
+    @cached_property
+    def _context(self) -> BackendContext:
+        note_call(lambda: f"context({self._options})")
+        context = self._backend.context(self._options)
+        expect(callable(getattr(context, "close", None)), expected="a BackendContext", got=context)
+        self._cleanup.callback(context.close)
+        self._cleanup.callback(self._release_all)
+        return context
+
+    def start(self) -> None:
+        """Open now, so that a failure to open is not taken for the error of a later call."""
+        _ = self._context
+
+    def open(self, **options: Any) -> Self:
+        """Another context, with these options changed. It is closed with this one at the latest."""
+        other = type(self)(self._backend, replace(self._options, **options))
+        self._cleanup.callback(other.close)
+        return other
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def on_close(self, action: Callable[[], object]) -> None:
+        self._cleanup.callback(action)
+
+    def forget_handles(self) -> None:
+        """Leave the handles made so far unreleased."""
+        self._tensors.clear()
+
+    def abandon(self) -> None:
+        """Never close: threads are stuck inside the backend, and freeing what they use could crash it."""
+        self._cleanup.pop_all()
+
+    def optional(self, method: str, *arguments: object) -> Any:
+        """Call a method of an optional protocol."""
+        found = getattr(self._context, method, None)
+        if found is None:
+            raise Unsupported(f"the context has no {method}()")
+        note_call(lambda: show_call(method, arguments))
+        return found(*map(unwrap, arguments))
+
+    def devices(self) -> Sequence[str]:
+        context = self._context
+        note_call("devices()")
+        names = context.devices()
+        is_list = isinstance(names, Sequence) and not isinstance(names, str)
+        expect(is_list and all(isinstance(n, str) for n in names), expected="a list of names", got=names)
+        return names
+
+    def cpu(self, index: int = 0) -> str:
+        """The full name under which the context lists that CPU."""
+        names = self.devices()
+        found = [name for name in names if name.endswith(f"/device:CPU:{index}")]
+        expect(found, expected=f"a device whose name ends in /device:CPU:{index}", got=names)
+        return found[0]
+
+    def default_device(self) -> str | None:
+        """Where an unplaced op must run: the first CPU, or None if the backend may prefer an accelerator."""
+        return self.cpu() if all("/device:CPU:" in name for name in self.devices()) else None
+
+    def upload(self, array: Array, device: str | None = None) -> Tensor:
+        context, values = self._context, array.copy()
+        layout = "" if array.flags.carray else f" with {_show_layout(array)}"
+        name, origin = self._note(lambda: f"upload({show_array(values)}{layout}, device={device!r})")
+        return self._track(context.upload(array, device), name, origin, values)
+
+    def download(self, tensor: Tensor) -> Array:
+        note_call(lambda: f"download({tensor.name})")
+        values = self._context.download(tensor.handle)
+        expect(isinstance(values, np.ndarray), expected="a NumPy array (0-d for a scalar)", got=values)
+        return values
+
+    def describe(self, tensor: Tensor) -> TensorInfo:
+        note_call(lambda: f"describe({tensor.name})")
+        info = self._context.describe(tensor.handle)
+        sound = isinstance(info, TensorInfo) and isinstance(info.dtype, np.dtype)
+        expected = "a TensorInfo with a NumPy dtype, and a tuple for its shape"
+        expect(sound and isinstance(info.shape, tuple), expected=expected, got=info)
+        return info
+
+    def copy_to(self, tensor: Tensor, device: str) -> Tensor:
+        name, origin = self._note(lambda: f"copy_to({tensor!r}, {device!r})")
+        return self._track(self._context.copy_to(tensor.handle, device), name, origin)
+
+    def release(self, *tensors: Tensor) -> None:
+        for tensor in tensors:
+            note_call(f"release({tensor.name})")
+            del self._tensors[tensor]
+            self._context.release(tensor.handle)
+
+    def tensors(self, inputs: Inputs, device: str | None = None) -> list[Any]:
+        """`inputs`, with each array replaced by a tensor on `device`."""
+
+        def convert(value: Input | list[Input]) -> Any:
+            if isinstance(value, list):
+                return [convert(member) for member in value]
+            return value if isinstance(value, Tensor) else self.upload(np.array(value, order="C"), device)
+
+        return [convert(value) for value in inputs]
+
+    def execute(
+        self,
+        op: str,
+        inputs: Inputs,
+        attrs: Attrs | None = None,
+        *,
+        device: str | None = None,
+        outputs: int | None = 1,
+        room: int | None = None,
+    ) -> list[Tensor]:
+        """Run an op that has that many `outputs` (None: any number), with just enough `room` unless told."""
+        context, tensors, given = self._context, self.tensors(inputs), dict(attrs or {})
+        slots = (outputs or 0) if room is None else room
+        return self.collect(
+            lambda: f"execute({op!r}, {tensors}, {given}, device={device!r}, num_outputs={slots})",
+            lambda: context.execute(op, unwrap(tensors), dict(given), device, slots),
+            outputs,
+        )
+
+    def collect(
+        self, origin: Callable[[], str], produce: Callable[[], object], outputs: int | None
+    ) -> list[Tensor]:
+        """Make a call that returns a list of handles, and take charge of them."""
+        name, _ = self._note(origin)
+        handles: Any = produce()
+        expect(isinstance(handles, Sequence), expected="a list of handles", got=handles)
+        names = [name] if len(handles) == 1 else [f"{name}[{at}]" for at in range(len(handles))]
+        tensors = [self._track(handle, each, origin) for handle, each in zip(handles, names, strict=True)]
+        expect(outputs in (None, len(tensors)), expected=f"a list of {outputs} handle(s)", got=handles)
+        return tensors
+
+    def _note(self, origin: Callable[[], str]) -> tuple[str, Callable[[], str]]:
+        name = f"t{next(self._numbers)}"
+        note_call(lambda: f"{name} = {origin()}")
+        return name, origin
+
+    def _track(
+        self, handle: Handle, name: str, origin: Callable[[], str], uploaded: Array | None = None
+    ) -> Tensor:
+        is_handle = handle is not None and not isinstance(handle, list | tuple)
+        expect(is_handle, expected="a handle, which is not None, a list or a tuple", got=handle)
+        tensor = Tensor(handle, name, origin, uploaded)
+        self._tensors[tensor] = None
+        return tensor
+
+    def _release_all(self) -> None:
+        while self._tensors:
+            self._context.release(self._tensors.popitem()[0].handle)
+
+
+def unwrap(argument: object) -> Any:
+    """The argument as the backend takes it, with handles in place of tensors."""
+    if isinstance(argument, list) and any(isinstance(each, Tensor | list) for each in argument):
+        return [unwrap(each) for each in argument]
+    return argument.handle if isinstance(argument, Tensor) else argument
+
+
+def show_call(method: str, arguments: Sequence[object]) -> str:
+    return f"{method}({', '.join(map(repr, arguments))})"
+
+
+def _show_layout(array: Array) -> str:
+    flags = array.flags
+    return f"strides={array.strides}, aligned={flags.aligned}, writeable={flags.writeable}"

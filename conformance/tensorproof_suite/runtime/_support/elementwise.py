@@ -1,0 +1,219 @@
+"""The element-wise ops as data: their dtypes, their formulas, and the operands that they are tried on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pytest
+
+from tensorproof_suite.runtime._support.cases import cases
+from tensorproof_suite.runtime._support.compare import CLOSE, CLOSE_ANY_ZERO, EXACT, EXACT_ANY_ZERO, Tolerance
+from tensorproof_suite.runtime._support.data import Shape, edges, magnitudes, sample
+from tensorproof_suite.runtime._support.dtypes import (
+    ALL,
+    BOOL,
+    COMPLEX,
+    FLOAT32,
+    FLOATS,
+    INDICES,
+    INEXACT,
+    INTEGERS,
+    NUMBERS,
+    REALS,
+    SIGNED,
+    Array,
+    DType,
+    limits,
+    narrow,
+    widen,
+)
+from tensorproof_suite.runtime._support.runtime import Runtime
+
+# A prime, so that a kernel's vector loop and its scalar tail both run whatever the vector's width.
+_LENGTH = 263
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`formula` gets floats in double precision. `asserted` picks the operands that have one right answer."""
+
+    op: str
+    arity: int
+    dtypes: tuple[DType, ...]
+    formula: Callable[..., Any]
+    real_tolerance: Tolerance = EXACT
+    complex_tolerance: Tolerance = CLOSE_ANY_ZERO
+    asserted: Callable[..., Any] | None = None
+    positive: bool = False
+
+    @property
+    def usual_dtype(self) -> DType:
+        return FLOAT32 if FLOAT32 in self.dtypes else self.dtypes[0]
+
+    def tolerance(self, dtype: DType) -> Tolerance:
+        return self.complex_tolerance if dtype in COMPLEX else self.real_tolerance
+
+    def expected(self, operands: Sequence[Array]) -> Array:
+        with np.errstate(all="ignore"):
+            values = np.asarray(self.formula(*map(widen, operands)))
+        return values if values.dtype == BOOL else narrow(values, operands[0].dtype)
+
+    def sample(self, shapes: Sequence[Shape], dtype: DType) -> list[Array]:
+        operands = [sample(shape, dtype, seed=seed) for seed, shape in enumerate(shapes)]
+        if self.positive and dtype in FLOATS:
+            operands[0] = np.asarray(np.abs(operands[0]))
+        return operands
+
+    def check(self, runtime: Runtime, operands: Sequence[Array]) -> None:
+        tolerance = self.tolerance(operands[0].dtype)
+        runtime.check(self.op, operands, self.expected(operands), tolerance=tolerance, operands=operands)
+
+
+@dataclass(frozen=True)
+class KernelCase:
+    kernel: Kernel
+    dtype: DType
+    data: str
+
+    def check(self, runtime: Runtime) -> None:
+        self.kernel.check(runtime, self.operands())
+
+    def operands(self) -> list[Array]:
+        operands = self._candidates()
+        with np.errstate(all="ignore"):
+            if self.kernel.asserted:
+                operands = _select(operands, self.kernel.asserted(*operands))
+            if self.dtype in INEXACT:
+                exact = np.abs(self.kernel.formula(*map(widen, operands)))
+                # Hardware may flush subnormal results, and complex infinities have no agreed form.
+                subnormal = (exact > 0) & (exact < float(limits(self.dtype).smallest_normal))
+                operands = _select(operands, ~subnormal & (np.isfinite(exact) | (self.dtype in FLOATS)))
+        return operands
+
+    def _candidates(self) -> list[Array]:
+        arity = self.kernel.arity
+        if self.data == "edges":
+            # Repeated, so that each edge meets the vector loop as well as the tail.
+            axes = [np.tile(edges(self.dtype), 7)] if arity == 1 else [edges(self.dtype)] * 2
+            return [grid.ravel() for grid in np.meshgrid(*axes)]
+        if self.data == "magnitudes":
+            return [magnitudes(_LENGTH, self.dtype, seed=seed) for seed in range(arity)]
+        operands = self.kernel.sample([(_LENGTH,)] * arity, self.dtype)
+        operands[-1][::5] = operands[0][::5]
+        return operands
+
+
+def kernel_cases(op: str) -> pytest.MarkDecorator:
+    """For each of the op's dtypes: typical values, edge values and, for floats, all magnitudes."""
+    kernel = KERNELS[op]
+    return cases(
+        "case",
+        {
+            f"{dtype.name}-{data}": KernelCase(kernel, dtype, data)
+            for dtype in kernel.dtypes
+            for data in ("typical", "edges", *(["magnitudes"] if dtype in FLOATS else []))
+        },
+    )
+
+
+def _select(operands: Sequence[Array], mask: Any) -> list[Array]:
+    return [operand[np.broadcast_to(mask, operand.shape)] for operand in operands]
+
+
+def _divide(x: Array, y: Array) -> Any:
+    return (x - np.fmod(x, y)) // y if x.dtype in INTEGERS else x / y
+
+
+def _divisible(x: Array, y: Array) -> Any:
+    if x.dtype not in INTEGERS:
+        return True
+    return (y != 0) & ~((x == limits(x.dtype).min) & (y == -1))
+
+
+def _floor_is_agreed(x: Array, y: Array) -> Any:
+    """The floor of the rounded quotient and that of the exact one are both sound: 1 // 0.1 is 10 or 9."""
+    if x.dtype in INTEGERS:
+        return _divisible(x, y)
+    of_rounded = np.floor(widen(narrow(widen(x) / widen(y), x.dtype)))
+    of_exact = widen(x) // widen(y)
+    few_digits = np.abs(of_exact) * float(limits(x.dtype).eps) < 0.125
+    return (of_rounded == of_exact) & (few_digits | (y == 0)) | np.isnan(of_rounded)
+
+
+def _power_is_defined(x: Array, y: Array) -> Any:
+    if x.dtype in INTEGERS:
+        return y >= 0
+    return x != 0 if x.dtype in COMPLEX else True
+
+
+def _squared_difference(x: Array, y: Array) -> Any:
+    return (x - y) * np.conj(x - y)
+
+
+def _sigmoid(x: Array) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+def _binary(op: str, dtypes: tuple[DType, ...], formula: Callable[..., Any], **rest: Any) -> Kernel:
+    return Kernel(op, 2, dtypes, formula, **rest)
+
+
+def _unary(op: str, dtypes: tuple[DType, ...], formula: Callable[..., Any], **rest: Any) -> Kernel:
+    return Kernel(op, 1, dtypes, formula, **rest)
+
+
+def _function(op: str, formula: Callable[..., Any], *, positive: bool = False) -> Kernel:
+    return replace(_unary(op, INEXACT, formula), real_tolerance=CLOSE, positive=positive)
+
+
+KERNELS = {
+    kernel.op: kernel
+    for kernel in (
+        _binary("AddV2", NUMBERS, np.add, complex_tolerance=EXACT),
+        _binary("Sub", NUMBERS, np.subtract, complex_tolerance=EXACT),
+        _binary("Mul", NUMBERS, np.multiply),
+        _binary("Div", NUMBERS, _divide, asserted=_divisible),
+        _binary("RealDiv", INEXACT, np.divide),
+        _binary("FloorDiv", REALS, np.floor_divide, real_tolerance=EXACT_ANY_ZERO, asserted=_floor_is_agreed),
+        _binary("FloorMod", REALS, np.mod, real_tolerance=EXACT_ANY_ZERO, asserted=_divisible),
+        _binary(
+            "Pow", SIGNED + INEXACT, np.power, real_tolerance=CLOSE, asserted=_power_is_defined, positive=True
+        ),
+        _binary("Maximum", REALS, np.maximum, real_tolerance=EXACT_ANY_ZERO),
+        _binary("Minimum", REALS, np.minimum, real_tolerance=EXACT_ANY_ZERO),
+        _binary("SquaredDifference", INDICES + INEXACT, _squared_difference, real_tolerance=CLOSE),
+        _binary("Equal", ALL, np.equal),
+        _binary("NotEqual", ALL, np.not_equal),
+        _binary("Less", REALS, np.less),
+        _binary("LessEqual", REALS, np.less_equal),
+        _binary("Greater", REALS, np.greater),
+        _binary("GreaterEqual", REALS, np.greater_equal),
+        _binary("LogicalAnd", (BOOL,), np.logical_and),
+        _binary("LogicalOr", (BOOL,), np.logical_or),
+        _unary("LogicalNot", (BOOL,), np.logical_not),
+        _unary("Neg", SIGNED + INEXACT, np.negative, complex_tolerance=EXACT_ANY_ZERO),
+        _unary("Abs", SIGNED + FLOATS, np.abs),
+        _unary("Sign", SIGNED + INEXACT, np.sign, real_tolerance=EXACT_ANY_ZERO),
+        _unary("Square", NUMBERS, np.square),
+        _unary("Relu", REALS, lambda x: np.maximum(x, 0), real_tolerance=EXACT_ANY_ZERO),
+        _unary("Floor", FLOATS, np.floor),
+        _unary("Ceil", FLOATS, np.ceil),
+        _unary("Round", INDICES + FLOATS, np.round, real_tolerance=EXACT_ANY_ZERO),
+        _unary("IsNan", FLOATS, np.isnan),
+        _unary("IsInf", FLOATS, np.isinf),
+        _unary("IsFinite", FLOATS, np.isfinite),
+        _function("Reciprocal", lambda x: 1 / x),
+        _function("Exp", np.exp),
+        _function("Log", np.log, positive=True),
+        _function("Log1p", np.log1p, positive=True),
+        _function("Sqrt", np.sqrt, positive=True),
+        _function("Rsqrt", lambda x: 1 / np.sqrt(x), positive=True),
+        _function("Sin", np.sin),
+        _function("Cos", np.cos),
+        _function("Tanh", np.tanh),
+        _function("Sigmoid", _sigmoid),
+    )
+}
+UNARY = [op for op, kernel in KERNELS.items() if kernel.arity == 1]
+BINARY = [op for op, kernel in KERNELS.items() if kernel.arity == 2]

@@ -1,0 +1,126 @@
+"""The checks that clauses make on a context."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from tensorproof import Code, StatusError
+from tensorproof.checks import Caught, Mismatch, expect_status
+from tensorproof_suite.runtime._support.compare import EXACT, Tolerance, expect_array, show_type
+from tensorproof_suite.runtime._support.context import Attrs, Context, Inputs, Tensor
+from tensorproof_suite.runtime._support.dtypes import Array
+
+INVALID = (Code.INVALID_ARGUMENT,)
+INVALID_OR_NOT_FOUND = (Code.INVALID_ARGUMENT, Code.NOT_FOUND)
+
+
+class Runtime(Context):
+    def run(
+        self, op: str, inputs: Inputs, attrs: Attrs | None = None, *, device: str | None = None
+    ) -> Tensor:
+        """Execute an op that has one output."""
+        return self.execute(op, inputs, attrs, device=device)[0]
+
+    def expect(
+        self,
+        tensor: Tensor,
+        expected: Array | np.generic,
+        tolerance: Tolerance = EXACT,
+        *,
+        on: str | None = None,
+        operands: Sequence[Array] = (),
+    ) -> None:
+        """The tensor is described as `expected` is, downloads as it, and was produced `on` that device."""
+        expected = np.asarray(expected)
+        info, values = self.describe(tensor), self.download(tensor)
+        with _blame(tensor):
+            expect_array(values, expected, tolerance, operands=operands)
+            if (info.dtype, info.shape) != (expected.dtype, expected.shape):
+                wanted = show_type(expected.dtype, expected.shape)
+                raise Mismatch(expected=f"describe to give {wanted}", got=show_type(info.dtype, info.shape))
+            if on is not None and (info.device, info.backing_device) != (on, on):
+                got = f"device {info.device!r} and backing device {info.backing_device!r}"
+                raise Mismatch(expected=f"device and backing device {on!r}", got=got)
+
+    def expect_unchanged(self, inputs: Sequence[Tensor | list[Tensor]]) -> None:
+        """Those of `inputs` that were uploaded still hold the same values."""
+        for tensor in flatten(inputs):
+            if tensor.uploaded is not None:
+                call = f"download({tensor.name}), an input that the op must leave unchanged"
+                expect_array(self.download(tensor), tensor.uploaded, call=call)
+
+    def check(
+        self,
+        op: str,
+        inputs: Inputs,
+        expected: Array | np.generic | list[Array],
+        attrs: Attrs | None = None,
+        *,
+        tolerance: Tolerance = EXACT,
+        device: str | None = None,
+        on: str | None = None,
+        operands: Sequence[Array] = (),
+    ) -> list[Tensor]:
+        """The op gives `expected`, a list unless it has one output, and leaves its inputs as they were."""
+        wanted = expected if isinstance(expected, list) else [np.asarray(expected)]
+        tensors = self.tensors(inputs)
+        results = self.execute(op, tensors, attrs, device=device, outputs=len(wanted))
+        for result, values in zip(results, wanted, strict=True):
+            self.expect(result, values, tolerance, on=on, operands=operands)
+        self.expect_unchanged(tensors)
+        return results
+
+    def refuses(
+        self,
+        op: str,
+        inputs: Inputs,
+        attrs: Attrs | None = None,
+        *,
+        codes: Sequence[Code] = INVALID,
+        device: str | None = None,
+        room: int = 1,
+    ) -> Caught:
+        """The op fails with one of `codes`, when it is executed or when an output is downloaded."""
+        tensors = self.tensors(inputs)
+        with self.refusal(*codes) as caught:
+            self.settle(self.execute(op, tensors, attrs, device=device, outputs=None, room=room))
+        self.expect_unchanged(tensors)
+        return caught
+
+    def settle(self, results: Sequence[Tensor]) -> None:
+        """Bring out any error that the backend has put off."""
+        for result in results:
+            if self.describe(result).dtype != object:
+                self.download(result)
+
+    @contextmanager
+    def refusal(self, *codes: Code) -> Iterator[Caught]:
+        """The block must fail with one of `codes`. Every expected error passes through here."""
+        self.start()
+        with expect_status(*codes) as caught:
+            yield caught
+
+    @contextmanager
+    def may_refuse(self, *codes: Code) -> Iterator[None]:
+        """The block either holds or fails with one of `codes`."""
+        self.start()
+        try:
+            yield
+        except StatusError:
+            with self.refusal(*codes):
+                raise
+
+
+def flatten(inputs: Sequence[Tensor | list[Tensor]]) -> list[Tensor]:
+    return [tensor for each in inputs for tensor in (each if isinstance(each, list) else [each])]
+
+
+@contextmanager
+def _blame(tensor: Tensor) -> Iterator[None]:
+    """Name the call that made the tensor, rather than the download that showed it to be wrong."""
+    try:
+        yield
+    except Mismatch as mismatch:
+        mismatch.call = f"{tensor.name} = {tensor.origin()}"
+        raise
