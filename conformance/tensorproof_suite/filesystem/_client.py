@@ -102,7 +102,8 @@ class File:
 
     def __iter__(self) -> Iterator[Any]:
         note_call(f"iter({self._label})")
-        return iter(self.raw)
+        lines: Iterator[Any] = iter(self.raw)
+        return lines
 
     def __enter__(self) -> File:
         return File(self.raw.__enter__(), self._label)

@@ -18,7 +18,7 @@ from tensorproof_suite.filesystem._folder import Folder, LocalFolder
 def folder(proof_scratch: Scratch) -> Iterator[Folder]:
     with warnings.catch_warnings():
         # A verdict rests on what the subject does, whether or not warnings are errors in this run.
-        warnings.simplefilter("ignore")
+        warnings.simplefilter("default")
         yield Folder(proof_scratch.fs, proof_scratch.fresh_path())
 
 

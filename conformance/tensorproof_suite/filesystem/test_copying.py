@@ -59,7 +59,7 @@ def test_mv_of_a_missing_file_fails(fs, folder, target):
 
 FSY_17b = Clause(
     "FSY-17b",
-    "Moving or copying a file onto itself, however the target is spelt, keeps it. The call may raise OSError.",
+    "Moving or copying a file onto itself, however the target is spelt, keeps it. It may raise OSError.",
 )
 
 

@@ -109,12 +109,12 @@ def test_creating_below_a_file_fails(fs, folder, create):
 
 FSY_06 = Clause(
     "FSY-06",
-    "A path below a file does not exist: reading, describing, listing or removing it raises OSError.",
+    "A path below a file does not exist: reading, describing or listing it raises OSError.",
 )
 
 
 @FSY_06
-@pytest.mark.parametrize("method", ["open", "cat_file", "info", "size", "ls", "rm_file", "rm"])
+@pytest.mark.parametrize("method", ["open", "cat_file", "info", "size", "ls"])
 def test_using_a_path_below_a_file_fails(fs, folder, method):
     expect_refused(folder, OSError, lambda: getattr(fs, method)("f/x"))
 

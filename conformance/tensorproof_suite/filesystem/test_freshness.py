@@ -11,7 +11,7 @@ BEFORE = {"f": DIGITS, "d/g": b"in d", "d/h": b"in d too"}
 
 
 def write_deep(fs, _):
-    fs.makedirs("d/e/k", exist_ok=True)
+    attempt(lambda: fs.mkdir("d/e/k", create_parents=True), NotImplementedError)
     write(fs, "d/e/k/n", b"new")
 
 

@@ -36,7 +36,7 @@ def test_gzip_object_is_read_whole(fs, folder, local, proof_scratch, reader):
 
 FSY_41 = Clause(
     "FSY-41",
-    "A range of an object stored with `Content-Encoding: gzip` is that slice of what a whole `cat_file` gives.",
+    "A range of an object stored with `Content-Encoding: gzip` is that slice of the whole `cat_file`.",
     needs=[SERVER, GZIP_RANGES],
 )
 

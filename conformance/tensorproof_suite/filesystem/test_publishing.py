@@ -186,7 +186,7 @@ def test_failed_transaction_discards_other_writes(fs, folder, write_new):
 
 FSS_17c = Clause(
     "FSS-17c",
-    "What a transaction publishes is listed at once, even if its directory was listed inside the transaction.",
+    "What a transaction publishes is listed at once, even if its directory was listed before it ended.",
     needs=[TXN],
 )
 

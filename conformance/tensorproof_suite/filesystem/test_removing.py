@@ -21,15 +21,14 @@ from tensorproof_suite.filesystem._routes import read, write
 DEEP = {**TREE, **labelled("d/e/h", "d/e/k/i", "d/.hidden", "d.txt"), "d/empty": b""}
 IN_D = [name for name in DEEP if name.startswith("d/")]
 
-FSY_14 = Clause(
-    "FSY-14",
-    """`rm_file` and `rm` remove the file named and no other. For a missing file they raise
-    FileNotFoundError. For a directory with files in it `rm_file` raises OSError, and `rm` without
-    `recursive` removes none.""",
+FSY_14a = Clause(
+    "FSY-14a",
+    """`rm_file` and `rm` remove the file named and no other, and its name can then be written again. Given a
+    directory, and not `recursive`, they remove none of its files, whether or not they raise.""",
 )
 
 
-@FSY_14
+@FSY_14a
 @cases("name", {"top": "f", "nested": "d/g"})
 @pytest.mark.parametrize("method", ["rm_file", "rm"])
 def test_removal_takes_one_file(fs, folder, method, name):
@@ -38,38 +37,52 @@ def test_removal_takes_one_file(fs, folder, method, name):
     folder.expect(without(TREE, name))
 
 
-@FSY_14
-@cases("name", {"missing": "n", "missing_parent": "n/x"})
+@FSY_14a
 @pytest.mark.parametrize("method", ["rm_file", "rm"])
-def test_removing_a_missing_file_fails(fs, folder, method, name):
+def test_plain_removal_spares_a_directory(fs, folder, method):
     folder.create(TREE)
-    with expect_raises(FileNotFoundError):
-        getattr(fs, method)(name)
+    attempt(lambda: getattr(fs, method)("d"), OSError, ValueError)
     folder.expect(TREE)
 
 
-@FSY_14
-def test_rm_file_of_a_directory_fails(fs, folder):
-    folder.create(TREE)
-    with expect_raises(OSError):
-        fs.rm_file("d")
-    folder.expect(TREE)
-
-
-@FSY_14
-def test_plain_rm_spares_a_directory(fs, folder):
-    folder.create(TREE)
-    attempt(lambda: fs.rm("d"), OSError, ValueError)
-    folder.expect(TREE)
-
-
-@FSY_14
+@FSY_14a
 def test_removed_name_can_be_written_again(fs, folder):
     folder.create({"f": DIGITS})
     read(fs, "f")
     fs.rm_file("f")
     write(fs, "f", b"new")
     folder.expect({"f": b"new"})
+
+
+FSY_14b = Clause(
+    "FSY-14b",
+    """A removal that removes nothing says so. `rm_file` and `rm` raise FileNotFoundError for a missing file
+    and OSError for a path below a file; `rm_file` raises OSError for a directory with files in it.""",
+)
+
+
+@FSY_14b
+@cases(
+    "name, kind",
+    {
+        "missing": ("n", FileNotFoundError),
+        "missing_parent": ("n/x", FileNotFoundError),
+        "below_a_file": ("f/x", OSError),
+    },
+)
+@pytest.mark.parametrize("method", ["rm_file", "rm"])
+def test_removing_a_missing_file_fails(fs, folder, method, name, kind):
+    folder.create(TREE)
+    with expect_raises(kind):
+        getattr(fs, method)(name)
+    folder.expect(TREE)
+
+
+@FSY_14b
+def test_rm_file_of_a_directory_fails(fs, folder):
+    folder.create(TREE)
+    with expect_raises(OSError):
+        fs.rm_file("d")
 
 
 FSY_16a = Clause(

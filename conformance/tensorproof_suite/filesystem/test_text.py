@@ -2,11 +2,17 @@
 
 import bz2
 import gzip
+import io
 import itertools
+from contextlib import ExitStack
+
+from fsspec.core import OpenFile
 
 from tensorproof import Clause
-from tensorproof.checks import expect_equal, expect_raises
-from tensorproof_suite.filesystem._data import DIGITS, KIB, cases, payload
+from tensorproof.checks import expect_equal, expect_raises, note_call
+from tensorproof_suite.filesystem._capabilities import ATOMIC
+from tensorproof_suite.filesystem._client import File
+from tensorproof_suite.filesystem._data import DIGITS, KIB, attempt, cases, payload
 from tensorproof_suite.filesystem._folder import expect_tree
 from tensorproof_suite.filesystem._routes import WRITERS, pick, read, write
 
@@ -160,10 +166,10 @@ def test_characters_may_straddle_blocks(fs, folder):
         expect_equal(list(itertools.islice(file, 100)), lines)
 
 
-FSS_39 = Clause(
-    "FSS-39",
-    """With `compression=`, named or inferred from the suffix, `open` stores a complete stream of that format
-    by the time it is closed, and reads one. Without it, a suffix such as .gz changes nothing.""",
+FSS_39a = Clause(
+    "FSS-39a",
+    """With `compression=`, named or inferred from the suffix, `open` reads a stream of that format, and an
+    `OpenFile`, as `fsspec.open` returns, writes one. Without it, a suffix such as .gz changes nothing.""",
 )
 CODECS = cases(
     "name, compression, codec",
@@ -171,7 +177,7 @@ CODECS = cases(
 )
 
 
-@FSS_39
+@FSS_39a
 @CODECS
 def test_compressed_file_is_read(fs, folder, name, compression, codec):
     data = payload(20 * KIB) * 2
@@ -179,23 +185,27 @@ def test_compressed_file_is_read(fs, folder, name, compression, codec):
     expect_equal(read(fs, name, compression=compression), data)
 
 
-@FSS_39
+@FSS_39a
 def test_compressed_text_is_read(fs, folder):
     folder.create({"f": gzip.compress(b"caf\xc3\xa9\r\n")})
     expect_equal(read(fs, "f", "r", compression="gzip", encoding="utf-8"), "caf\xe9\n")
 
 
-@FSS_39
-@CODECS
-def test_compressed_file_is_written(fs, folder, name, compression, codec):
-    folder.create()
-    with fs.open(name, "wb", compression=compression) as file:
-        file.write(DIGITS * 100)
-    # `file` is still referred to: closing must be enough, without the help of the garbage collector.
+def expect_compressed(folder, name, codec):
     expect_tree({name: codec.decompress(data) for name, data in folder.files().items()}, {name: DIGITS * 100})
 
 
-@FSS_39
+@FSS_39a
+@CODECS
+def test_compressed_file_is_written(folder, name, compression, codec):
+    folder.create()
+    note_call(f"file = OpenFile(fs, {name!r}, 'wb', compression={compression!r})")
+    with File(OpenFile(folder.fs, folder.full(name), "wb", compression=compression), "file") as file:
+        file.write(DIGITS * 100)
+    expect_compressed(folder, name, codec)
+
+
+@FSS_39a
 @cases("writer", pick(WRITERS, "open pipe_file put_file"))
 def test_suffix_alone_does_not_compress(fs, folder, local, writer):
     stream = gzip.compress(DIGITS, mtime=0)
@@ -203,3 +213,25 @@ def test_suffix_alone_does_not_compress(fs, folder, local, writer):
     writer(fs, "f.gz", stream, local)
     folder.expect({"f.gz": stream})
     expect_equal(fs.cat_file("f.gz"), stream)
+
+
+FSS_39b = Clause(
+    "FSS-39b",
+    """Closing a writer from `open(path, "wb", compression=...)` publishes the file. That is not left to the
+    garbage collector, which may act late and cannot report an error.""",
+    needs=[ATOMIC],
+)
+
+
+@FSS_39b
+@CODECS
+def test_closing_a_compressor_publishes(fs, folder, name, compression, codec):
+    folder.create()
+    with ExitStack() as held:
+        with fs.open(name, "wb", compression=compression) as file:
+            # Holding the files underneath keeps their finalisers from racing with the check.
+            for part in getattr(file.raw, "__dict__", {}).values():
+                if isinstance(part, io.IOBase):
+                    held.callback(attempt, part.close, ValueError)
+            file.write(DIGITS * 100)
+        expect_compressed(folder, name, codec)

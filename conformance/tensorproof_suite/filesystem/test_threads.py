@@ -27,7 +27,7 @@ def expect_all(results, expected):
 
 FSY_44a = Clause(
     "FSY-44a",
-    "Threads that share a filesystem each get the right bytes, from files of their own or by range from one file.",
+    "Threads that share a filesystem get the right bytes from files of their own, and by range from one.",
 )
 
 

@@ -1,0 +1,192 @@
+"""Probes find what a filesystem claims, and do not mistake a fault for a missing feature."""
+
+import pytest
+from fsspec.implementations.dirfs import DirFileSystem
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations.memory import MemoryFileSystem
+
+from tensorproof import Capability, FilesystemSubject, GcsServer
+from tensorproof.checks import Mismatch
+from tensorproof.filesystem import Scratch
+from tensorproof_suite.filesystem import _capabilities, test_objects
+from tensorproof_suite.filesystem._capabilities import (
+    ABORT,
+    APPEND,
+    CASE_SENSITIVE,
+    DIRS,
+    GZIP_RANGES,
+    PICKLE,
+    SERVER,
+    TXN,
+    UNVERSIONED_PATHS,
+)
+from tensorproof_suite.filesystem._client import Client
+from tensorproof_suite.filesystem._folder import Folder
+
+
+def scratch_of(fs, folder="/scratch", **extras):
+    fs.mkdir(folder)
+    return Scratch(FilesystemSubject(fs, folder, **extras), folder)
+
+
+def private(kind=MemoryFileSystem):
+    return scratch_of(kind(global_store=False, skip_instance_cache=True))
+
+
+def offered(scratch):
+    capabilities = [each for each in vars(_capabilities).values() if isinstance(each, Capability)]
+    return {capability.name for capability in capabilities if capability.probe(scratch)}
+
+
+@pytest.fixture
+def server():
+    with GcsServer(buckets=["bucket"]) as server:
+        yield server
+
+
+def test_memory_offers_what_it_should():
+    assert offered(private()) == {"dirs", "append", "txn", "case_sensitive", "unversioned_paths", "pickle"}
+
+
+@pytest.mark.filterwarnings("ignore:Append mode")
+def test_gcsfs_offers_what_it_should(server):
+    scratch = scratch_of(
+        server.filesystem(), "bucket/scratch", server=server, other_client=server.filesystem()
+    )
+    assert offered(scratch) == {
+        "append",
+        "atomic",
+        "txn",
+        "case_sensitive",
+        "unversioned_paths",
+        "pickle",
+        "other_client",
+        "server",
+    }
+    assert all(name.startswith("scratch/") for name in server.names("bucket"))
+
+
+def test_directories_are_claimed_even_if_mkdir_is_broken(tmp_path):
+    class NoMkdirInside(LocalFileSystem):
+        def mkdir(self, path, **kwargs):
+            if not path.endswith(("/n", "/d")):
+                super().mkdir(path, **kwargs)
+
+    assert DIRS.probe(scratch_of(NoMkdirInside(), f"{tmp_path}/scratch"))
+
+
+def test_implied_directories_are_not_real():
+    class Flat(MemoryFileSystem):
+        def mkdir(self, path, **kwargs):
+            pass
+
+    assert not DIRS.probe(private(Flat))
+
+
+def test_append_that_truncates_is_still_claimed():
+    class Truncating(MemoryFileSystem):
+        def _open(self, path, mode="rb", **kwargs):
+            return super()._open(path, mode.replace("a", "w"), **kwargs)
+
+    assert APPEND.probe(private(Truncating))
+
+
+def test_append_that_raises_is_not_claimed():
+    class Refusing(MemoryFileSystem):
+        def _open(self, path, mode="rb", **kwargs):
+            if "a" in mode:
+                raise ValueError(mode)
+            return super()._open(path, mode, **kwargs)
+
+    assert not APPEND.probe(private(Refusing))
+
+
+def test_transaction_that_never_rolls_back_is_still_claimed():
+    class Committing(MemoryFileSystem):
+        def _open(self, path, mode="rb", **kwargs):
+            file = super()._open(path, mode, **kwargs)
+            file.discard = file.commit
+            return file
+
+    assert TXN.probe(private(Committing))
+
+
+def test_probing_an_ignored_transaction_leaves_none_open():
+    class Immediate(MemoryFileSystem):
+        def _open(self, path, mode="rb", **kwargs):
+            file = super()._open(path, mode, **kwargs)
+            file.commit()
+            return file
+
+    scratch = private(Immediate)
+    assert not TXN.probe(scratch)
+    assert not scratch.fs._intrans
+
+
+def test_abort_is_not_claimed_by_a_filesystem_that_cannot_write():
+    class ReadOnly(MemoryFileSystem):
+        def _open(self, path, mode="rb", **kwargs):
+            raise PermissionError(path)
+
+    assert not ABORT.probe(private(ReadOnly))
+
+
+def test_folding_case_is_a_design_but_changing_it_is_a_fault():
+    class Folding(MemoryFileSystem):
+        def _open(self, path, mode="rb", **kwargs):
+            stored = {name.lower(): name for name in self.store}
+            return super()._open(stored.get(path.lower(), path), mode, **kwargs)
+
+    class Lowering(MemoryFileSystem):
+        def _open(self, path, mode="rb", **kwargs):
+            return super()._open(path.lower(), mode, **kwargs)
+
+    assert not CASE_SENSITIVE.probe(private(Folding))
+    assert CASE_SENSITIVE.probe(private(Lowering))
+
+
+def test_class_that_cannot_be_imported_cannot_be_pickled():
+    class Nested(MemoryFileSystem):
+        pass
+
+    assert not PICKLE.probe(private(Nested))
+
+
+def test_version_aware_paths_are_noticed(server):
+    assert not UNVERSIONED_PATHS.probe(scratch_of(server.filesystem(version_aware=True), "bucket/scratch"))
+
+
+def test_server_is_of_no_use_if_paths_are_not_its_own(server):
+    rooted = DirFileSystem("bucket", server.filesystem())
+    assert not SERVER.probe(scratch_of(rooted, "scratch", server=server))
+
+
+class Decoding:
+    """gcsfs with the decoded form of every object. With `slices` off it ignores ranges."""
+
+    def __init__(self, fs, slices):
+        self.fs, self.slices = fs, slices
+
+    def __getattr__(self, name):
+        return getattr(self.fs, name)
+
+    def size(self, path):
+        return len(self.fs.cat_file(path))
+
+    def cat_file(self, path, start=None, end=None):
+        return self.fs.cat_file(path)[slice(start, end) if self.slices else slice(None)]
+
+
+def check_gzip_range(server, slices):
+    scratch = scratch_of(Decoding(server.filesystem(), slices), "bucket/scratch", server=server)
+    assert GZIP_RANGES.probe(scratch)
+    folder = Folder(scratch.fs, scratch.fresh_path())
+    test_objects.test_range_of_a_gzip_object_is_a_slice(
+        Client(scratch.fs, folder.path), folder, scratch, 1, 3
+    )
+
+
+def test_one_form_of_a_gzip_object_claims_ranges_and_is_held_to_them(server):
+    check_gzip_range(server, slices=True)
+    with pytest.raises(Mismatch, match="expected 2 bytes"):
+        check_gzip_range(server, slices=False)

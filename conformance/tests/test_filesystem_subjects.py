@@ -1,0 +1,238 @@
+"""The whole filesystem suite, on subjects whose faults are known.
+
+The runs import this module by name, for the subjects.
+"""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from fsspec import AbstractFileSystem
+
+from tensorproof import FilesystemSubject
+
+
+class Minimal(AbstractFileSystem):
+    """The local disk, with as little as a filesystem can implement."""
+
+    root_marker = "/"
+
+    def info(self, path, **kwargs):
+        path = self._strip_protocol(path)
+        size = os.stat(path).st_size
+        return {"name": path, "size": size, "type": "directory" if os.path.isdir(path) else "file"}
+
+    def ls(self, path, detail=True, **kwargs):
+        info = Minimal.info(self, path)
+        path = info["name"]
+        names = [path] if info["type"] == "file" else [f"{path}/{name}" for name in os.listdir(path)]
+        return [Minimal.info(self, name) for name in names] if detail else names
+
+    def _open(self, path, mode="rb", **kwargs):
+        file = open(path, mode)  # noqa: SIM115
+        file.size = os.path.getsize(path)
+        return file
+
+    def mkdir(self, path, create_parents=True, **kwargs):
+        (os.makedirs if create_parents else os.mkdir)(self._strip_protocol(path))
+
+    def rm_file(self, path):
+        os.remove(self._strip_protocol(path))
+
+    def rmdir(self, path):
+        os.rmdir(self._strip_protocol(path))
+
+
+class Writer(io.BytesIO):
+    """Publishes all or nothing, and only when closed on purpose."""
+
+    def __init__(self, path, mode, autocommit, staging):
+        super().__init__()
+        self.path, self.mode, self.autocommit, self.staging = path, mode, autocommit, staging
+        self.data = None
+
+    def readable(self):
+        return False
+
+    def read(self, size=-1):
+        raise io.UnsupportedOperation("read")
+
+    def close(self):
+        if not self.closed:
+            self.data = self.getvalue()
+            super().close()
+            if self.autocommit:
+                self.commit()
+
+    def commit(self):
+        with tempfile.NamedTemporaryFile(dir=self.staging) as staged:
+            staged.write(self.data)
+            staged.flush()
+            if self.mode == "xb":
+                os.link(staged.name, self.path)
+            else:
+                os.link(staged.name, f"{staged.name}.link")
+                os.replace(f"{staged.name}.link", self.path)
+
+    def discard(self):
+        super().close()
+
+    def __exit__(self, kind, *_):
+        self.close() if kind is None else self.discard()
+
+    def __del__(self):
+        self.discard()
+
+
+class Layered:
+    """A text or compressing wrapper that passes closing, or an error, on to the writer under it."""
+
+    def __init__(self, outer, writer):
+        self.write, self.outer, self.writer = outer.write, outer, writer
+
+    def close(self):
+        self.outer.close()
+        self.writer.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, kind, *_):
+        if kind is not None:
+            self.writer.autocommit = False
+        self.close()
+
+
+class Sound(Minimal):
+    """Has every capability that needs no server, and overrides what fsspec's base class gets wrong."""
+
+    def _open(self, path, mode="rb", autocommit=True, writers=None, **kwargs):
+        if mode not in ("wb", "xb"):
+            return super()._open(path, mode)
+        writer = Writer(path, mode, autocommit, self.storage_args[0])
+        if writers is not None:
+            writers.append(writer)
+        return writer
+
+    def open(self, path, mode="rb", **kwargs):
+        if "writers" in kwargs:
+            return super().open(path, mode, **kwargs)
+        writers = []
+        file = super().open(path, mode, writers=writers, **kwargs)
+        return Layered(file, writers[0]) if writers and file is not writers[0] else file
+
+    def cat_file(self, path, start=None, end=None, **kwargs):
+        return Path(self._strip_protocol(path)).read_bytes()[start:end]
+
+    def makedirs(self, path, exist_ok=False):
+        os.makedirs(self._strip_protocol(path), exist_ok=exist_ok)
+
+    def cp_file(self, path1, path2, **kwargs):
+        if self.isdir(path1):
+            self.makedirs(path2, exist_ok=True)
+        else:
+            self.pipe_file(path2, Sound.cat_file(self, path1))
+
+    def rm(self, path, recursive=False, maxdepth=None):
+        for each in reversed(self.expand_path(path, recursive=recursive, maxdepth=maxdepth)):
+            (self.rmdir if self.isdir(each) else self.rm_file)(each)
+
+    def mv(self, path1, path2, recursive=False, maxdepth=None):
+        if isinstance(path1, list) or "*" in path1:
+            return super().mv(path1, path2, recursive=recursive)
+        source, target = self._strip_protocol([path1, path2])
+        return os.replace(source, f"{target}/{os.path.basename(source)}" if self.isdir(target) else target)
+
+    def find(self, path, maxdepth=None, withdirs=False, detail=False, **kwargs):
+        return super().find(path, maxdepth, withdirs, detail)
+
+
+class Faulty(Sound):
+    """Faults in four unrelated places."""
+
+    def cat_file(self, path, start=None, end=None, **kwargs):
+        return super().cat_file(path, start and abs(start), end)
+
+    def ls(self, path, detail=True, **kwargs):
+        return super().ls(path, detail)[:1000]
+
+    def mv(self, path1, path2, **kwargs):
+        if isinstance(path2, str) and self.isfile(path2) and path2.endswith("/f2"):
+            return self.rm_file(path1)
+        return super().mv(path1, path2, **kwargs)
+
+    def rm_file(self, path):
+        super().rm_file(path.replace("%20", " "))
+
+
+def subject(kind):
+    def make():
+        root = os.environ["SUBJECT_ROOT"]
+        return FilesystemSubject(kind(root), root, other_client=kind(root, skip_instance_cache=True))
+
+    return make
+
+
+minimal, sound, faulty = subject(Minimal), subject(Sound), subject(Faulty)
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs the suite, and gives the IDs of the clauses with each verdict."""
+
+    def run(filesystem, *options):
+        (tmp_path / "root").mkdir()
+        command = ["run", "--filesystem", filesystem, "-n", "1", "--report", str(tmp_path), *options]
+        done = subprocess.run(
+            [sys.executable, "-m", "tensorproof", *command],
+            cwd=Path(__file__).parent,
+            env={**os.environ, "SUBJECT_ROOT": str(tmp_path / "root")},
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert done.returncode in (0, 1), done.stdout + done.stderr
+        (report,) = json.loads((tmp_path / "report.json").read_text())["subjects"]
+        assert not report["problems"]
+        verdicts = {}
+        for clause_id, clause in report["clauses"].items():
+            verdicts.setdefault(clause["verdict"], set()).add(clause_id)
+        return verdicts
+
+    return run
+
+
+def test_sound_filesystem_passes_every_clause_that_needs_no_server(run):
+    verdicts = run(f"{Path(__file__).stem}:sound")
+    del verdicts["pass"]
+    assert verdicts == {"unsupported": {"FSY-40", "FSY-41", "FSY-42", "FSY-43", "FSS-46"}}
+
+
+def test_each_fault_fails_the_clauses_about_it_and_no_others(run):
+    verdicts = run(f"{Path(__file__).stem}:faulty")
+    ranges, paging, moving, names = (
+        {"FSS-01a", "FSS-01b", "FSS-02", "FSS-04a"},
+        {"FSY-35"},
+        {"FSY-17a"},
+        {"FSY-30a", "FSY-33"},
+    )
+    assert verdicts["fail"] == ranges | paging | moving | names
+
+
+def test_missing_operation_is_unsupported_only_where_it_is_the_topic(run):
+    verdicts = run(
+        f"{Path(__file__).stem}:minimal", "--clause", "FSY-17a,FSY-21,FSY-14a,FSY-24a,FSY-28,FSS-07"
+    )
+    assert verdicts["unsupported"] == {"FSY-17a"}
+    assert verdicts["pass"] == {"FSY-21", "FSY-14a", "FSY-24a", "FSY-28", "FSS-07"}
+
+
+@pytest.mark.parametrize("filesystem", ["local", "memory"])
+def test_shipped_known_failures_are_exact(run, tmp_path, filesystem):
+    verdicts = run(str(tmp_path / "root") if filesystem == "local" else "memory://")
+    assert set(verdicts) == {"pass", "known", "unsupported"}
