@@ -72,7 +72,7 @@ class Dispatcher:
             plan = self._plan(key, op, inputs, attrs or {}, device)
         if max_outputs is not None and len(plan.node.output_dtypes) > max_outputs:
             count = len(plan.node.output_dtypes)
-            raise InvalidArgumentError(f"{op}: it has {count} outputs, but there is room for {max_outputs}")
+            raise InvalidArgumentError(f"{op}: it needs room for {count} output(s), but has {max_outputs}")
         return plan.run(*values)
 
     def unary(self, op: str, x: Tensor) -> Tensor:

@@ -50,7 +50,7 @@ def as_dtype(value: object) -> DType:
         if isinstance(value, np.dtype | type | str):
             dtype: DType = np.dtype(value)
             # NumPy answers `object` for any class that it does not know.
-            if dtype != RESOURCE or value in (object, "object", RESOURCE):
+            if dtype != RESOURCE or value is object or not isinstance(value, type):
                 return _CANONICAL[dtype if dtype.isnative else dtype.newbyteorder()]
     except (KeyError, TypeError, ValueError, SyntaxError):
         pass

@@ -1,7 +1,6 @@
 """Python and NumPy values on their way to becoming tensors."""
 
 import contextvars
-import math
 import reprlib
 from typing import Any
 
@@ -85,6 +84,7 @@ def _fits(array: NDArray[Any], converted: NDArray[Any]) -> bool:
 def _shown(value: object) -> str:
     if isinstance(value, np.ndarray):
         return f"an array of {value.dtype}"
-    if isinstance(value, int) and value.bit_length() > 128:  # Python refuses to print the longest ones
-        return f"an integer of {math.floor(math.log10(abs(value))) + 1} digits"
-    return reprlib.repr(value)
+    try:
+        return reprlib.repr(value)
+    except ValueError:  # Python refuses to print an integer of thousands of digits
+        return "a huge integer"

@@ -21,8 +21,9 @@ def subscript(tensor: Tensor, key: object) -> Tensor:
             continue
         axis = range(tensor.shape[len(picks)])
         if isinstance(part, slice):
-            picks.append(axis[part])
-            shape.append(len(picks[-1]))
+            pick = axis[part]
+            picks.append(pick if len(pick) > 1 else range(pick[0], pick[0] + 1) if pick else range(0))
+            shape.append(len(pick))
         else:
             index = _position(part, len(picks), len(axis))
             picks.append(range(index, index + 1))
@@ -32,7 +33,7 @@ def subscript(tensor: Tensor, key: object) -> Tensor:
     (tensor,) = tensor._apply("Slice", _int64([span.start for span in spans]), _int64(list(map(len, spans))))
     for number, pick in enumerate(picks):
         if pick.step != 1:
-            (tensor,) = tensor._apply("GatherV2", _int64(pick), number)
+            (tensor,) = tensor._apply("GatherV2", np.arange(pick.start, pick.stop, pick.step), number)
     return tensor._apply("Reshape", _int64(shape))[0]
 
 
@@ -63,5 +64,5 @@ def _position(part: Any, axis: int, size: int) -> int:
     return index % size
 
 
-def _int64(values: list[int] | range) -> object:
+def _int64(values: list[int]) -> object:
     return np.array(values, np.int64)

@@ -58,9 +58,10 @@ def _range_shape(attrs: Attrs, start: Any, limit: Any, delta: Any) -> Shape:
 def _range(call: Call, start: Any, limit: Any, delta: Any) -> Array:
     dtype = call.attrs["Tidx"]
     working = FLOAT32 if dtype in HALVES else dtype
-    steps = call.xp.arange(call.shape[0]).astype(working, copy=False)
-    # An integer product may wrap, and the sum then wraps back.
-    return (steps * working.type(delta) + working.type(start)).astype(dtype, copy=False)
+    values = call.xp.arange(call.shape[0], dtype=working)
+    values *= working.type(delta)  # integers may wrap here, and then wrap back
+    values += working.type(start)
+    return values.astype(dtype, copy=False)
 
 
 define(
