@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorproof import Clause
+from tensorproof import Clause, Code
 from tensorproof.checks import expect
 from tensorproof_suite.runtime._support.cases import cases, each, each_dtype, each_shape
 from tensorproof_suite.runtime._support.data import awkward, edges, sample
@@ -199,6 +199,18 @@ def test_one_hot_out_of_range(runtime, index):
 )
 def test_one_hot_bad_arguments(runtime, depth, on, off, axis):
     runtime.refuses("OneHot", [i32([0, 1]), i32(depth), f32(on), f32(off)], {"axis": axis})
+
+
+@Clause(
+    "OPS-809",
+    """A shape whose number of elements overflows 64 bits is INVALID_ARGUMENT or RESOURCE_EXHAUSTED in Fill,
+    BroadcastTo and Reshape. It does not wrap around to a small one.""",
+)
+@cases("shape", {"wraps_to_zero": [2**32, 2**32], "wraps_to_one": [2**63 - 1, 2**63 - 1]})
+@each("op", ["Fill", "BroadcastTo", "Reshape"])
+def test_overflowing_shape(runtime, op, shape):
+    inputs = [np.array(shape, INT64), f32(1)] if op == "Fill" else [f32(1), np.array(shape, INT64)]
+    runtime.refuses(op, inputs, codes=[Code.INVALID_ARGUMENT, Code.RESOURCE_EXHAUSTED])
 
 
 @Clause("OPS-811", "Assert of a true scalar succeeds and has no outputs, whatever data goes with it.")

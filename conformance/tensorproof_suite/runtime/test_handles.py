@@ -81,7 +81,10 @@ def test_copy_shapes(runtime, shape):
 def test_unknown_destination(runtime, call, device):
     tensor = runtime.upload(matrix())
     with runtime.refusal(Code.INVALID_ARGUMENT):
-        runtime.copy_to(tensor, device) if call == "copy_to" else runtime.upload(matrix(), device)
+        if call == "copy_to":
+            runtime.copy_to(tensor, device)
+        else:
+            runtime.upload(matrix(), device)
     runtime.expect(runtime.copy_to(tensor, runtime.cpu()), matrix())
 
 

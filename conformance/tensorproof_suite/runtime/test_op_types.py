@@ -14,6 +14,7 @@ from tensorproof_suite.runtime._support.dtypes import (
     INT64,
     UINT8,
     UINT32,
+    i32,
     narrow,
 )
 from tensorproof_suite.runtime._support.elementwise import BINARY, KERNELS
@@ -113,14 +114,27 @@ def test_arithmetic_on_bools(runtime, op):
     refuses_dtype(runtime, op, BOOL)
 
 
-@Clause(
+OPS_013 = Clause(
     "OPS-013",
-    f"""Integers are not turned into floats: an op that is defined only for floats answers them with
-    {REFUSED}.""",
+    f"""Integers are not turned into floats. An op that is defined only for floats answers them with
+    {REFUSED}; RealDiv and Reciprocal do that or give integers.""",
 )
-@each("op", [op for op in lacking(INT32) if KERNELS[op].usual_dtype == FLOAT32] + SOFTMAXES)
+MAY_TAKE_INTEGERS = ["RealDiv", "Reciprocal"]
+FLOAT_OPS = [op for op in lacking(INT32) if KERNELS[op].usual_dtype == FLOAT32] + SOFTMAXES
+
+
+@OPS_013
+@each("op", [op for op in FLOAT_OPS if op not in MAY_TAKE_INTEGERS])
 def test_float_op_on_integers(runtime, op):
     refuses_dtype(runtime, op, INT32)
+
+
+@OPS_013
+@each("op", MAY_TAKE_INTEGERS)
+def test_true_division_of_integers(runtime, op):
+    inputs = runtime.tensors([i32([1, -1])] * KERNELS[op].arity)
+    with runtime.may_refuse(*INVALID_OR_NOT_FOUND):
+        runtime.check(op, inputs, i32([1, 1] if op == "RealDiv" else [1, -1]))
 
 
 @Clause("OPS-014", f"Complex numbers have no order: an op that needs one answers them with {REFUSED}.")

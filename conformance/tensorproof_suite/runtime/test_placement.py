@@ -198,10 +198,17 @@ def test_inputs_do_not_attract_op(runtime):
     runtime.check("MatMul", [x, x], matrix_squared(), on=runtime.default_device())
 
 
-@Clause("PLC-11", "Every op runs on the CPU that it is placed on, and leaves its results there.")
+@Clause(
+    "PLC-11",
+    """Every op runs on the CPU that it is placed on, and leaves its results there. Only those of Shape, Size
+    and Rank may be backed by another device.""",
+)
 @each("op", OPS)
 def test_op_on_second_cpu(runtime, op):
     runtime, call = runtime.open(cpus=2), example(op)
     second = runtime.cpu(1)
-    inputs = runtime.tensors(call.inputs, second)
-    runtime.check(op, inputs, call.outputs, call.attrs, tolerance=call.tolerance, device=second, on=second)
+    results = call.check(runtime, runtime.tensors(call.inputs, second), device=second)
+    for info in map(runtime.describe, results):
+        expect_equal(info.device, second)
+        if op not in ("Shape", "Size", "Rank"):
+            expect_equal(info.backing_device, second)

@@ -13,9 +13,10 @@ from tensorproof_suite.runtime._support.dtypes import FLOAT32, f32
 from tensorproof_suite.runtime._support.threads import together
 from tensorproof_suite.runtime._support.variables import Variable
 
-THREADS, STEPS = 4, 100
+# Many, because a thread that lets go of a lock usually wins it back before a lone rival wakes.
+THREADS, STEPS = 16, 100
 # Long enough for updates to overlap, in native code and in NumPy, which lets go of the GIL.
-LENGTH = 4096
+LENGTH = 16384
 LOCKING = {"use_locking": True}
 
 
@@ -68,7 +69,8 @@ def test_same_variable_twice(runtime, through):
 
     def apply():
         with runtime.may_refuse(Code.INVALID_ARGUMENT, Code.UNIMPLEMENTED):
-            var.update("ResourceApplyMomentum", accum.handle, f32(1), f32(1), f32(1), attrs=LOCKING)
+            inputs = [var.handle, accum.handle, f32(1), f32(1), f32(1)]
+            runtime.settle(runtime.execute("ResourceApplyMomentum", inputs, LOCKING, outputs=0))
 
     together(runtime, apply)
     together(runtime, lambda: var.assign(f32(5)))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorproof import Clause, Code
+from tensorproof import Clause
 from tensorproof_suite.runtime._support.cases import cases, each_dtype, each_shape
 from tensorproof_suite.runtime._support.compare import EXACT_ANY_ZERO
 from tensorproof_suite.runtime._support.data import matrix, sample, whole_numbers
@@ -18,7 +18,7 @@ from tensorproof_suite.runtime._support.dtypes import (
     widen,
 )
 from tensorproof_suite.runtime._support.elementwise import KERNELS
-from tensorproof_suite.runtime._support.variables import Variable
+from tensorproof_suite.runtime._support.variables import NO_VALUE, Variable
 
 each_accumulation = cases(
     "op, kernel", {"add": ("AssignAddVariableOp", "AddV2"), "sub": ("AssignSubVariableOp", "Sub")}
@@ -165,9 +165,8 @@ def test_momentum_shapes(runtime, shape):
 
 VAR_16 = Clause(
     "VAR-16",
-    """ResourceApplyGradientDescent and ResourceApplyMomentum are INVALID_ARGUMENT unless their rates are
-    scalars, their other operands have the variable's shape, and their tensors share a dtype. An op that
-    fails, also for an unassigned variable, changes no variable.""",
+    """ResourceApplyGradientDescent and ResourceApplyMomentum are INVALID_ARGUMENT, and change no variable,
+    unless their rates are scalars, the rest have the variable's shape, and their tensors share a dtype.""",
 )
 
 
@@ -209,13 +208,25 @@ def test_momentum_bad_operands(runtime, changes):
     accum.expect(given["accum"])
 
 
-@VAR_16
+VAR_20 = Clause(
+    "VAR-20",
+    """ResourceApplyGradientDescent and ResourceApplyMomentum on an unassigned variable are
+    FAILED_PRECONDITION or NOT_FOUND, and change no variable.""",
+)
+
+
+@VAR_20
+def test_gradient_descent_before_assign(runtime):
+    variable = Variable.named(runtime)
+    runtime.refuses("ResourceApplyGradientDescent", [variable.handle, f32(1), f32(1)], codes=NO_VALUE, room=0)
+    variable.expect_unassigned()
+
+
+@VAR_20
 @cases("order", {"var": -1, "accum": 1})
-def test_momentum_with_unassigned_variable(runtime, order):
-    assigned = Variable.holding(runtime, f32(1))
-    handles = [assigned.handle, Variable.named(runtime, "unassigned").handle][::order]
-    codes = [Code.FAILED_PRECONDITION, Code.NOT_FOUND, Code.INVALID_ARGUMENT]
-    runtime.refuses(
-        "ResourceApplyMomentum", handles + [f32(1)] * 3, {"use_locking": True}, codes=codes, room=0
-    )
+def test_momentum_before_assign(runtime, order):
+    assigned, unassigned = Variable.holding(runtime, f32(1)), Variable.named(runtime, "w")
+    inputs = [assigned.handle, unassigned.handle][::order] + [f32(1)] * 3
+    runtime.refuses("ResourceApplyMomentum", inputs, {"use_locking": True}, codes=NO_VALUE, room=0)
     assigned.expect(f32(1))
+    unassigned.expect_unassigned()

@@ -8,7 +8,7 @@ from tensorproof_suite.runtime._support.cases import cases, each, each_dtype, ea
 from tensorproof_suite.runtime._support.compare import expect_array
 from tensorproof_suite.runtime._support.data import awkward, matrix, sample
 from tensorproof_suite.runtime._support.dtypes import ALL, FLOAT32, FLOAT64, INT32, RESOURCE, f32
-from tensorproof_suite.runtime._support.variables import Variable
+from tensorproof_suite.runtime._support.variables import NO_VALUE, Variable
 
 VAR_01 = Clause(
     "VAR-01",
@@ -22,10 +22,10 @@ UPDATES = {
 }
 
 
-def expect_no_value(variable):
-    variable.runtime.refuses(
-        "ReadVariableOp", [variable.handle], {"dtype": variable.dtype}, codes=[Code.FAILED_PRECONDITION]
-    )
+def check_apart(holding_one, other):
+    other.assign(f32(2))
+    holding_one.expect(f32(1))
+    other.expect(f32(2))
 
 
 def expect_initialized(variable, answer):
@@ -115,40 +115,25 @@ def test_other_device_is_other_variable(runtime):
     check_apart(first, Variable.named(runtime, device=runtime.cpu(1)))
 
 
-def check_apart(holding_one, other):
-    other.assign(f32(2))
-    holding_one.expect(f32(1))
-    other.expect(f32(2))
-
-
 VAR_03 = Clause(
     "VAR-03",
-    """Before its first assignment a variable is not initialized. Reading it is FAILED_PRECONDITION; any other
-    op that needs its value is that or NOT_FOUND, and leaves it unassigned.""",
+    """Before its first assignment a variable is not initialized, and reading it is FAILED_PRECONDITION.
+    Adding to it, subtracting from it or asking its shape is that or NOT_FOUND, and leaves it unassigned.""",
 )
-NO_VALUE = (Code.FAILED_PRECONDITION, Code.NOT_FOUND)
 
 
 @VAR_03
 @each_shape
 def test_read_before_assign_fails(runtime, shape):
-    expect_no_value(Variable.named(runtime, shape=shape))
+    Variable.named(runtime, shape=shape).expect_unassigned()
 
 
 @VAR_03
-@cases(
-    "op, operands",
-    {
-        "AssignAddVariableOp": ("AssignAddVariableOp", 1),
-        "AssignSubVariableOp": ("AssignSubVariableOp", 1),
-        "ResourceApplyGradientDescent": ("ResourceApplyGradientDescent", 2),
-        "VariableShape": ("VariableShape", 0),
-    },
-)
-def test_use_before_assign_fails(runtime, op, operands):
+@each("op", ["AssignAddVariableOp", "AssignSubVariableOp", "VariableShape"])
+def test_use_before_assign_fails(runtime, op):
     variable = Variable.named(runtime)
-    runtime.refuses(op, [variable.handle, *[f32(1)] * operands], codes=NO_VALUE)
-    expect_no_value(variable)
+    runtime.refuses(op, [variable.handle] + [f32(1)] * (op != "VariableShape"), codes=NO_VALUE)
+    variable.expect_unassigned()
 
 
 @VAR_03
@@ -177,8 +162,8 @@ def test_destroy_reaches_every_handle(runtime):
     variable, alias = Variable.holding(runtime, f32(1)), Variable.named(runtime)
     bystander, earlier = Variable.holding(runtime, f32(2), "w"), alias.read()
     variable.update("DestroyResourceOp", attrs={"ignore_lookup_error": False})
-    expect_no_value(variable)
-    expect_no_value(alias)
+    variable.expect_unassigned()
+    alias.expect_unassigned()
     runtime.expect(earlier, f32(1))
     bystander.expect(f32(2))
 

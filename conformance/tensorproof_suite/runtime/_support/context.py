@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import count
 from typing import Any, Self, TypeAlias
 
@@ -38,13 +37,19 @@ class Context:
     def __init__(self, backend: Backend, options: ContextOptions) -> None:
         self._backend = backend
         self._options = options
+        self._opened: BackendContext | None = None
         self._tensors: dict[Tensor, None] = {}
         self._numbers = count(1)
         self._cleanup = ExitStack()
 
-    @cached_property
+    @property
     def _context(self) -> BackendContext:
-        note_call(lambda: f"context({self._options})")
+        if self._opened is None:
+            self._opened = self._open_now()
+        return self._opened
+
+    def _open_now(self) -> BackendContext:
+        note_call(lambda: f"context({_show_options(self._options)})")
         context = self._backend.context(self._options)
         expect(callable(getattr(context, "close", None)), expected="a BackendContext", got=context)
         self._cleanup.callback(context.close)
@@ -201,6 +206,12 @@ def unwrap(argument: object) -> Any:
 
 def show_call(method: str, arguments: Sequence[object]) -> str:
     return f"{method}({', '.join(map(repr, arguments))})"
+
+
+def _show_options(options: ContextOptions) -> str:
+    defaults = vars(ContextOptions())
+    changed = [f"{name}={value}" for name, value in vars(options).items() if value != defaults[name]]
+    return f"ContextOptions({', '.join(changed)})"
 
 
 def _show_layout(array: Array) -> str:

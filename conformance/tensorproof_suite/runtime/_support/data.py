@@ -37,11 +37,13 @@ def sample(shape: Shape, dtype: DType = FLOAT32, *, seed: int = 0) -> Array:
     """
     random = np.random.RandomState(seed)
     count = math.prod(shape)
+    values: Array
     if dtype == BOOL:
         values = random.permutation(count) % 2 == 0
     elif dtype in INTEGERS:
         values = random.randint(limits(dtype).min, limits(dtype).max + 1, count, dtype)
-        values[1::2] >>= random.randint(0, 8 * dtype.itemsize - 2, count // 2).astype(dtype)
+        shifts = random.randint(0, 8 * dtype.itemsize - 2, count // 2).astype(dtype)
+        values[1::2] = np.right_shift(values[1::2], shifts)
     else:
         real, imaginary = random.uniform(0.25, 4, (2, count)) * random.choice([-1, 1], (2, count))
         values = real + 1j * imaginary if dtype in COMPLEX else real
@@ -56,9 +58,11 @@ def whole_numbers(shape: Shape, dtype: DType = FLOAT32, *, seed: int = 0) -> Arr
 
 
 def magnitudes(count: int, dtype: DType, *, seed: int = 0) -> Array:
-    """Normal floats of both signs: half from the dtype's whole range, half between 1/1024 and 64."""
+    """Normal floats of both signs: half from most of the dtype's range, half between 1/1024 and 64."""
     random = np.random.RandomState(seed)
-    anywhere = random.uniform(limits(dtype).minexp + 1, limits(dtype).maxexp - 1, count)
+    # Clear of the ends, where a sound kernel's intermediate values are subnormal and may be flushed.
+    reach = max(-limits(dtype).minexp - limits(dtype).nmant - 2, 13)
+    anywhere = random.uniform(-reach, reach, count)
     exponents = np.where(random.rand(count) < 0.5, anywhere, random.uniform(-10, 6, count))
     values = np.ldexp(random.uniform(1, 2, count), np.floor(exponents).astype(int))
     return narrow(values * random.choice([-1, 1], count), dtype)
@@ -108,16 +112,14 @@ def aligned(values: Array) -> Array:
 
 
 def _strided(values: Array) -> Array:
-    view = np.zeros([2 * size + 1 for size in values.shape], values.dtype)[
-        (..., *[slice(1, None, 2)] * values.ndim)
-    ]
+    spacious = np.zeros([2 * size + 1 for size in values.shape] + [2], values.dtype)
+    view: Array = spacious[(slice(1, None, 2),) * values.ndim][..., 1]
     view[...] = values
     return view
 
 
 def _reversed(values: Array) -> Array:
-    backwards = (..., *[slice(None, None, -1)] * values.ndim)
-    return values[backwards].copy()[backwards]
+    return values.ravel()[::-1].copy()[::-1].reshape(values.shape)
 
 
 def _read_only(values: Array) -> Array:

@@ -28,7 +28,9 @@ ALL = (BOOL, *NUMBERS)
 
 def limits(dtype: DType) -> Any:
     """`iinfo` or `finfo`, bfloat16 included."""
-    return np.iinfo(dtype) if dtype in INTEGERS else ml_dtypes.finfo(dtype)
+    if dtype in INTEGERS:
+        return np.iinfo(dtype)
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def widen(values: Array) -> Array:

@@ -1,7 +1,7 @@
 """The element-wise ops as data: their dtypes, their formulas, and the operands that they are tried on."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -85,10 +85,10 @@ class KernelCase:
             if self.kernel.asserted:
                 operands = _select(operands, self.kernel.asserted(*operands))
             if self.dtype in INEXACT:
-                exact = np.abs(self.kernel.formula(*map(widen, operands)))
+                exact = self.kernel.formula(*map(widen, operands))
                 # Hardware may flush subnormal results, and complex infinities have no agreed form.
-                subnormal = (exact > 0) & (exact < float(limits(self.dtype).smallest_normal))
-                operands = _select(operands, ~subnormal & (np.isfinite(exact) | (self.dtype in FLOATS)))
+                agreed = ~_is_subnormal(exact, self.dtype) & (np.isfinite(exact) | (self.dtype in FLOATS))
+                operands = _select(operands, agreed)
         return operands
 
     def _candidates(self) -> list[Array]:
@@ -121,6 +121,10 @@ def _select(operands: Sequence[Array], mask: Any) -> list[Array]:
     return [operand[np.broadcast_to(mask, operand.shape)] for operand in operands]
 
 
+def _is_subnormal(values: Array, dtype: DType) -> Any:
+    return (values != 0) & (np.abs(values) < float(limits(dtype).smallest_normal))
+
+
 def _divide(x: Array, y: Array) -> Any:
     return (x - np.fmod(x, y)) // y if x.dtype in INTEGERS else x / y
 
@@ -135,10 +139,10 @@ def _floor_is_agreed(x: Array, y: Array) -> Any:
     """The floor of the rounded quotient and that of the exact one are both sound: 1 // 0.1 is 10 or 9."""
     if x.dtype in INTEGERS:
         return _divisible(x, y)
-    of_rounded = np.floor(widen(narrow(widen(x) / widen(y), x.dtype)))
-    of_exact = widen(x) // widen(y)
+    quotient, of_exact = widen(narrow(widen(x) / widen(y), x.dtype)), widen(x) // widen(y)
     few_digits = np.abs(of_exact) * float(limits(x.dtype).eps) < 0.125
-    return (of_rounded == of_exact) & (few_digits | (y == 0)) | np.isnan(of_rounded)
+    agreed = (np.floor(quotient) == of_exact) & (few_digits | (y == 0)) | np.isnan(quotient)
+    return agreed & ~_is_subnormal(quotient, x.dtype)
 
 
 def _power_is_defined(x: Array, y: Array) -> Any:
@@ -164,7 +168,7 @@ def _unary(op: str, dtypes: tuple[DType, ...], formula: Callable[..., Any], **re
 
 
 def _function(op: str, formula: Callable[..., Any], *, positive: bool = False) -> Kernel:
-    return replace(_unary(op, INEXACT, formula), real_tolerance=CLOSE, positive=positive)
+    return _unary(op, INEXACT, formula, real_tolerance=CLOSE, positive=positive)
 
 
 KERNELS = {

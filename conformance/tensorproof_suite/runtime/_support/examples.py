@@ -54,7 +54,7 @@ def _elementwise(kernel: Kernel) -> Example:
 
 
 def _others() -> list[Example]:
-    x, y = f32([[1, -2, 3], [4, 5, -6]]), f32([[7, 8, -9], [-1, 0.5, 2]])
+    x, y = f32([[1, -2, 3], [4, 5, -6]]), f32([[7.0, 8.0, -9.0], [-1.0, 0.5, 2.0]])
     mask, one, row = np.array([[True, False, True], [False, False, True]]), i32(1), f32([[1, 2, 4]])
     softmax = np.exp(row) / np.exp(row.astype(float)).sum()
 

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from typing import Self
 
+from tensorproof import Code
 from tensorproof_suite.runtime._support.context import Attrs, Input, Tensor
 from tensorproof_suite.runtime._support.dtypes import FLOAT32, Array, DType
 from tensorproof_suite.runtime._support.runtime import Runtime
+
+NO_VALUE = (Code.FAILED_PRECONDITION, Code.NOT_FOUND)
 
 
 @dataclass(frozen=True)
@@ -47,3 +50,7 @@ class Variable:
 
     def expect(self, value: Array) -> None:
         self.runtime.expect(self.read(), value)
+
+    def expect_unassigned(self) -> None:
+        attrs = {"dtype": self.dtype}
+        self.runtime.refuses("ReadVariableOp", [self.handle], attrs, codes=[Code.FAILED_PRECONDITION])
