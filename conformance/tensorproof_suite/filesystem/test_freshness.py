@@ -1,7 +1,7 @@
 """What is seen after a change, when the old state may have been cached."""
 
 from tensorproof import Clause, Unsupported
-from tensorproof.checks import Mismatch, expect_equal
+from tensorproof.checks import Mismatch, expect_equal, expect_raises
 from tensorproof_suite.filesystem._capabilities import OTHER_CLIENT, PICKLE
 from tensorproof_suite.filesystem._client import Client
 from tensorproof_suite.filesystem._data import DIGITS, KIB, attempt, cases, payload, without
@@ -58,9 +58,15 @@ def expect_seen(fs, folder, files):
     # Sizes first: some readers wait for ever for the rest of a file that they believe to be longer.
     for name, data in files.items():
         expect_equal(fs.size(name), len(data))
+        expect_equal(fs.info(name)["size"], len(data))
     expect_equal(listed_sizes(fs, folder), {name: len(data) for name, data in files.items()})
     for name, data in files.items():
         expect_equal(read(fs, name), data)
+        expect_equal(fs.cat_file(name), data)
+    for name in sorted(BEFORE.keys() - files.keys()):
+        with expect_raises(FileNotFoundError):
+            fs.cat_file(name)
+    expect_equal(folder.names(fs.find("")), sorted(files))
 
 
 def look_around(fs, folder):
@@ -69,14 +75,15 @@ def look_around(fs, folder):
     for name in ("n", "d/n", "d/e/k/n"):
         fs.exists(name)
     for name in BEFORE:
-        fs.info(name)
+        for method in (fs.exists, fs.info, fs.size, fs.cat_file):
+            method(name)
         read(fs, name)
 
 
 STA_12 = Clause(
     "STA-12",
-    """A change made through a filesystem shows at once in its `exists`, `size`, `ls` and reads, whatever it
-    had listed, described or read before, and however the path was spelt.""",
+    """A change made through a filesystem shows at once in its `exists`, `info`, `size`, `ls`, `find` and
+    reads, whatever it had listed, described or read before, and however the path was spelt.""",
 )
 
 

@@ -22,7 +22,7 @@ AWKWARD = {
     "percent": ("100%", "100%25"),
     "percent_20": ("a%20b", "a b", "a%2520b"),
     "percent_2F": ("a%2Fb", "a%2fc", "a"),
-    "plus": ("a+b", "a b"),
+    "plus": ("a+b", "a b", "aab"),
     "ampersand": ("a&b=c", "a"),
     "semicolon": ("a;b,c", "a"),
     "colon": ("12:30", "12"),
@@ -42,13 +42,18 @@ AWKWARD = {
     "mixed_case": ("ReadMe.TXT", "ReadMe"),
     "long": ("n" * 200 + "1", "n" * 200 + "2"),
 }
-NAMES = cases("name, twins", {label: (name, twins) for label, (name, *twins) in AWKWARD.items()})
+WITH_TWINS = {label: (name, twins) for label, (name, *twins) in AWKWARD.items()}
+NAMES = cases("name, twins", WITH_TWINS)
+PLAIN_NAMES = cases(
+    "name, twins", {label: row for label, row in WITH_TWINS.items() if not set(row[0]) & set("*?[")}
+)
 
 FSY_30a = Clause(
     "FSY-30a",
     """A file's name is kept exactly, whatever spaces, punctuation, escapes or Unicode it has. `open`,
     `cat_file`, `pipe_file`, `info`, `cp_file`, `rm_file`, `get_file` and `put_file` take it literally, never
-    as a pattern or a URL, and leave similar names alone.""",
+    as a pattern or a URL, and leave similar names alone. So do `mv` and `glob`, but for `*`, `?` and
+    `[`.""",
 )
 
 
@@ -84,6 +89,24 @@ def test_awkward_name_is_copied(fs, folder, name, twins):
     folder.create(files, directories=["to"])
     fs.cp_file(name, f"to/{name}")
     folder.expect({**files, f"to/{name}": files[name]})
+
+
+@FSY_30a
+@PLAIN_NAMES
+def test_awkward_name_is_moved(fs, folder, name, twins):
+    files = labelled(name, *twins)
+    folder.create(files, directories=["to"])
+    fs.mv(name, f"to/{name}")
+    folder.expect({**labelled(*twins), f"to/{name}": files[name]})
+
+
+@FSY_30a
+@PLAIN_NAMES
+def test_awkward_name_is_globbed(fs, folder, name, twins):
+    files = labelled(name, *twins)
+    folder.create(files)
+    expect_equal(folder.names(fs.glob("*")), sorted(files))
+    expect_equal(folder.names(fs.glob(f"{name}*")), sorted(each for each in files if each.startswith(name)))
 
 
 @FSY_30a
