@@ -1,0 +1,1 @@
+"""Clauses for block caches."""
