@@ -1,1 +1,11 @@
-"""A block-cached cloud filesystem."""
+"""A block-cached fsspec filesystem that gives one version of a file and never waits past a deadline."""
+
+import logging
+
+from blockfs._block import BlockState
+from blockfs._cache import BlockCache, CacheStats
+from blockfs._errors import FetchTimeout, ObjectChanged
+
+__all__ = ["BlockCache", "BlockState", "CacheStats", "FetchTimeout", "ObjectChanged"]
+
+logging.getLogger("blockfs").addHandler(logging.NullHandler())
