@@ -5,7 +5,8 @@ import logging
 from blockfs._block import BlockState
 from blockfs._cache import BlockCache, CacheStats
 from blockfs._errors import FetchTimeout, ObjectChanged
+from blockfs._filesystem import BlockFileSystem
 
-__all__ = ["BlockCache", "BlockState", "CacheStats", "FetchTimeout", "ObjectChanged"]
+__all__ = ["BlockCache", "BlockFileSystem", "BlockState", "CacheStats", "FetchTimeout", "ObjectChanged"]
 
 logging.getLogger("blockfs").addHandler(logging.NullHandler())

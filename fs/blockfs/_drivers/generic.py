@@ -1,0 +1,304 @@
+"""The driver for any fsspec filesystem, and the base of the others. Every method ends by a deadline."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import inspect
+import os
+import pickle
+import posixpath
+import threading
+import weakref
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO, Literal, TypeVar
+
+from fsspec import AbstractFileSystem
+
+from blockfs import _deadline, _fork
+from blockfs._errors import ObjectChanged
+from blockfs._spool import CHUNK, Spool
+from blockfs._workers import Workers
+
+T = TypeVar("T")
+Info = dict[str, Any]
+WriteMode = Literal["overwrite", "create", "append"]
+
+# The keys of info(), in lower case, under which filesystems give something that changes with the content.
+_VERSION_KEYS = {"generation", "etag", "version_id", "versionid", "crc", "sha", "md5", "blob_id", "ino"}
+_VERSION_KEYS |= {
+    "mtime",
+    "modify",
+    "modified",
+    "last_modified",
+    "lastmodified",
+    "modificationtime",
+    "created",
+}
+
+# Clients that came through a fork. Collecting one would close connections that the parent is using.
+_inherited: list[AbstractFileSystem] = []
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to make the inner filesystem, and the instance itself if the user gave one."""
+
+    cls: Any
+    args: tuple[Any, ...]
+    options: dict[str, Any] = field(repr=False)
+    instance: AbstractFileSystem | None = None
+
+    def build(self, **changes: Any) -> AbstractFileSystem:
+        options = {**self.options, **changes}
+        if self.cls.async_impl:  # blockfs needs a loop that runs on another thread of this process.
+            options.pop("asynchronous", None)
+            options.pop("loop", None)
+        return self.cls(*self.args, **options)
+
+
+@dataclass(frozen=True)
+class Stat:
+    """One version of a file. With no `token` it cannot be read safely in parts, and is downloaded whole."""
+
+    path: str
+    size: int
+    token: object
+    info: Info
+    crc32c: int | None = None
+
+
+@dataclass(frozen=True)
+class Upload:
+    source: BinaryIO
+    size: int
+    mode: WriteMode = "overwrite"
+    options: dict[str, Any] = field(default_factory=dict)
+    progress: Callable[[int], object] = lambda sent: None
+
+    def read(self, size: int) -> bytes:
+        data = self.source.read(size)
+        if len(data) != size:
+            raise OSError(errno.EIO, "The file shrank while it was being copied", self.source.name)
+        return data
+
+    def chunks(self) -> Iterator[bytes]:
+        for start in range(0, self.size, CHUNK):
+            chunk = self.read(min(CHUNK, self.size - start))
+            yield chunk
+            self.progress(start + len(chunk))
+
+
+class Driver:
+    appends = False
+    thread_safe = False  # If not, a synchronous filesystem gets one call at a time.
+    lists_trees = False  # Whether the inner `find` is faster than a walk, and hides no errors.
+    globs = False  # Whether patterns mean something of their own to the inner `glob`.
+    private_client = False  # Whether to make our own client, with no listing cache, and leave the user's be.
+
+    def __init__(self, recipe: Recipe, timeout: float, retries: int) -> None:
+        self.recipe = recipe
+        self.timeout = timeout
+        self.retries = retries
+        self._workers = Workers("blockfs-call")
+        self._lock = threading.RLock()  # Guards connecting, and calls that must not overlap.
+        self._inner = self._connect(recipe.instance)
+        self._forked = False
+        weakref.finalize(self, self._workers.stop).atexit = False
+        _fork.watch(self)
+
+    @property
+    def inner(self) -> AbstractFileSystem:
+        if self._forked:
+            with self._lock:
+                if self._forked:
+                    _inherited.append(self._inner)
+                    self._inner, self._forked = self._reconnect(), False
+        return self._inner
+
+    def _connect(self, given: AbstractFileSystem | None) -> AbstractFileSystem:
+        if self.private_client:
+            return self.recipe.build(skip_instance_cache=True, use_listings_cache=False)
+        if given is None or getattr(given, "asynchronous", False):
+            return self.recipe.build()
+        return given
+
+    def _reconnect(self) -> AbstractFileSystem:
+        if not self.private_client:
+            # Pickling also remakes any filesystem that this one wraps.
+            with contextlib.suppress(pickle.PicklingError, TypeError, AttributeError):
+                return pickle.loads(pickle.dumps(self._inner))
+        return self._connect(None)
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()
+        self._forked = True
+
+    # Running calls
+
+    def call(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        """A method of the inner filesystem: cancelled at the deadline if it is asynchronous."""
+        inner = self.inner
+        what = f"{method} of {self.describe(args[0])}" if args else method
+        coroutine = getattr(inner, f"_{method}", None)
+        if inner.async_impl and inspect.iscoroutinefunction(coroutine):
+            return self.on_loop(what, lambda: coroutine(*args, **kwargs))
+        return self.on_thread(what, lambda: getattr(inner, method)(*args, **kwargs))
+
+    def on_loop(self, what: str, call: Callable[[], Awaitable[T]]) -> T:
+        return _deadline.on_loop(self.inner.loop, call, _deadline.Deadline(self.timeout, what))
+
+    def on_thread(self, what: str, call: Callable[[], T]) -> T:
+        deadline = _deadline.Deadline(self.timeout, what)
+
+        def in_turn() -> T:
+            with self._lock:
+                if not deadline.left():
+                    raise TimeoutError(what)  # The caller has gone.
+                return call()
+
+        overlap = self.thread_safe or self.inner.async_impl
+        return _deadline.on_thread(self._workers, call if overlap else in_turn, deadline)
+
+    # Names and metadata
+
+    def normalize(self, path: str) -> str:
+        return str(self._inner._strip_protocol(path))
+
+    def parent(self, path: str) -> str:
+        return str(self._inner._parent(path))
+
+    def describe(self, path: object) -> str:
+        """A path as errors and logs may show it."""
+        return str(path)
+
+    def info(self, path: str, **options: Any) -> Info:
+        self._forget_listings(path)
+        return dict(self.call("info", path, **options))
+
+    def ls(self, path: str, **options: Any) -> list[Info]:
+        self._forget_listings(path)
+        return [dict(entry) for entry in self.call("ls", path, detail=True, **options)]
+
+    def is_link(self, path: str) -> bool:
+        return False
+
+    def _forget_listings(self, path: str) -> None:
+        if not self.private_client:
+            self.inner.invalidate_cache(path)
+            self.inner.invalidate_cache(self.parent(path))
+
+    # Reading
+
+    def stat(self, path: str, **options: Any) -> Stat:
+        info = self.info(path, **options)
+        if info["type"] == "directory":
+            raise os_error(errno.EISDIR, path)
+        marks = [
+            (key, value) for key, value in sorted(info.items()) if value and key.lower() in _VERSION_KEYS
+        ]
+        in_parts = marks and info.get("size") is not None and info.get("contentEncoding") != "gzip"
+        return Stat(path, info.get("size") or 0, marks if in_parts else None, info)
+
+    def read(self, stat: Stat, offset: int, size: int) -> bytes:
+        """A range of that version, or ObjectChanged. Nothing here can pin it, so it is checked afterwards."""
+        try:
+            data: bytes = self.call("cat_file", stat.path, start=offset, end=offset + size)
+        except TimeoutError:
+            raise
+        except Exception:
+            self._expect_unchanged(stat)
+            raise
+        self._expect_unchanged(stat)
+        return data
+
+    def download(self, stat: Stat, spool: Spool) -> None:
+        spool.write(self.call("cat_file", stat.path))
+
+    def changed(self, path: str) -> ObjectChanged:
+        return ObjectChanged(f"{self.describe(path)} was replaced or deleted after it was opened")
+
+    def _expect_unchanged(self, stat: Stat) -> None:
+        try:
+            now = self.stat(stat.path)
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            raise self.changed(stat.path) from None
+        if (now.token, now.size) != (stat.token, stat.size):
+            raise self.changed(stat.path)
+
+    # Changing
+
+    def check_upload(self, path: str, options: dict[str, Any]) -> None:
+        """Refuses, before anything is written and with no request, what could never be published."""
+
+    def publish(self, path: str, upload: Upload) -> None:
+        if upload.size <= CHUNK:
+            self.call("pipe_file", path, upload.read(upload.size), mode=upload.mode, **upload.options)
+        else:
+            self.stream(path, upload)
+
+    def stream(self, path: str, upload: Upload) -> None:
+        def write() -> None:
+            deadline = _deadline.current.get()
+            mode = "xb" if upload.mode == "create" else "wb"
+            # Not `open`, which would add the file to the inner filesystem's transaction.
+            file = self.inner._open(path, mode=mode, autocommit=False, **upload.options)
+            try:
+                for chunk in upload.chunks():
+                    file.write(chunk)
+                    deadline.renew()
+                file.close()
+                deadline.renew()
+                if hasattr(file, "commit"):
+                    file.commit()
+            except BaseException:
+                with contextlib.suppress(Exception):
+                    file.discard()
+                with contextlib.suppress(AttributeError):
+                    file.closed = True  # Or its finaliser would go on with the upload.
+                raise
+
+        self.on_thread(f"the upload of {self.describe(path)}", write)
+
+    def copy(self, source: str, target: str, **options: Any) -> None:
+        self.call("cp_file", source, target, **options)
+
+    def move(self, source: str, target: str, **options: Any) -> None:
+        if posixpath.normpath(source) == posixpath.normpath(target):
+            raise OSError(errno.EINVAL, "The target may be the source under another name", target)
+        self.copy(source, target, **options)
+        self.remove(source)
+
+    def remove(self, path: str) -> None:
+        self.call("rm_file", path)
+
+    def make_directory(self, path: str) -> None:
+        """For a directory that files are about to be put in."""
+        self.call("makedirs", path, exist_ok=True)
+
+    def remove_directory(self, path: str) -> None:
+        """For a directory whose files have just gone, and which may have gone with them."""
+        with contextlib.suppress(FileNotFoundError):
+            self.call("rmdir", path)
+
+
+class BucketDriver(Driver):
+    """What object stores have in common."""
+
+    lists_trees = private_client = True
+
+    def normalize(self, path: str) -> str:
+        return super().normalize(path).strip("/")
+
+    def make_directory(self, path: str) -> None:
+        """Objects need none, and s3fs would make a bucket that was only misspelt."""
+
+    def remove_directory(self, path: str) -> None:
+        if "/" in path:
+            with contextlib.suppress(FileNotFoundError):
+                self.call("rm_file", f"{path}/")  # The placeholder that consoles make for a folder.
+
+
+def os_error(code: int, path: str) -> OSError:
+    return OSError(code, os.strerror(code), path)

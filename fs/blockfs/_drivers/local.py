@@ -1,0 +1,161 @@
+"""Drivers for fsspec's local and memory filesystems."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import secrets
+import shutil
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from fsspec import AbstractFileSystem
+
+from blockfs import _deadline
+from blockfs._drivers.generic import Driver, Stat, Upload, os_error
+
+# Kernels stamp files from a clock that may tick only every 10 ms.
+_TICK_SECONDS = 0.011
+
+
+class _InProcessDriver(Driver):
+    appends = thread_safe = True
+
+    def _reconnect(self) -> AbstractFileSystem:
+        return self._inner
+
+
+class MemoryDriver(_InProcessDriver):
+    _writing = threading.Lock()  # One for all instances, as the store is. Appending reads and then writes.
+
+    def publish(self, path: str, upload: Upload) -> None:
+        data = upload.read(upload.size)
+
+        def write() -> None:
+            with MemoryDriver._writing:
+                old = (
+                    self.inner.cat_file(path) if upload.mode == "append" and self.inner.isfile(path) else b""
+                )
+                self.inner.pipe_file(
+                    path, old + data, mode="create" if upload.mode == "create" else "overwrite"
+                )
+
+        self.on_thread(f"the write of {path}", write)
+
+    def _after_fork(self) -> None:
+        super()._after_fork()
+        MemoryDriver._writing = threading.Lock()
+
+
+class LocalDriver(_InProcessDriver):
+    def is_link(self, path: str) -> bool:
+        return bool(self.call("islink", path))
+
+    def stat(self, path: str, **options: Any) -> Stat:
+        def look() -> Stat:
+            status = os.stat(path)
+            if 0 <= (age := time.time() - status.st_ctime) < _TICK_SECONDS:
+                # Another write within the same tick would leave the same stamps, and never be noticed.
+                time.sleep(_TICK_SECONDS - age)
+                status = os.stat(path)
+            info = self.inner.info(path)
+            if info["type"] == "directory":
+                raise os_error(errno.EISDIR, path)
+            # Files under /proc and the like have content, but a size of 0.
+            return Stat(path, status.st_size, _token(status) if status.st_size else None, info)
+
+        return self.on_thread(f"info of {path}", look)
+
+    def read(self, stat: Stat, offset: int, size: int) -> bytes:
+        # This runs on one of the cache's threads, and so under its deadline.
+        try:
+            with open(stat.path, "rb") as file:
+                file.seek(offset)
+                data = file.read(size)
+                if _token(os.fstat(file.fileno())) == stat.token:
+                    return data
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            pass
+        raise self.changed(stat.path)
+
+    def publish(self, path: str, upload: Upload) -> None:
+        self.on_thread(f"the write of {path}", lambda: self._write(path, upload))
+
+    def copy(self, source: str, target: str, **options: Any) -> None:
+        def copy() -> None:
+            with open(source, "rb") as file:
+                self._write(target, Upload(file, os.fstat(file.fileno()).st_size))
+
+        self.on_thread(f"the copy of {source}", copy)
+
+    def move(self, source: str, target: str, **options: Any) -> None:
+        def rename() -> bool:
+            if os.path.exists(source) and os.path.exists(target) and os.path.samefile(source, target):
+                raise shutil.SameFileError(f"{source} and {target} are the same file")
+            self._make_parent(target)
+            try:
+                os.replace(source, target)
+            except OSError as error:
+                if error.errno != errno.EXDEV:
+                    raise
+                return False
+            return True
+
+        if not self.on_thread(f"the move of {source}", rename):
+            super().move(source, target)
+
+    def _make_parent(self, path: str) -> None:
+        if self.inner.auto_mkdir:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+
+    def _write(self, path: str, upload: Upload) -> None:
+        self._make_parent(path)
+        deadline = _deadline.current.get()
+        appending = upload.mode == "append"
+        with open(path, "ab") if appending else draft_of(path, exclusive=upload.mode == "create") as file:
+            for chunk in upload.chunks():
+                deadline.renew()
+                file.write(chunk)
+            file.flush()
+            deadline.renew()
+
+
+@contextlib.contextmanager
+def draft_of(path: str, *, exclusive: bool) -> Iterator[BinaryIO]:
+    """A new file beside `path`, which takes its place if the block ends well."""
+    target = os.path.realpath(path)
+    if os.path.exists(target):
+        _check_replaceable(target, exclusive)
+    draft = os.path.join(os.path.dirname(target), f".blockfs-{secrets.token_hex(8)}")
+    try:
+        with open(draft, "xb") as file:
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copymode(target, draft)
+            yield file
+        (os.link if exclusive else os.replace)(draft, target)
+    except OSError as error:
+        if error.filename == draft and error.errno:
+            raise os_error(error.errno, path) from None
+        raise
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+
+
+def _token(status: os.stat_result) -> object:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _check_replaceable(path: str, exclusive: bool) -> None:
+    """A rename would succeed where writing in place fails, or means something else."""
+    if exclusive:
+        raise os_error(errno.EEXIST, path)
+    if os.path.isdir(path):
+        raise os_error(errno.EISDIR, path)
+    if not os.path.isfile(path):
+        raise OSError(errno.EINVAL, "blockfs replaces only regular files", path)
+    if not os.access(path, os.W_OK):
+        raise os_error(errno.EACCES, path)

@@ -1,0 +1,168 @@
+"""What the drivers that speak HTTP share: judging replies, and retrying."""
+
+from __future__ import annotations
+
+import asyncio
+import errno
+import json
+import logging
+import random
+import zlib
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import aiohttp
+import google_crc32c
+
+from blockfs import _deadline
+from blockfs._errors import BadReply
+from blockfs._options import KIB, MIB
+from blockfs._spool import Spool
+
+T = TypeVar("T")
+logger = logging.getLogger("blockfs")
+
+FIRST_DELAY = 0.1
+_LONGEST_DELAY = 8.0
+_BAD_REPLY_RETRIES = 2  # A server that keeps sending the wrong bytes will not be cured by waiting.
+_TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
+_ERRNOS = {
+    401: errno.EACCES,
+    403: errno.EACCES,
+    404: errno.ENOENT,
+    410: errno.ENOENT,
+    412: errno.EEXIST,
+}
+_jitter = random.SystemRandom()  # Forked workers must not retry in step, nor draw on the user's seed.
+
+
+class Transient(OSError):
+    """A failure that another try may not meet."""
+
+    retry_after = 0.0
+
+
+async def with_retries(attempt: Callable[[], Awaitable[T]], what: str, retries: int) -> T:
+    """Tries again while the deadline leaves time for it. Success renews the deadline."""
+    deadline = _deadline.current.get()
+    failures = bad_replies = 0
+    while True:
+        try:
+            result = await attempt()
+        except (aiohttp.ClientSSLError, aiohttp.InvalidURL, aiohttp.TooManyRedirects) as error:
+            raise OSError(errno.EIO, f"{what} failed: {_summary(error)}") from error
+        except (Transient, BadReply, aiohttp.ClientError, TimeoutError) as error:
+            delay = min(FIRST_DELAY * 2 ** min(failures, 16), _LONGEST_DELAY) * _jitter.uniform(0.5, 1)
+            delay = max(delay, getattr(error, "retry_after", 0))
+            failures += 1
+            bad_replies += isinstance(error, BadReply)
+            # Half of the time left stays for the next try, so that the caller gets this error and no timeout.
+            if failures > retries or bad_replies > _BAD_REPLY_RETRIES or delay > deadline.left() / 2:
+                tries = "1 try" if failures == 1 else f"{failures} tries"
+                raise OSError(errno.EIO, f"{what} failed after {tries}: {_summary(error)}") from error
+            logger.info("Retrying %s in %.2f s after: %s", what, delay, _summary(error))
+            await asyncio.sleep(delay)
+        else:
+            deadline.renew()
+            return result
+
+
+def _summary(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientResponseError | aiohttp.InvalidURL):
+        return type(error).__name__  # Their text has the URL, which may be signed.
+    return str(error) or type(error).__name__
+
+
+def request_timeout(timeout: float) -> aiohttp.ClientTimeout:
+    """Gives up on a silent connection early enough to try another, unless `timeout` is short already."""
+    silence = max(timeout / 3, 10)
+    return aiohttp.ClientTimeout(total=None, sock_connect=silence, sock_read=silence)
+
+
+async def raise_for_status(reply: aiohttp.ClientResponse, what: str) -> None:
+    if reply.status < 400:
+        return
+    body = bytearray()
+    while len(body) < 16 * KIB and (piece := await reply.content.readany()):
+        body += piece
+    try:
+        reason = str(json.loads(body)["error"]["message"])[:500]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        reason = reply.reason or ""
+    message = f"HTTP {reply.status} {reason}"
+    if reply.status not in _TRANSIENT_STATUSES:
+        raise OSError(_ERRNOS.get(reply.status, errno.EIO), message, what)
+    error = Transient(message)
+    if (wait := reply.headers.get("Retry-After", "")).isdecimal():
+        error.retry_after = float(wait)
+    raise error
+
+
+def byte_range(offset: int, size: int) -> str:
+    return f"bytes={offset}-{offset + size - 1}"
+
+
+def check_range(content_range: str | None, offset: int, size: int, total: int) -> None:
+    """A reply with no Content-Range is the whole object, which will do only if that was the range."""
+    wanted = f"bytes {offset}-{offset + size - 1}/{total}"
+    if content_range != wanted and (content_range is not None or size != total):
+        raise BadReply(f"asked for {wanted}, got {content_range or 'the whole object'}")
+
+
+def check_length(length: int, size: int) -> None:
+    if length != size:
+        raise BadReply(f"asked for {size} bytes, got {length if length < size else 'more'}")
+
+
+async def read_range(reply: aiohttp.ClientResponse, offset: int, size: int, total: int) -> bytes:
+    if reply.status not in (200, 206):
+        raise BadReply(f"asked for a range, got HTTP {reply.status}")
+    check_range(reply.headers.get("Content-Range"), offset, size, total)
+    pieces, length = [], 0
+    while length <= size and (piece := await reply.content.readany()):
+        pieces.append(piece)
+        length += len(piece)
+    check_length(length, size)
+    return b"".join(pieces)
+
+
+async def read_whole(reply: aiohttp.ClientResponse, spool: Spool, *, gunzip: bool) -> tuple[int, int]:
+    """Spools a body, with a new deadline for each MiB. Returns its length and CRC-32C as it was sent."""
+    if reply.status != 200:
+        raise BadReply(f"asked for a whole object, got HTTP {reply.status}")
+    spool.close()  # Of what an earlier try left.
+    decoder = _Gunzip(spool) if gunzip else None
+    length = crc = 0
+    while piece := await reply.content.readany():
+        if (length + len(piece)) // MIB > length // MIB:
+            _deadline.current.get().renew()
+        length += len(piece)
+        crc = google_crc32c.extend(crc, piece)
+        if decoder:
+            await decoder.feed(piece)
+        else:
+            spool.write(piece)
+    if decoder and length and not decoder.complete:
+        raise BadReply("the gzip stream stops short")
+    return length, crc
+
+
+class _Gunzip:
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        self._member = zlib.decompressobj(wbits=31)
+
+    @property
+    def complete(self) -> bool:
+        return self._member.eof
+
+    async def feed(self, data: bytes) -> None:
+        while data:
+            if self._member.eof:
+                self._member = zlib.decompressobj(wbits=31)
+            try:
+                self._spool.write(self._member.decompress(data, MIB))
+            except zlib.error as error:
+                raise BadReply(f"the object is marked as gzip, but does not decode: {error}") from None
+            data = self._member.unused_data if self._member.eof else self._member.unconsumed_tail
+            await asyncio.sleep(0)  # A little gzip can be much work; other requests share this loop.

@@ -1,0 +1,155 @@
+"""The filesystem's names, listings and descriptions. None is cached, and no failure passes for "missing"."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from fsspec.implementations.chained import ChainedFileSystem
+from fsspec.utils import stringify_path, tokenize
+
+from blockfs._drivers.generic import Driver, Info
+from blockfs._store import Store
+
+MISSING = (FileNotFoundError, NotADirectoryError)
+
+
+def strip_protocol(driver: Driver, path: Any) -> Any:
+    if isinstance(path, list | tuple):
+        return [strip_protocol(driver, item) for item in path]
+    name = stringify_path(path)
+    if not isinstance(name, str):
+        raise TypeError(f"a path must be a string or path-like, not {path!r}")
+    return driver.normalize(name.removeprefix("blockfs::").removeprefix("blockfs://"))
+
+
+class Metadata(ChainedFileSystem):  # type: ignore[misc]
+    protocol = "blockfs"
+    _store: Store
+    _driver: Driver
+
+    def _path(self, path: Any) -> Any:
+        return strip_protocol(self._driver, path)
+
+    def unstrip_protocol(self, name: str) -> str:
+        return f"blockfs::{self._driver.inner.unstrip_protocol(self._path(name))}"
+
+    def invalidate_cache(self, path: Any = None) -> None:
+        """Drops the cached blocks and versions at and below `path`, or all of them."""
+        self._store.invalidate_tree(None if path is None else self._path(path))
+
+    def info(self, path: Any, **kwargs: Any) -> Info:
+        kwargs.pop("refresh", None)
+        return self._driver.info(self._path(path), **kwargs)
+
+    def ls(self, path: Any, detail: bool = False, **kwargs: Any) -> list[Any]:
+        kwargs.pop("refresh", None)
+        entries = self._driver.ls(self._path(path), **kwargs)
+        return entries if detail else [entry["name"] for entry in entries]
+
+    def exists(self, path: Any, **kwargs: Any) -> bool:
+        return self._type(path) is not None
+
+    def isdir(self, path: Any) -> bool:
+        return self._type(path) == "directory"
+
+    def isfile(self, path: Any) -> bool:
+        return self._type(path) == "file"
+
+    def _type(self, path: Any) -> str | None:
+        info = self._info_if_any(path)
+        return info["type"] if info else None
+
+    def _info_if_any(self, path: Any) -> Info | None:
+        try:
+            return self.info(path)
+        except MISSING:
+            return None
+
+    def walk(
+        self,
+        path: Any,
+        maxdepth: int | None = None,
+        topdown: bool = True,
+        on_error: Any = None,
+        **kwargs: Any,
+    ) -> Iterator[Any]:
+        """As fsspec's, but by default only a missing directory is passed over, not one that failed."""
+        yield from super().walk(path, maxdepth, topdown, on_error or _omit_if_missing, **kwargs)
+
+    def find(
+        self,
+        path: Any,
+        maxdepth: int | None = None,
+        withdirs: bool = False,
+        detail: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        path = self._path(path)
+        if maxdepth is not None or not self._driver.lists_trees or not path:
+            found = super().find(path, maxdepth, withdirs, detail=True, **kwargs)
+        else:
+            try:
+                found = self._driver.call("find", path, withdirs=True, detail=True, **kwargs)
+            except MISSING:
+                found = {}
+        entries = {}
+        for name, info in sorted(found.items()):
+            if self._driver.lists_trees and name.endswith("/") and not info.get("size"):
+                name = name.rstrip("/")  # The placeholder that consoles make for a folder.
+                info = found.get(name) or {"name": name, "size": 0, "type": "directory"}
+            if withdirs or info.get("type") != "directory":
+                entries[name] = info or self.info(name)
+        return entries if detail else list(entries)
+
+    def glob(self, path: Any, maxdepth: int | None = None, **kwargs: Any) -> Any:
+        if self._driver.globs:
+            return self._driver.call("glob", self._path(path), maxdepth=maxdepth, **kwargs)
+        return super().glob(stringify_path(path), maxdepth, **kwargs)
+
+    def du(
+        self,
+        path: Any,
+        total: bool = True,
+        maxdepth: int | None = None,
+        withdirs: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        found = self.find(path, maxdepth, withdirs, detail=True, **kwargs)
+        sizes = {name: info["size"] for name, info in found.items()}
+        return sum(sizes.values()) if total else sizes
+
+    def ukey(self, path: Any) -> str:
+        stat = self._driver.stat(self._path(path))
+        return str(tokenize(stat.path, stat.size, stat.token or stat.info))
+
+    def checksum(self, path: Any) -> int:
+        return int(self.ukey(path), 16)
+
+    def created(self, path: Any) -> Any:
+        return self._driver.call("created", self._path(path))
+
+    def modified(self, path: Any) -> Any:
+        return self._driver.call("modified", self._path(path))
+
+    def sign(self, path: Any, expiration: int = 100, **kwargs: Any) -> Any:
+        return self._driver.call("sign", self._path(path), expiration=expiration, **kwargs)
+
+    def mkdir(self, path: Any, create_parents: bool | None = None, **kwargs: Any) -> None:
+        if create_parents is not None:  # The default differs: gcsfs's is never to make a bucket on the way.
+            kwargs["create_parents"] = create_parents
+        self._driver.call("mkdir", self._path(path), **kwargs)
+
+    def makedirs(self, path: Any, exist_ok: bool = False) -> None:
+        self._driver.call("makedirs", self._path(path), exist_ok=exist_ok)
+
+    def rmdir(self, path: Any) -> None:
+        self._driver.call("rmdir", self._path(path))
+
+    def _isfilestore(self) -> bool:
+        return bool(self._driver.inner._isfilestore())
+
+
+def _omit_if_missing(error: OSError) -> None:
+    if not isinstance(error, MISSING):
+        raise error

@@ -1,0 +1,214 @@
+"""A store and its cache: what the filesystem instances with equal options share.
+
+Blocks are cached under a Version object, never under a path. A version that has been replaced or
+invalidated is never handed out again, so nothing that is fetched for it, however late, can reach a later
+`open`; and a handle has only its own version's blocks to read.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import mmap
+import threading
+import time
+import weakref
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import google_crc32c
+
+from blockfs import _fork
+from blockfs._cache import BlockCache
+from blockfs._drivers.generic import Driver, Stat
+from blockfs._errors import BadReply, ObjectChanged
+from blockfs._options import KIB
+from blockfs._spool import Spool
+
+# The end of a large file is a small block of its own, so that reading a footer does not cost a whole one.
+TAIL = 256 * KIB
+_MAX_VERSIONS = 16_384
+
+
+@dataclass(frozen=True)
+class Settings:
+    block_size: int
+    max_bytes: int
+    max_staleness: float | None
+    timeout: float
+    read_ahead: int
+    version_ttl: float
+    retries: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Extent:
+    """A key in the cache: the part of one version that starts at `start`."""
+
+    stat: Stat
+    start: int
+    size: int
+    label: str
+
+    def __repr__(self) -> str:
+        return f"the tail of {self.label}" if self.start else self.label
+
+
+@dataclass(eq=False)
+class Version:
+    """A file's bytes as they were at one time: two extents in the cache, or else a private copy."""
+
+    stat: Stat
+    size: int
+    body: Extent
+    tail: Extent
+    checked_at: float
+    copy: bytes | mmap.mmap | None = None
+
+
+class Store:
+    def __init__(self, driver: Driver, settings: Settings) -> None:
+        self.driver = driver
+        self.settings = settings
+        self.cache = BlockCache(
+            lambda extent, offset, size: driver.read(extent.stat, extent.start + offset, size),
+            block_size=settings.block_size,
+            max_bytes=settings.max_bytes,
+            max_staleness=settings.max_staleness,
+            timeout=settings.timeout,
+        )
+        self.streams: weakref.WeakSet[object] = weakref.WeakSet()  # The handles that are reading ahead.
+        self._lock = threading.Lock()  # Guards _versions and _invalidations.
+        self._versions: OrderedDict[str, Version] = OrderedDict()  # Least recently opened first.
+        self._invalidations = 0
+        _fork.watch(self)
+
+    def _after_fork(self) -> None:
+        if self._lock.locked():
+            self._versions = OrderedDict()
+        self._lock = threading.Lock()
+
+    def latest(self, path: str, **options: Any) -> Version:
+        """The version of `path`, or the one that `options` select, as of this call."""
+        name = f"{path}\0{options}" if options else path
+        began = time.monotonic()
+        with self._lock:
+            known, invalidations = self._versions.get(name), self._invalidations
+            if known and began - known.checked_at < self.settings.version_ttl:
+                self._versions.move_to_end(name)
+                return known
+        try:
+            stat = self.driver.stat(path, **options)
+        except FileNotFoundError:
+            if known:
+                self._drop(name)
+            raise
+        if stat.token is None:
+            return self._copy_of(stat)
+        with self._lock:
+            # If something was written meanwhile, this answer may be older than that, and must not be reused.
+            checked_at = began if invalidations == self._invalidations else -float("inf")
+            known = self._versions.get(name)
+            if known and (known.stat.token, known.size) == (stat.token, stat.size):
+                known.checked_at = max(known.checked_at, checked_at)
+                self._versions.move_to_end(name)
+                return known
+            version = self._divide(stat, checked_at)
+            if known and known.checked_at > began:  # A later look has overtaken this one.
+                return version
+            dropped = [self._versions.pop(name)] if known else []
+            self._versions[name] = version
+            if len(self._versions) > _MAX_VERSIONS:
+                dropped.append(self._versions.popitem(last=False)[1])
+        self._free(dropped)
+        return version
+
+    def read(self, version: Version, offset: int, size: int) -> bytes:
+        """Up to `size` bytes: fewer only at the end of the file."""
+        if version.copy is not None:
+            return version.copy[offset : offset + size]
+        body, tail, cache = version.body, version.tail, self.cache
+        try:
+            if offset + size <= body.size or not tail.size:
+                return cache.read(body, offset, size, file_size=body.size)
+            if offset >= tail.start:
+                return cache.read(tail, offset - tail.start, size, file_size=tail.size)
+            cache.prefetch(tail, 0, tail.size, file_size=tail.size)
+            result = io.BytesIO(cache.read(body, offset, size, file_size=body.size))
+            result.seek(0, io.SEEK_END)  # A BytesIO grows those bytes in place, where + would copy them.
+            result.write(cache.read(tail, 0, offset + size - tail.start, file_size=tail.size))
+            return result.getvalue()
+        except ObjectChanged:
+            self._retire(version)
+            raise
+
+    def prefetch(self, version: Version, start: int, end: int) -> None:
+        for extent in (version.body, version.tail):
+            offset = max(start - extent.start, 0)
+            size = min(end - extent.start, extent.size) - offset
+            if size > 0:
+                self.cache.prefetch(extent, offset, size, file_size=extent.size)
+
+    def verify(self, version: Version, crc: int) -> None:
+        """Takes the CRC-32C of all of a version's bytes. A checksum cannot vouch for less."""
+        if version.copy is None and version.stat.crc32c not in (None, crc):
+            self._retire(version)
+            raise BadReply(f"the bytes of {version.body.label} do not match its CRC-32C")
+
+    def read_range(self, version: Version, start: int, end: int) -> bytes:
+        data = self.read(version, start, max(end - start, 0))
+        if len(data) == version.size and version.stat.crc32c is not None:
+            self.verify(version, google_crc32c.value(data))
+        return data
+
+    @contextlib.contextmanager
+    def changing(self, *paths: str) -> Iterator[None]:
+        """Invalidates files however the block ends: a change that failed may yet have been made."""
+        try:
+            yield
+        finally:
+            for path in paths:
+                self._drop(path)
+
+    def invalidate_tree(self, path: str | None) -> None:
+        with self._lock:
+            self._invalidations += 1
+            prefixes = (f"{path.rstrip('/')}/", f"{path}\0") if path else ""
+            names = [name for name in self._versions if name == path or name.startswith(prefixes)]
+            dropped = [self._versions.pop(name) for name in names]
+        self._free(dropped)
+        if not path:
+            self.cache.flush()
+
+    def _drop(self, name: str) -> None:
+        with self._lock:
+            self._invalidations += 1
+            version = self._versions.pop(name, None)
+        self._free([version] if version else [])
+
+    def _retire(self, version: Version) -> None:
+        with self._lock:
+            version.checked_at = -float("inf")
+            if self._versions.get(version.stat.path) is version:
+                del self._versions[version.stat.path]
+        self._free([version])
+
+    def _free(self, versions: list[Version]) -> None:
+        for version in versions:
+            self.cache.remove(version.body)
+            self.cache.remove(version.tail)
+
+    def _divide(self, stat: Stat, checked_at: float) -> Version:
+        large = self.cache.enabled and stat.size > self.cache.block_size >= 8 * TAIL
+        split = stat.size - TAIL if large else stat.size
+        label = self.driver.describe(stat.path)
+        body, tail = Extent(stat, 0, split, label), Extent(stat, split, stat.size - split, label)
+        return Version(stat, stat.size, body, tail, checked_at)
+
+    def _copy_of(self, stat: Stat) -> Version:
+        with contextlib.closing(Spool()) as spool:
+            self.driver.download(stat, spool)
+            nothing = Extent(stat, 0, 0, self.driver.describe(stat.path))
+            return Version(stat, spool.size, nothing, nothing, 0, copy=spool.contents())
