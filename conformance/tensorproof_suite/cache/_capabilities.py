@@ -1,0 +1,113 @@
+"""What only some caches offer. A probe looks for the weakest sign of a feature, and the clauses judge it."""
+
+from __future__ import annotations
+
+import inspect
+import threading
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import Any
+
+from tensorproof import Capability
+from tensorproof_suite._forking import in_child
+from tensorproof_suite._waiting import wait_until
+from tensorproof_suite.cache._rig import SILENCE, Rig
+from tensorproof_suite.cache._source import Clock
+
+_GLANCE = 1.0  # Seconds, for a sign that shows at once if it is there.
+
+
+def _probe(sign: Callable[[Rig], object]) -> Callable[[Any], bool]:
+    """The sign gets a cache of four 8-byte blocks, and a file `a`. A sign that raises is absent."""
+
+    def probe(factory: Any) -> bool:
+        with suppress(Exception), closing(Rig(factory)) as rig:
+            rig.source.put("a", 32)
+            rig.make(8, 32)
+            return bool(sign(rig))
+        return False
+
+    return probe
+
+
+def _method(name: str, text: str) -> Capability:
+    return Capability(name, text, _probe(lambda rig: hasattr(rig.cache, name)))
+
+
+def _takes_no_budget(rig: Rig) -> bool:
+    rig.make(8, 0)
+    return True
+
+
+def _takes_a_file_size(rig: Rig) -> bool:
+    with suppress(TypeError, ValueError):
+        if "file_size" in inspect.signature(rig.cache.read).parameters:
+            return True
+    return not isinstance(rig.attempt("a", 0, 8, file_size=32), TypeError)
+
+
+def _let_a_block_age(rig: Rig) -> None:
+    rig.make(8, 32, max_staleness=1, clock=(clock := Clock()))
+    rig.call("read", "a", 0, 8)
+    clock.advance(10**7)
+
+
+def _expires(rig: Rig) -> bool:
+    _let_a_block_age(rig)
+    rig.call("read", "a", 0, 8)
+    return len(rig.source.fetches) > 1
+
+
+def _prunes(rig: Rig) -> bool:
+    _let_a_block_age(rig)
+    return wait_until(lambda: rig.cache.stats().bytes_cached == 0, SILENCE)
+
+
+def _fetches_on_another_thread(rig: Rig) -> bool:
+    fetchers = []
+
+    def note_the_thread(data: bytes) -> bytes:
+        fetchers.append(threading.current_thread())
+        return data
+
+    gate = rig.source.hold("a", 0)
+    gate.reply = note_the_thread
+    gate.open()
+    rig.outcome(call := rig.start("read", "a", 0, 8))
+    return fetchers[0] is not call.thread
+
+
+def _overlaps_two_fetches(rig: Rig) -> bool:
+    gates = [rig.source.hold("a", offset) for offset in (0, 8)]
+    rig.start("read", "a", 0, 16)
+    return wait_until(lambda: all(gate.arrived.is_set() for gate in gates), _GLANCE)
+
+
+def _forgets_the_parents_fetch(rig: Rig) -> bool:
+    rig.start_held(rig.source.hold("a", 0), "a", 0, 8)
+    return bool(in_child(lambda: rig.cache.read("a", 0, 8), _GLANCE))
+
+
+FLUSH = _method("flush", "`flush()` drops every block.")
+REMOVE = _method("remove", "`remove(key)` drops the blocks of one file.")
+VALIDATE = _method("validate", "`validate(key, signature)` drops the blocks of a file that has changed.")
+STATS = _method("stats", "`stats()` gives counters.")
+CLOSE = _method("close", "`close()` ends the cache.")
+PASS_THROUGH = Capability("pass_through", "A size of 0 turns caching off.", _probe(_takes_no_budget))
+FILE_SIZE = Capability("file_size", "`read` can be told the file's size.", _probe(_takes_a_file_size))
+TTL = Capability("ttl", "Blocks expire after `max_staleness` seconds.", _probe(_expires))
+PRUNE = Capability("prune", "Expired blocks are freed without a read.", _probe(_prunes))
+OWN_THREADS = Capability(
+    "own_threads", "Fetches run on the cache's threads, not a reader's.", _probe(_fetches_on_another_thread)
+)
+PARALLEL = Capability(
+    "parallel", "The blocks of one read are fetched at the same time.", _probe(_overlaps_two_fetches)
+)
+IN_FLIGHT = Capability(
+    "in_flight",
+    "Fetches under way count against the budget, as `stats().bytes_in_flight`.",
+    _probe(lambda rig: hasattr(rig.call("stats"), "bytes_in_flight")),
+)
+FORK_SAFE = Capability(
+    "fork_safe", "A forked child does not wait for its parent's fetches.", _probe(_forgets_the_parents_fetch)
+)

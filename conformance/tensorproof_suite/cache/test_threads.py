@@ -1,0 +1,145 @@
+"""Readers on several threads, ordered by holding their fetches."""
+
+import random
+
+import pytest
+
+from tensorproof import Clause
+from tensorproof.checks import Mismatch, expect_equal
+from tensorproof_suite._waiting import wait_until
+from tensorproof_suite.cache._capabilities import PARALLEL
+from tensorproof_suite.cache._rig import SILENCE, expect_one_of
+from tensorproof_suite.cache._source import FetchFailed
+
+BLK_21 = Clause(
+    "BLK-21",
+    """No lock is held during a fetch. Four threads that read different blocks of one file are all fetching at
+    once, and meanwhile other reads, hits or misses, go through.""",
+)
+
+
+@BLK_21
+def test_different_blocks_are_fetched_at_once(rig):
+    data = rig.source.put("a", 32)
+    rig.make(8, 64)
+    calls = {at: rig.start_held(rig.source.hold("a", at), "a", at, 8) for at in range(0, 32, 8)}
+    rig.source.open_all()
+    for at, call in calls.items():
+        expect_one_of(rig.outcome(call), data[at : at + 8])
+
+
+@BLK_21
+def test_held_fetch_delays_no_other_read(rig):
+    rig.source.put("a", 16)
+    rig.source.put("b", 8)
+    rig.make(8, 64)
+    rig.check("a", 8, 8)
+    rig.start_held(rig.source.hold("a", 0), "a", 0, 8)
+    rig.check("a", 8, 8)
+    rig.check("b", 0, 8)
+
+
+def crowd(rig, waiters, error=None):
+    """What each reader got, when all but the first came while the first one's fetch was held."""
+    first = rig.start_held(gate := rig.source.hold("a", 0), "a", 0, 16)
+    others = [rig.start("read", "a", 8, 8) for _ in range(waiters)]
+    rig.settle()
+    gate.open(error)
+    return [rig.outcome(call) for call in (first, *others)]
+
+
+BLK_22 = Clause(
+    "BLK-22",
+    "Readers of a block that is being fetched share that fetch, and all are woken with its bytes.",
+)
+
+
+@BLK_22
+@pytest.mark.parametrize("waiters", [1, 7])
+def test_readers_share_a_fetch(rig, waiters):
+    data = rig.source.put("a", 16)
+    rig.make(16, 16)
+    expect_equal(crowd(rig, waiters), [data] + [data[8:]] * waiters)
+    rig.expect_fetched("a@0")
+
+
+BLK_25 = Clause(
+    "BLK-25",
+    """However a fetch fails, KeyboardInterrupt included, its reader raises and every waiter is woken. A
+    waiter gets the right bytes or raises, and the next read gets the right bytes.""",
+)
+
+
+@BLK_25
+@pytest.mark.parametrize("kind", [FetchFailed, KeyboardInterrupt])
+def test_failure_wakes_every_waiter(rig, kind):
+    data = rig.source.put("a", 16)
+    rig.make(16, 16)
+    first, *others = crowd(rig, 3, kind())
+    expect_one_of(first, BaseException)
+    for got in others:
+        expect_one_of(got, data[8:], BaseException)
+    rig.check("a", 0, 16)
+
+
+BLK_27 = Clause(
+    "BLK-27",
+    """When a shared fetch fails, only the reader that began it gets the error. One waiter takes over, and the
+    rest share its fetch.""",
+)
+
+
+@BLK_27
+def test_one_waiter_takes_over(rig):
+    data = rig.source.put("a", 16)
+    rig.make(16, 64)
+    first, *others = crowd(rig, 3, FetchFailed())
+    expect_one_of(first, FetchFailed)
+    for got in others:
+        expect_one_of(got, data[8:])
+    rig.expect_fetched("a@0 a@0")
+
+
+BLK_51 = Clause(
+    "BLK-51",
+    """The missing blocks of one read are fetched at the same time. They are joined in the file's order,
+    whichever comes first.""",
+    needs=[PARALLEL],
+)
+
+
+@BLK_51
+def test_blocks_of_one_read_overlap(rig):
+    data = rig.source.put("a", 16)
+    rig.make(8, 64)
+    early, late = rig.source.hold("a", 8), rig.source.hold("a", 0)
+    call = rig.start_held(late, "a", 2, 12)
+    if not wait_until(early.arrived.is_set, SILENCE):
+        raise Mismatch(expected="a fetch of the second block while the first is held", got="none")
+    early.open()
+    rig.settle()
+    late.open()
+    expect_one_of(rig.outcome(call), data[2:14])
+
+
+BLK_52 = Clause(
+    "BLK-52",
+    """Eight threads that read three files at random, through a cache too small for them, all finish and get
+    the right bytes.""",
+)
+
+
+@BLK_52
+@pytest.mark.parametrize("room", [1, 6], ids=["one_block", "six_blocks"])
+def test_threads_fight_over_a_small_cache(rig, room):
+    files = {key: rig.source.put(key, size) for key, size in {"a": 64, "b": 61, "c": 5}.items()}
+    rig.make(8, 8 * room)
+
+    def read_at_random(seed):
+        pick = random.Random(seed)
+        for _ in range(60):
+            key, offset, size = pick.choice("abc"), pick.randrange(70), pick.randrange(24)
+            if rig.cache.read(key, offset, size) != files[key][offset : offset + size]:
+                raise Mismatch(expected="the right bytes in every thread", got="wrong bytes")
+
+    rig.run(*(lambda seed=seed: read_at_random(seed) for seed in range(8)))

@@ -1,0 +1,106 @@
+"""Fetches that never end."""
+
+import time
+
+import pytest
+
+from tensorproof import Clause
+from tensorproof.checks import Mismatch, expect_equal
+from tensorproof_suite._waiting import wait_until
+from tensorproof_suite.cache._capabilities import OWN_THREADS, STATS
+from tensorproof_suite.cache._rig import SHORT_TIMEOUT, SILENCE, TRIES, expect_one_of
+
+WITHIN = "With a timeout of 0.2 s, that takes less than 3 s."
+
+
+def read_patiently(rig):
+    """On a busy machine so short a timeout can pass though nothing is held. A few of those are forgiven."""
+    for _ in range(TRIES):
+        if not isinstance(got := rig.attempt("a", 0, 8), TimeoutError):
+            break
+    return got
+
+
+BLK_53 = Clause(
+    "BLK-53",
+    f"""A reader that finds its block in a fetch that never ends takes over, or raises a TimeoutError.
+    {WITHIN}""",
+)
+
+
+@BLK_53
+def test_waiter_is_not_held_for_ever(rig):
+    data = rig.source.put("a", 8)
+    rig.make(8, 64, timeout=SHORT_TIMEOUT)
+    rig.start_held(rig.source.hold("a", 0), "a", 0, 8)
+    expect_one_of(rig.attempt("a", 0, 8), data, TimeoutError)
+
+
+BLK_54 = Clause(
+    "BLK-54",
+    f"""If no fetch ever ends, every reader raises a TimeoutError, the one that began the fetch included, and
+    not before its time. The waits of 32 readers do not add up. {WITHIN}""",
+    needs=[OWN_THREADS],
+)
+
+
+@BLK_54
+def test_fetching_reader_times_out(rig):
+    rig.source.put("a", 8)
+    rig.make(8, 64, timeout=SHORT_TIMEOUT)
+    rig.source.hold("a", 0, times=None)
+    began = time.monotonic()
+    expect_one_of(rig.attempt("a", 0, 8), TimeoutError)
+    if time.monotonic() - began < SHORT_TIMEOUT / 2:
+        raise Mismatch(expected=f"a TimeoutError after {SHORT_TIMEOUT} s", got="one in under half that time")
+
+
+@BLK_54
+@pytest.mark.parametrize("step", [0, 8], ids=["one_block", "more_blocks_than_fit"])
+def test_waits_do_not_add_up(rig, step):
+    rig.source.put("a", 256)
+    rig.make(8, 8, timeout=SHORT_TIMEOUT)
+    for offset in range(0, 256, 8):
+        rig.source.hold("a", offset, times=None)
+    calls = [rig.start("read", "a", number * step, 8) for number in range(32)]
+    if not wait_until(lambda: all(call.done for call in calls), SILENCE):
+        raise Mismatch(
+            expected="a TimeoutError in every reader", got=f"some still waiting after {SILENCE:g} s"
+        )
+    for call in calls:
+        expect_one_of(rig.outcome(call), TimeoutError)
+
+
+BLK_55 = Clause(
+    "BLK-55",
+    """A fetch that timed out is abandoned. It holds neither its block nor its room in the cache, so the next
+    read fetches again, and its late result replaces nothing.""",
+    needs=[OWN_THREADS],
+)
+
+
+@BLK_55
+def test_late_result_is_dropped(rig):
+    rig.source.put("a", 8)
+    rig.make(8, 8, timeout=SHORT_TIMEOUT)
+    expect_one_of(rig.outcome(rig.start_held(gate := rig.source.hold("a", 0), "a", 0, 8)), TimeoutError)
+    new = rig.source.put("a", 8)
+    expect_one_of(read_patiently(rig), new)
+    gate.open()
+    # Nothing shows when the late result has landed, so the block is watched for a while.
+    wait_until(lambda: read_patiently(rig) != new, 0.1)
+    expect_one_of(read_patiently(rig), new)
+
+
+BLK_56 = Clause(
+    "BLK-56", "`stats().timeouts` counts the reads that raised a TimeoutError.", needs=[OWN_THREADS, STATS]
+)
+
+
+@BLK_56
+def test_timeouts_are_counted(rig):
+    rig.source.put("a", 8)
+    rig.make(8, 64, timeout=SHORT_TIMEOUT)
+    rig.source.hold("a", 0, times=None)
+    expect_one_of(rig.attempt("a", 0, 8), TimeoutError)
+    expect_equal(rig.call("stats").timeouts, 1)
