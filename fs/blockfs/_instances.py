@@ -2,7 +2,8 @@
 
 fsspec compares arguments by their repr, under which two secrets can look alike. Here plain values are
 compared by value and anything else by identity. As fsspec has it, each thread gets its own instance, and so
-its own transactions; but instances with equal arguments share one store.
+its own transactions; but instances with equal arguments share one store. fsspec's configuration
+counts among the arguments, since it can hold credentials too.
 """
 
 from __future__ import annotations
@@ -15,12 +16,17 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from fsspec import AbstractFileSystem
+from fsspec.config import conf
 
 if TYPE_CHECKING:
     from blockfs._store import Store
 
+# Each set of arguments that is remembered keeps a whole cache alive. Without a limit, a pool's worker would
+# gain one with every task whose credentials, being unpickled anew, are a new object.
+REMEMBERED_ARGUMENTS = 8
+
 _stores: weakref.WeakValueDictionary[Hashable, Store] = weakref.WeakValueDictionary()
-_lock = threading.Lock()  # Guards _stores.
+_lock = threading.Lock()  # Guards _stores, and changes to the class's instance cache.
 _private: ContextVar[bool] = ContextVar("blockfs private store", default=False)
 
 
@@ -57,7 +63,7 @@ def _frozen(value: Any) -> Hashable:
 def shared_store(arguments: object, make: Callable[[], Store]) -> Store:
     if _private.get():
         return make()
-    key = _frozen(arguments)
+    key = _frozen([arguments, conf])
     with _lock:
         store = _stores.get(key)
     if store is None:
@@ -70,7 +76,7 @@ def shared_store(arguments: object, make: Callable[[], Store]) -> Store:
 class InstanceCache(type(AbstractFileSystem)):  # type: ignore[misc]
     def __call__(cls, *args: Any, skip_instance_cache: bool = False, **kwargs: Any) -> Any:
         kwargs.pop("fo", None)  # A chained URL's path, which has no bearing on the filesystem.
-        key = (threading.get_ident(), _frozen([args, kwargs]))
+        key = (threading.get_ident(), _frozen([args, kwargs, conf]))
         if not skip_instance_cache and (cached := cls._cache.get(key)) is not None:
             return cached
         token = _private.set(skip_instance_cache)
@@ -79,5 +85,14 @@ class InstanceCache(type(AbstractFileSystem)):  # type: ignore[misc]
         finally:
             _private.reset(token)
         if not skip_instance_cache:
-            cls._cache[key], cls._latest = fs, key
+            with _lock:
+                cls._cache[key], cls._latest = fs, key
+                forgotten = _forget_oldest(cls._cache)
+            del forgotten  # Only now, since freeing a client runs its finalisers.
         return fs
+
+
+def _forget_oldest(instances: dict[tuple[int, Hashable], Any]) -> list[Any]:
+    newest_first = list(dict.fromkeys(arguments for _, arguments in reversed(list(instances))))
+    old = set(newest_first[REMEMBERED_ARGUMENTS:])
+    return [instances.pop(key) for key, fs in list(instances.items()) if key[1] in old and not fs._intrans]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from typing import Any
 
-from blockfs._drivers.generic import Driver, Recipe
+from blockfs._drivers.generic import BucketDriver, Driver, Recipe
 from blockfs._drivers.local import LocalDriver, MemoryDriver
 
 logger = logging.getLogger("blockfs")
@@ -25,6 +25,7 @@ def _driver_class(cls: Any) -> type[Driver]:
         if fits(cls):
             return GcsDriver
         logger.warning("This gcsfs lacks calls that blockfs relies on: reads will be checked, not pinned.")
+        return BucketDriver
     if "s3fs.core.S3FileSystem" in ancestors:
         from blockfs._drivers.s3 import S3Driver
 

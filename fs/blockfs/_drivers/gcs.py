@@ -38,7 +38,7 @@ class GcsDriver(BucketDriver):
         if not bucket:
             return {"name": "", "size": 0, "type": "directory"}
         if not key:
-            return {**self.call("info", bucket), "name": bucket}
+            return {**self._describe_bucket(bucket), "name": bucket, "size": 0, "type": "directory"}
         try:
             return self._describe_object(path, options.get("generation"))
         except FileNotFoundError:
@@ -52,19 +52,32 @@ class GcsDriver(BucketDriver):
         crc = int.from_bytes(base64.b64decode(info["crc32c"]), "big") if info.get("crc32c") else None
         return Stat(path, info["size"], token, info, crc)
 
+    def _describe_bucket(self, bucket: str) -> Info:
+        """gcsfs's `info` reports an empty bucket as missing if its first request fails."""
+        try:
+            return self._get_json(bucket, "b/{}", bucket)
+        except PermissionError:  # Many who may list a bucket may not describe it.
+            self._get_json(bucket, "b/{}/o", bucket, maxResults=1)
+            return {}
+
     def _describe_object(self, path: str, wanted: object = None) -> Info:
         """One request, where gcsfs's `info` sends two and may answer from an old listing."""
         bucket, key, generation = self.inner.split_path(path)
         if not key:
             raise os_error(errno.EISDIR, path)
+        resource = self._get_json(path, _OBJECT, bucket, key, generation=wanted or generation)
+        return dict(self.inner._process_object(bucket, resource))
+
+    def _get_json(self, path: str, template: str, *args: str, **params: Any) -> Info:
         *_, body = self.on_loop(
-            f"info of {path}",
-            lambda: self._client.request("GET", _OBJECT, bucket, key, generation=wanted or generation),
+            f"info of {path}", lambda: self._client.request("GET", template, *args, **params)
         )
-        return dict(self.inner._process_object(bucket, json.loads(body)))
+        return dict(json.loads(body))
 
     def read(self, stat: Stat, offset: int, size: int) -> bytes:
-        if self._is_zonal(stat.path):
+        # Zonal objects are served only over gRPC. Asking the bucket instead would itself take gRPC, which
+        # does not survive a fork.
+        if stat.info.get("storageClass") == "RAPID":
             try:
                 pin = stat.info["generation"]
                 return bytes(

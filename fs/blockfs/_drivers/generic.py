@@ -26,15 +26,9 @@ Info = dict[str, Any]
 WriteMode = Literal["overwrite", "create", "append"]
 
 # The keys of info(), in lower case, under which filesystems give something that changes with the content.
-_VERSION_KEYS = {"generation", "etag", "version_id", "versionid", "crc", "sha", "md5", "blob_id", "ino"}
-_VERSION_KEYS |= {
-    "mtime",
-    "modify",
-    "modified",
-    "last_modified",
-    "lastmodified",
-    "modificationtime",
-    "created",
+_VERSION_KEYS = {
+    *("generation", "etag", "version_id", "versionid", "crc", "sha", "md5", "blob_id", "ino"),
+    *("mtime", "modify", "modified", "last_modified", "lastmodified", "modificationtime", "created"),
 }
 
 # Clients that came through a fork. Collecting one would close connections that the parent is using.
@@ -113,7 +107,6 @@ class Driver:
         if self._forked:
             with self._lock:
                 if self._forked:
-                    _inherited.append(self._inner)
                     self._inner, self._forked = self._reconnect(), False
         return self._inner
 
@@ -132,6 +125,7 @@ class Driver:
         return self._connect(None)
 
     def _after_fork(self) -> None:
+        _inherited.append(self._inner)
         self._lock = threading.RLock()
         self._forked = True
 

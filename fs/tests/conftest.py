@@ -1,0 +1,130 @@
+import os
+import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import blockfs
+from blockfs._drivers import replies
+from tensorproof.gcs import GcsServer
+
+# These keep the clients on loopback. gcsfs reads one of them when it is imported.
+os.environ.update(
+    GCSFS_NO_TELEMETRY="1",
+    NO_GCE_CHECK="true",
+    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
+    AWS_EC2_METADATA_DISABLED="true",
+)
+
+DEADLINE = 30
+
+
+class Source:
+    """Files for a BlockCache. It logs fetches, and can hold them until it is told to go on."""
+
+    def __init__(self):
+        self.files = {"a": bytes(range(256)), "b": bytes(reversed(range(256)))}
+        self.fetches = []
+        self.failures = []  # Raised by the next fetches, one each.
+        self._arrivals = threading.Semaphore(0)
+        self._open = threading.Event()
+        self._open.set()
+
+    def __call__(self, key, offset, size):
+        gate, data = self._open, self.files[key][offset : offset + size]
+        failure = self.failures.pop(0) if self.failures else None
+        self.fetches.append((key, offset, size))
+        if not gate.is_set():
+            self._arrivals.release()
+            gate.wait(DEADLINE)
+        if failure:
+            raise failure
+        return data
+
+    def hold(self):
+        """Holds later fetches, each with the bytes that it found, until the returned event is set."""
+        self._open = threading.Event()
+        return self._open
+
+    def pass_later_fetches(self):
+        self.hold().set()
+
+    def wait_for_held(self, count=1):
+        for _ in range(count):
+            assert self._arrivals.acquire(timeout=DEADLINE)
+
+
+@pytest.fixture
+def source():
+    files = Source()
+    yield files
+    files._open.set()
+
+
+@pytest.fixture
+def background():
+    with ThreadPoolExecutor(16) as pool:
+        yield pool
+
+
+@pytest.fixture(scope="session")
+def eventually():
+    """Waits for a state that no event announces."""
+
+    def wait(condition):
+        deadline = time.monotonic() + DEADLINE
+        while not condition():
+            assert time.monotonic() < deadline, "the condition never held"
+            time.sleep(0.005)
+
+    return wait
+
+
+@pytest.fixture(scope="session")
+def noise():
+    return lambda size, seed=0: random.Random(seed).randbytes(size)
+
+
+@pytest.fixture(autouse=True)
+def _fresh_and_quick(monkeypatch):
+    monkeypatch.setattr(replies, "FIRST_DELAY", 0.001)
+    yield
+    blockfs.BlockFileSystem.clear_instance_cache()
+
+
+@pytest.fixture
+def server():
+    with GcsServer(buckets=["bkt"]) as running:
+        yield running
+
+
+@pytest.fixture
+def connect(server):
+    """Makes a blockfs on the server, with a cache of its own."""
+    return lambda **options: blockfs.BlockFileSystem(
+        server.filesystem(), skip_instance_cache=True, **{"timeout": DEADLINE, **options}
+    )
+
+
+@pytest.fixture
+def fs(connect):
+    return connect(block_size=16, max_bytes=1024)
+
+
+@pytest.fixture
+def options(server):
+    """The storage options for a blockfs::gs:// URL."""
+    return {"gs": server.storage_options}
+
+
+@pytest.fixture
+def downloads(server):
+    """The ranges that have been asked for, as (start, end) in order of their start."""
+
+    def ranges():
+        spans = [r.range.removeprefix("bytes=").split("-") for r in server.requests if r.operation == "read"]
+        return sorted((int(first), int(last) + 1) for first, last in spans)
+
+    return ranges

@@ -1,0 +1,180 @@
+"""What the cache does beyond the clauses of the cache suite, and the promises that it makes alone."""
+
+import gc
+import threading
+import weakref
+
+import pytest
+
+from blockfs import BlockCache, BlockState, FetchTimeout
+from blockfs._block import TRANSITIONS, Attempt, Block
+
+WAIT = 30
+
+
+@pytest.fixture
+def cache(source):
+    with BlockCache(source, block_size=16, max_bytes=64, timeout=WAIT) as made:
+        yield made
+
+
+def test_a_block_moves_only_along_its_four_transitions():
+    assert sorted((old.name, new.name) for old in BlockState for new in TRANSITIONS[old]) == [
+        ("CREATED", "FETCHING"),
+        ("ERROR", "FETCHING"),
+        ("FETCHING", "ERROR"),
+        ("FETCHING", "FINISHED"),
+    ]
+    lock = threading.RLock()
+    block = Block("a", 0, lock)
+    with lock:
+        block.begin(Attempt(block, 0, 4, True, 0))
+        block.finish(b"data", 0)
+        with pytest.raises(RuntimeError, match="from FINISHED to FINISHED"):
+            block.finish(b"else", 0)
+    assert block.data == b"data"
+
+
+def test_sixteen_readers_share_one_fetch(source, cache, background, eventually):
+    gate = source.hold()
+    reads = [background.submit(cache.read, "a", start, 1) for start in range(16)]
+    eventually(lambda: cache.stats().misses == 16)
+    gate.set()
+
+    assert b"".join(read.result(WAIT) for read in reads) == bytes(range(16))
+    assert source.fetches == [("a", 0, 16)]
+
+
+def test_the_blocks_of_one_read_are_fetched_together_within_the_budget(source, cache, background):
+    gate = source.hold()
+    read = background.submit(cache.read, "a", 0, 256, file_size=256)
+    source.wait_for_held(4)
+
+    assert cache.stats().bytes_in_flight == 64
+    assert len(source.fetches) == 4
+    gate.set()
+    assert read.result(WAIT) == source.files["a"]
+    assert len(source.fetches) == 16
+
+
+def test_a_fetch_error_reaches_only_the_reader_that_began_it(source, cache, background, eventually):
+    source.failures = [error := ConnectionError("lost")]
+    gate = source.hold()
+    first = background.submit(cache.read, "a", 0, 4)
+    source.wait_for_held()
+    others = [background.submit(cache.read, "a", 0, 4) for _ in range(3)]
+    eventually(lambda: cache.stats().misses == 4)
+    gate.set()
+
+    assert first.exception(WAIT) is error
+    assert [read.result(WAIT) for read in others] == [bytes(range(4))] * 3
+    assert len(source.fetches) == 2
+
+
+def test_a_timeout_releases_the_room_and_drops_the_late_result(source, eventually):
+    with BlockCache(source, block_size=16, max_bytes=16, timeout=0.05) as cache:
+        gate = source.hold()
+        with pytest.raises(FetchTimeout, match=r"0\.05 s for bytes 0-16 of 'a'"):
+            cache.read("a", 0, 4)
+        assert (cache.stats().bytes_in_flight, cache.stats().timeouts) == (0, 1)
+
+        gate.set()
+        eventually(lambda: cache._fetcher.workers._spare > 0)
+        assert cache.stats().bytes_cached == 0
+
+
+@pytest.mark.parametrize(
+    "drop",
+    [BlockCache.flush, lambda cache: cache.remove("a"), lambda cache: cache.validate("a", "new")],
+    ids=["flush", "remove", "validate"],
+)
+def test_a_fetch_from_before_an_invalidation_serves_only_its_own_reader(source, cache, background, drop):
+    cache.validate("a", "old")
+    gate = source.hold()
+    early = background.submit(cache.read, "a", 0, 2)
+    source.wait_for_held()
+    source.files["a"] = b"new" * 20
+    drop(cache)
+    source.pass_later_fetches()
+
+    assert cache.read("a", 0, 3) == b"new"
+    gate.set()
+    assert early.result(WAIT) == b"\0\1"
+    assert cache.read("a", 0, 3) == b"new"
+    assert cache.stats().bytes_cached == 16
+
+
+def test_a_failed_prefetch_reaches_no_reader(source, cache, background, eventually):
+    source.failures = [ConnectionError()]
+    gate = source.hold()
+    cache.prefetch("a", 0, 16)
+    source.wait_for_held()
+    read = background.submit(cache.read, "a", 0, 4)
+    eventually(lambda: cache.stats().misses == 1)
+    gate.set()
+
+    assert read.result(WAIT) == bytes(range(4))
+
+
+def test_prefetches_leave_half_of_the_budget_to_readers(source, cache):
+    gate = source.hold()
+    cache.prefetch("a", 0, 256)
+    cache.prefetch("b", 0, 256)
+    source.wait_for_held(2)
+    source.pass_later_fetches()
+
+    assert cache.stats().bytes_in_flight == 32
+    assert cache.read("b", 0, 32) == source.files["b"][:32]
+    gate.set()
+
+
+def test_a_fetcher_may_reuse_its_buffer():
+    buffer = bytearray(4)
+
+    def fetch(key, offset, size):
+        buffer[:] = key * 4
+        return buffer
+
+    with BlockCache(fetch, block_size=4, max_bytes=64) as cache:
+        assert [cache.read(key, 0, 4) for key in (b"a", b"b", b"a")] == [b"aaaa", b"bbbb", b"aaaa"]
+
+
+def test_closing_wakes_a_waiting_reader(source, cache, background):
+    source.hold()
+    read = background.submit(cache.read, "a", 0, 4)
+    source.wait_for_held()
+    cache.close()
+
+    with pytest.raises(ValueError, match="closed"):
+        read.result(WAIT)
+    with pytest.raises(ValueError, match="closed"):
+        cache.read("a", 0, 4)
+
+
+def test_a_dropped_cache_is_freed_and_its_threads_end(source, eventually):
+    before = set(threading.enumerate())
+    cache = BlockCache(source, block_size=16, max_bytes=64, max_staleness=1000)
+    cache.read("a", 0, 64)
+    threads, reference = set(threading.enumerate()) - before, weakref.ref(cache)
+    del cache
+    gc.collect()
+
+    assert {thread.name for thread in threads} >= {"blockfs-fetch", "blockfs-prune"}
+    eventually(lambda: reference() is None and not any(thread.is_alive() for thread in threads))
+
+
+def test_bookkeeping_does_not_grow_with_the_files_seen():
+    with BlockCache(lambda key, offset, size: b"", block_size=16, max_bytes=64) as cache:
+        for key in range(2500):
+            cache.validate(key, "version")
+            cache.read(key, 0, 1)
+
+        assert len(cache._table.files) < 1100
+        assert len(cache._table._signatures) < 2200
+
+
+@pytest.mark.parametrize(("offset", "size"), [(-1, 1), (0, -1), (0.0, 1), (0, None)])
+def test_a_senseless_range_is_refused(source, cache, offset, size):
+    with pytest.raises((TypeError, ValueError), match=r"offset|size"):
+        cache.read("a", offset, size)
+    assert not source.fetches

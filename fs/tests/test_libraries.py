@@ -1,0 +1,149 @@
+"""blockfs::gs:// URLs in the libraries that people read data with."""
+
+import contextlib
+import gzip
+import io
+import zipfile
+
+import fsspec
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset
+import pyarrow.parquet as pq
+import pytest
+import zarr
+
+from tensorproof.gcs import Status
+
+ROOT = "blockfs::gs://bkt"
+
+
+@pytest.fixture
+def frame():
+    return pd.DataFrame({"n": np.arange(1000), "x": np.arange(1000) / 4, "part": np.arange(1000) % 2})
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.csv.zip", "t.parquet", "t.feather", "t.pickle"])
+def test_pandas_writes_and_reads_a_url(server, options, frame, downloads, name):
+    kind = name.split(".")[1]
+    index = {"index": False} if kind == "csv" else {}
+    getattr(frame, f"to_{kind}")(f"{ROOT}/{name}", storage_options=options, **index)
+
+    for _ in range(2):
+        found = getattr(pd, f"read_{kind}")(f"{ROOT}/{name}", storage_options=options)
+        pd.testing.assert_frame_equal(found, frame)
+    assert downloads() == [(0, len(server.get("bkt", name)))]
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.csv.zip"])
+def test_a_pandas_export_that_fails_publishes_nothing(server, options, name):
+    class Unprintable:
+        def __str__(self):
+            raise ZeroDivisionError
+
+    broken = pd.DataFrame({"x": ["fine"] * 10 + [Unprintable()]})
+    with pytest.raises(ZeroDivisionError):
+        broken.to_csv(f"{ROOT}/{name}", storage_options=options, chunksize=2)
+
+    assert server.names("bkt") == []
+
+
+def test_pandas_needs_no_options_if_fsspec_is_configured(server, frame, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "gcs", server.storage_options)
+    frame.to_parquet(f"{ROOT}/t.parquet")
+
+    pd.testing.assert_frame_equal(pd.read_parquet(f"{ROOT}/t.parquet"), frame)
+
+
+def test_pandas_reads_a_partitioned_dataset(options, frame):
+    frame.to_parquet(f"{ROOT}/t", partition_cols=["part"], storage_options=options)
+
+    found = pd.read_parquet(f"{ROOT}/t", storage_options=options, filters=[("part", "=", 1)])
+    assert found["n"].tolist() == list(range(1, 1000, 2))
+
+
+def test_pyarrow_fetches_only_the_columns_that_it_reads(server, connect, downloads):
+    rng = np.random.default_rng(0)
+    table = pa.table({f"c{number}": rng.random(20_000) for number in range(10)})
+    fs = connect(block_size="16KiB")
+    pq.write_table(table, "bkt/t.parquet", filesystem=fs)
+
+    for _ in range(2):
+        assert pq.read_table("bkt/t.parquet", columns=["c3"], filesystem=fs) == table.select(["c3"])
+    assert sum(end - start for start, end in downloads()) < len(server.get("bkt", "t.parquet")) / 4
+
+
+def test_pyarrow_takes_the_url_with_its_filesystem(options, frame):
+    fs, _ = fsspec.url_to_fs(ROOT, **options)
+    table = pa.Table.from_pandas(frame)
+    pq.write_table(table, f"{ROOT}/t/0.parquet", filesystem=fs)
+
+    assert pq.read_table(f"{ROOT}/t/0.parquet", filesystem=fs) == table
+    assert pyarrow.dataset.dataset("bkt/t", filesystem=fs).to_table() == table
+
+
+def test_a_transaction_keeps_back_what_pyarrow_closes_on_failure(server, fs, frame):
+    table = pa.Table.from_pandas(frame)
+    with (
+        contextlib.suppress(ZeroDivisionError),
+        fs.transaction,
+        pq.ParquetWriter("bkt/t.parquet", table.schema, filesystem=fs) as writer,
+    ):
+        writer.write_table(table)
+        raise ZeroDivisionError
+
+    assert server.names("bkt") == []
+
+
+@pytest.mark.parametrize("shards", [None, (20, 20)])
+def test_zarr_writes_and_reads_a_url(options, shards):
+    values = np.arange(1600).reshape(40, 40)
+    group = zarr.open_group(f"{ROOT}/z", mode="w", storage_options=options)
+    array = group.create_array("a", shape=(40, 40), chunks=(10, 10), shards=shards, dtype=values.dtype)
+    array[:30] = values[:30]
+    values[30:] = 0
+
+    reopened = zarr.open_group(f"{ROOT}/z", mode="r", storage_options=options)
+    assert list(reopened) == ["a"]
+    np.testing.assert_array_equal(reopened["a"][:], values)
+    np.testing.assert_array_equal(reopened["a"][12:14, 3], values[12:14, 3])
+    assert not list(zarr.open_group(f"{ROOT}/z", mode="w", storage_options=options))
+
+
+def test_zarr_does_not_take_a_refusal_for_an_empty_chunk(server, options):
+    array = zarr.create_array(f"{ROOT}/z", data=np.ones(4), storage_options=options)
+
+    with server.inject(Status(403)), pytest.raises(PermissionError):
+        array[:]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        f"zip://member.txt::{ROOT}/a.zip",
+        "blockfs::zip://member.txt::gs://bkt/a.zip",
+        f"simplecache::{ROOT}/member.txt",
+        "blockfs://::gs://bkt/member.txt",
+        f"{ROOT}/member.txt.gz",
+    ],
+)
+def test_chained_urls(server, options, url):
+    with zipfile.ZipFile(stored := io.BytesIO(), "w") as archive:
+        archive.writestr("member.txt", "héllo")
+    server.put("bkt", "a.zip", stored.getvalue())
+    server.put("bkt", "member.txt", "héllo".encode())
+    server.put("bkt", "member.txt.gz", gzip.compress("héllo".encode()))
+
+    with fsspec.open(url, "rt", encoding="utf-8", compression="infer", **options) as file:
+        assert file.read() == "héllo"
+
+
+def test_a_url_can_be_a_pattern_or_a_mapping_with_options_for_each_layer(options):
+    mapping = fsspec.get_mapper(f"{ROOT}/d", blockfs={"block_size": "2B"}, **options)
+    mapping.update({"a.txt": b"one", "b.txt": b"two", "c.bin": b"three"})
+
+    assert mapping.getitems(["a.txt", "c.bin"]) == {"a.txt": b"one", "c.bin": b"three"}
+    assert mapping.fs.cache_stats().fetches == 5
+    with fsspec.open_files(f"{ROOT}/d/*.txt", **options) as files:
+        assert [file.read() for file in files] == [b"one", b"two"]

@@ -1,0 +1,56 @@
+import fsspec
+import pytest
+
+from blockfs import BlockCache, BlockFileSystem
+
+
+@pytest.mark.parametrize(
+    ("typed", "size"),
+    [
+        *[("256MiB", 2**28), ("256 mib", 2**28), ("1.5GiB", 3 * 2**29), ("64Ki", 65536), ("64kB", 64_000)],
+        *[("2M", 2_000_000), (" 4096 ", 4096), ("10B", 10), (4096, 4096), ("0", 0)],
+    ],
+)
+def test_sizes_can_be_typed_as_people_do(source, typed, size):
+    assert BlockCache(source, max_bytes=typed).max_bytes == size
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *[("max_bytes", value) for value in ("lots", "-1MiB", "1.5", "", "9" * 10_000, -1, 1.5, True, None)],
+        *[("timeout", value) for value in (0, -1, float("nan"), float("inf"), "60", None)],
+        *[("block_size", "1GiB"), ("block_size", -4), ("max_staleness", -1), ("read_ahead", "far")],
+        *[("version_ttl", None), ("retries", -1), ("retries", 1.5), ("blocksize", 4), ("token", "anon")],
+        ("target_options", "anon"),
+    ],
+    ids=lambda value: str(value)[:14],
+)
+def test_a_senseless_option_is_refused_by_name(name, value):
+    with pytest.raises((TypeError, ValueError), match=name):
+        BlockFileSystem(target_protocol="memory", **{name: value})
+
+
+def test_the_inner_filesystem_must_be_named_once():
+    with pytest.raises(ValueError, match="needs fs= or target_protocol="):
+        BlockFileSystem()
+    with pytest.raises(ValueError, match="not both"):
+        BlockFileSystem(fsspec.filesystem("memory"), target_protocol="memory")
+    with pytest.raises(TypeError, match="fs must be an fsspec filesystem"):
+        BlockFileSystem("gs")
+
+
+def test_a_small_budget_alone_still_caches(server, connect):
+    server.put("bkt", "f", bytes(100))
+    fs = connect(max_bytes="1KiB")
+
+    assert fs.cat_file("bkt/f") == fs.cat_file("bkt/f") == bytes(100)
+    assert fs.cache_stats().fetches == 1
+
+
+def test_without_a_budget_each_read_asks_for_just_its_bytes(server, connect, downloads):
+    server.put("bkt", "f", b"0123456789")
+    fs = connect(max_bytes=0)
+
+    assert fs.cat_file("bkt/f", 2, 5) == fs.cat_file("bkt/f", 2, 5) == b"234"
+    assert downloads() == [(2, 5), (2, 5)]

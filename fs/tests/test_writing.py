@@ -1,0 +1,208 @@
+"""A write is published whole, when it is closed on purpose, or not at all."""
+
+import contextlib
+import gc
+import gzip
+import io
+import zipfile
+
+import fsspec
+import pytest
+
+from blockfs import ObjectChanged
+from blockfs._spool import CHUNK
+from tensorproof.gcs import AppliedThenFailed, Overwrite, Status
+
+URL = "blockfs::gs://bkt/f"
+ROUTES = {
+    "binary": lambda fs, options: fs.open("bkt/f", "wb"),
+    "text": lambda fs, options: fs.open("bkt/f", "w"),
+    "gzip": lambda fs, options: fs.open("bkt/f", "wb", compression="gzip"),
+    "bz2 text": lambda fs, options: fs.open("bkt/f", "wt", compression="bz2"),
+    "zip": lambda fs, options: fs.open("bkt/f", "wb", compression="zip"),
+    "own text wrapper": lambda fs, options: io.TextIOWrapper(fs.open("bkt/f", "wb")),
+    "own buffer": lambda fs, options: io.BufferedWriter(fs.open("bkt/f", "wb")),
+    "url": lambda fs, options: fsspec.open(URL, "wb", **options),
+    "url text": lambda fs, options: fsspec.open(URL, "w", **options),
+    "url gzip text": lambda fs, options: fsspec.open(URL, "w", compression="gzip", **options),
+    "url opened": lambda fs, options: fsspec.open(URL, "w", **options).open(),
+    "url opened gzip": lambda fs, options: fsspec.open(URL, "wb", compression="gzip", **options).open(),
+}
+
+
+class Interrupted(Exception):
+    pass
+
+
+@pytest.fixture(autouse=True)
+def _old_object(server):
+    server.put("bkt", "f", b"old")
+
+
+@pytest.fixture
+def open_by(fs, options):
+    return lambda route: ROUTES[route](fs, options)
+
+
+def write(file):
+    file.write("new" if isinstance(file, io.TextIOBase) else b"new")
+
+
+def content(fs, route):
+    compression = next((word for word in route.split() if word in ("gzip", "bz2", "zip")), None)
+    with fs.open("bkt/f", compression=compression) as file:
+        return file.read()
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_block_that_ends_well_publishes(fs, open_by, route):
+    with open_by(route) as file:
+        write(file)
+    del file
+
+    assert content(fs, route) == b"new"
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("stacked", [False, True], ids=["with", "ExitStack"])
+def test_a_block_that_raises_publishes_nothing(server, open_by, route, stacked):
+    if stacked and route in ("own text wrapper", "own buffer", "url opened", "url opened gzip"):
+        pytest.skip("documented: an ExitStack over a wrapper from the standard library")
+
+    def fail():
+        with contextlib.ExitStack() if stacked else open_by(route) as entered:
+            write(entered.enter_context(open_by(route)) if stacked else entered)
+            raise Interrupted
+
+    with pytest.raises(Interrupted):
+        fail()
+    gc.collect(1)
+
+    assert server.get("bkt", "f") == b"old"
+
+
+@pytest.mark.parametrize("route", [route for route in ROUTES if "url" not in route] + ["url opened"])
+def test_a_dropped_handle_publishes_nothing_and_says_so(server, open_by, route, caplog):
+    write(open_by(route))
+    gc.collect(1)
+
+    assert server.get("bkt", "f") == b"old"
+    assert "bkt/f> was dropped without being closed" in caplog.text
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_report_written_while_handling_an_error_is_published(fs, open_by, route):
+    try:
+        raise Interrupted
+    except Interrupted:
+        with open_by(route) as file:
+            write(file)
+        del file
+
+    assert content(fs, route) == b"new"
+
+
+@pytest.mark.parametrize("route", ["binary", "text", "gzip", "own text wrapper", "url opened"])
+def test_a_close_in_a_finally_clause_is_obeyed(fs, open_by, route):
+    file = open_by(route)
+    with contextlib.suppress(Interrupted):
+        try:
+            write(file)
+            raise Interrupted
+        finally:
+            file.close()
+
+    assert content(fs, route) == b"new"
+
+
+def test_a_transaction_covers_the_routes_that_close_on_failure(server, fs):
+    with contextlib.suppress(Interrupted), fs.transaction, contextlib.closing(fs.open("bkt/f", "wb")) as file:
+        write(file)
+        raise Interrupted
+
+    assert server.get("bkt", "f") == b"old"
+
+
+def test_an_archive_can_be_written_without_seeking(server, fs):
+    with fs.open("bkt/f", "wb") as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("member", b"new")
+
+    assert zipfile.ZipFile(io.BytesIO(server.get("bkt", "f"))).read("member") == b"new"
+
+
+def test_a_large_upload_survives_lost_answers_and_is_cancelled_if_refused(server, fs, noise):
+    data = noise(CHUNK + 1)
+    with server.inject(Status(403), operation="upload_chunk", skip=1), pytest.raises(PermissionError):
+        fs.pipe_file("bkt/f", data)
+    assert server.requests[-1].operation == "upload_cancel"
+    assert server.get("bkt", "f") == b"old"
+
+    with server.inject(AppliedThenFailed(), operation="upload_chunk", times=1):
+        fs.pipe_file("bkt/f", data)
+    assert server.get("bkt", "f") == data
+
+
+def test_append_keeps_the_old_bytes_and_their_metadata(server, fs):
+    server.put("bkt", "f", b"old", content_type="text/x-log", metadata={"owner": "me"})
+    with (
+        server.inject(AppliedThenFailed(), operation="upload_chunk", times=1),
+        fs.open("bkt/f", "ab") as file,
+    ):
+        assert file.tell() == 3
+        write(file)
+
+    assert server.get("bkt", "f") == b"oldnew"
+    info = fs.info("bkt/f")
+    assert (info["contentType"], info["metadata"]) == ("text/x-log", {"owner": "me"})
+
+
+def test_append_never_overwrites_a_rivals_write(server, fs):
+    file = fs.open("bkt/f", "ab")
+    write(file)
+    with server.inject(Overwrite(b"rival"), operation="upload_start"), pytest.raises(ObjectChanged):
+        file.close()
+
+    assert server.get("bkt", "f") == b"rival"
+
+
+def test_append_to_an_encoded_object_is_refused(server, fs):
+    server.put("bkt", "f", stored := gzip.compress(b"old"), "gzip")
+
+    with pytest.raises(OSError, match="content encoding"), fs.open("bkt/f", "ab") as file:
+        write(file)
+    assert server.get("bkt", "f") == stored
+
+
+def test_a_move_spares_a_source_that_was_replaced_meanwhile(server, fs):
+    with server.inject(Overwrite(b"rival"), operation="delete"), pytest.raises(ObjectChanged):
+        fs.mv("bkt/f", "bkt/g")
+
+    assert (server.get("bkt", "f"), server.get("bkt", "g")) == (b"rival", b"old")
+
+
+def test_an_unknown_write_option_is_refused_before_anything_is_written(fs):
+    with pytest.raises(TypeError, match="contenttype"):
+        fs.open("bkt/f", "wb", contenttype="text/plain")
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        pytest.param(lambda fs: fs.pipe_file("bkt/f", b"new"), b"new", id="write"),
+        pytest.param(lambda fs: fs.touch("bkt/f"), b"", id="touch"),
+        pytest.param(lambda fs: fs.copy("bkt/g", "bkt/f"), b"other", id="copy onto"),
+        pytest.param(lambda fs: fs.mv("bkt/g", "bkt/f"), b"other", id="move onto"),
+        pytest.param(lambda fs: fs.mv("bkt/f", "bkt/g"), None, id="move away"),
+        pytest.param(lambda fs: fs.rm_file("bkt/f"), None, id="rm_file"),
+        pytest.param(lambda fs: fs.rm("bkt/*"), None, id="rm"),
+    ],
+)
+def test_a_change_invalidates_even_a_trusted_version(server, connect, change, expected):
+    server.put("bkt", "g", b"other")
+    fs = connect(version_ttl=1000)
+    assert fs.cat_file("bkt/f") == b"old"
+    change(fs)
+
+    assert fs.cache_stats().bytes_cached == 0
+    with pytest.raises(FileNotFoundError) if expected is None else contextlib.nullcontext():
+        assert fs.cat_file("bkt/f") == expected
