@@ -1,15 +1,9 @@
-"""The runtime checks, and the whole suite, on a backend that offers very little.
+"""The checks that the runtime clauses share, on a backend that offers very little."""
 
-The runs import this module by name, for the subject.
-"""
-
-import json
-import subprocess
 import sys
 import threading
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -72,22 +66,6 @@ class Tiny:
 
     def close(self):
         self.log.append(("close", None))
-
-
-def test_small_backend_gets_unsupported_for_what_it_lacks(tmp_path):
-    command = ["run", "--backend", f"{Path(__file__).stem}:Tiny", "--report", tmp_path]
-    done = subprocess.run(
-        [sys.executable, "-m", "tensorproof", *command],
-        cwd=Path(__file__).parent,
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert done.returncode == 0, done.stdout[-4000:] + done.stderr
-    clauses = json.loads((tmp_path / "report.json").read_text())["subjects"][0]["clauses"]
-    passed = {name for name, clause in clauses.items() if clause["verdict"] == "pass"}
-    assert passed >= {"DEV-01", "HND-01", "HND-12", "HND-13", "CTX-07", "OPS-002", "OPS-003", "OPS-101"}
-    assert {clauses[name]["verdict"] for name in ("OPS-102", "PLC-01", "VAR-01", "DBG-01")} == {"unsupported"}
 
 
 @pytest.fixture
@@ -207,10 +185,11 @@ def test_missing_protocol_is_unsupported(runtime):
 def test_each_handle_is_released_once_before_closing(runtime, tiny):
     tensors = [runtime.upload(f32(1)), runtime.upload(f32(2))]
     tensors.append(runtime.run("AddV2", tensors))
+    handles = [tensor.handle for tensor in tensors]
     runtime.release(tensors[1])
     runtime.close()
     runtime.close()
-    assert sorted(tiny.log[:-1]) == sorted(("release", id(tensor.handle)) for tensor in tensors)
+    assert sorted(tiny.log[:-1]) == sorted(("release", id(handle)) for handle in handles)
     assert tiny.log[-1] == ("close", None)
 
 

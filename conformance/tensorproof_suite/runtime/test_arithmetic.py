@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from tensorproof import Clause
 from tensorproof_suite.runtime._support.cases import cases, each, each_dtype, each_shape
 from tensorproof_suite.runtime._support.compare import CLOSE, WITHIN
 from tensorproof_suite.runtime._support.data import matrix, sample
 from tensorproof_suite.runtime._support.dtypes import INTEGERS, NUMBERS, SIGNED, limits, narrow, widen
 from tensorproof_suite.runtime._support.elementwise import kernel_cases
+from tensorproof_suite.runtime._support.modes import Clause, sampled
 
 
 @Clause(
@@ -16,6 +16,7 @@ from tensorproof_suite.runtime._support.elementwise import kernel_cases
     infinities and signed zeros.""",
 )
 @kernel_cases("AddV2")
+@sampled
 def test_add(runtime, case):
     case.check(runtime)
 
@@ -26,6 +27,7 @@ def test_add(runtime, case):
     and signed zeros.""",
 )
 @kernel_cases("Sub")
+@sampled
 def test_sub(runtime, case):
     case.check(runtime)
 
@@ -36,6 +38,7 @@ def test_sub(runtime, case):
     and signed zeros; complex products are within 16 machine epsilons.""",
 )
 @kernel_cases("Mul")
+@sampled
 def test_mul(runtime, case):
     case.check(runtime)
 
@@ -46,6 +49,7 @@ def test_mul(runtime, case):
     754's NaNs, infinities and signed zeros; complex quotients are within 16 machine epsilons.""",
 )
 @kernel_cases("Div")
+@sampled
 def test_div(runtime, case):
     case.check(runtime)
 
@@ -56,6 +60,7 @@ def test_div(runtime, case):
     complex quotients are within 16 machine epsilons.""",
 )
 @kernel_cases("RealDiv")
+@sampled
 def test_real_div(runtime, case):
     case.check(runtime)
 
@@ -66,6 +71,7 @@ def test_real_div(runtime, case):
     is zero itself; NaN gives NaN.""",
 )
 @kernel_cases("FloorDiv")
+@sampled
 def test_floor_div(runtime, case):
     case.check(runtime)
 
@@ -76,6 +82,7 @@ def test_floor_div(runtime, case):
     is zero: -7 mod 2 is 1. A float mod zero, and an infinity mod anything, is NaN.""",
 )
 @kernel_cases("FloorMod")
+@sampled
 def test_floor_mod(runtime, case):
     case.check(runtime)
 
@@ -86,18 +93,21 @@ def test_floor_mod(runtime, case):
     pow, and are {WITHIN}.""",
 )
 @kernel_cases("Pow")
+@sampled
 def test_pow(runtime, case):
     case.check(runtime)
 
 
 @Clause("OPS-109", "Maximum is the greater of x and y, and NaN if either is NaN.")
 @kernel_cases("Maximum")
+@sampled
 def test_maximum(runtime, case):
     case.check(runtime)
 
 
 @Clause("OPS-110", "Minimum is the lesser of x and y, and NaN if either is NaN.")
 @kernel_cases("Minimum")
+@sampled
 def test_minimum(runtime, case):
     case.check(runtime)
 
@@ -107,12 +117,14 @@ def test_minimum(runtime, case):
     f"SquaredDifference is x - y times its conjugate. Integers wrap around; floats are {WITHIN}.",
 )
 @kernel_cases("SquaredDifference")
+@sampled
 def test_squared_difference(runtime, case):
     case.check(runtime)
 
 
 @Clause("OPS-112", "Neg is -x. It flips the sign of a real zero, and leaves the least integer as it is.")
 @kernel_cases("Neg")
+@sampled
 def test_neg(runtime, case):
     case.check(runtime)
 
@@ -122,6 +134,7 @@ def test_neg(runtime, case):
     "Abs is the magnitude of x. It clears the sign of a zero, and leaves the least integer as it is.",
 )
 @kernel_cases("Abs")
+@sampled
 def test_abs(runtime, case):
     case.check(runtime)
 
@@ -132,6 +145,7 @@ def test_abs(runtime, case):
     epsilons.""",
 )
 @kernel_cases("Sign")
+@sampled
 def test_sign(runtime, case):
     case.check(runtime)
 
@@ -142,6 +156,7 @@ def test_sign(runtime, case):
     infinities and signed zeros; complex squares are within 16 machine epsilons.""",
 )
 @kernel_cases("Square")
+@sampled
 def test_square(runtime, case):
     case.check(runtime)
 
@@ -151,6 +166,7 @@ def test_square(runtime, case):
     f"Reciprocal is 1 / x, {WITHIN}. Real zeros and infinities turn into each other and keep their sign.",
 )
 @kernel_cases("Reciprocal")
+@sampled
 def test_reciprocal(runtime, case):
     case.check(runtime)
 
@@ -161,6 +177,7 @@ DIVISIONS = ["Div", "FloorDiv", "FloorMod"]
 @Clause("OPS-117", "Div, FloorDiv and FloorMod of integers are INVALID_ARGUMENT if any divisor is zero.")
 @each_dtype(INTEGERS)
 @each("op", DIVISIONS)
+@sampled
 def test_integer_division_by_zero(runtime, op, dtype):
     runtime.refuses(op, [np.array([6, 7, 8], dtype), np.array([3, 0, 2], dtype)])
 
@@ -172,6 +189,7 @@ def test_integer_division_by_zero(runtime, op, dtype):
 )
 @each_dtype(SIGNED)
 @each("op", DIVISIONS)
+@sampled
 def test_least_integer_over_minus_one(runtime, op, dtype):
     least = limits(dtype).min
     expected = [0, 0] if op == "FloorMod" else [least, -6]
@@ -199,6 +217,7 @@ def check_add_n(runtime, terms):
 
 @OPS_120
 @each_dtype(NUMBERS)
+@sampled
 def test_add_n(runtime, dtype):
     check_add_n(runtime, [sample((5, 13), dtype, seed=seed) for seed in range(3)])
 

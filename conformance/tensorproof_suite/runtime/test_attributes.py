@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from tensorproof import Clause, Code
+from tensorproof import Code
 from tensorproof_suite.runtime._support.cases import cases, each
 from tensorproof_suite.runtime._support.data import matrix
 from tensorproof_suite.runtime._support.dtypes import FLOAT32, FLOAT64, INT32, INT64, f32, i32
 from tensorproof_suite.runtime._support.examples import OPS, example
+from tensorproof_suite.runtime._support.modes import Clause, sampled
 from tensorproof_suite.runtime._support.runtime import INVALID_OR_NOT_FOUND
 from tensorproof_suite.runtime._support.variables import Variable
 
@@ -61,6 +62,7 @@ def test_read_missing_dtype(runtime):
     "An op with too few inputs is INVALID_ARGUMENT, or NOT_FOUND for a type that it can then not infer.",
 )
 @each("op", OPS)
+@sampled
 def test_too_few_inputs(runtime, op):
     call = example(op)
     runtime.refuses(op, call.inputs[:-1], call.attrs, codes=INVALID_OR_NOT_FOUND, room=2)
@@ -82,6 +84,7 @@ def test_empty_list(runtime, op):
     "ATT-12", "Attributes that could be inferred may also be given, with the values that the inputs imply."
 )
 @each("op", [op for op in OPS if not op.startswith("Logical")])
+@sampled
 def test_inferred_attributes_given(runtime, op):
     call = example(op)
     call.check(runtime, attrs=call.inferred)

@@ -1,8 +1,8 @@
 """The shapes that element-wise ops take and give."""
 
-from tensorproof import Clause
 from tensorproof_suite.runtime._support.cases import cases, each, each_shape
 from tensorproof_suite.runtime._support.elementwise import BINARY, KERNELS, UNARY
+from tensorproof_suite.runtime._support.modes import Clause, sampled
 
 
 def check_shapes(runtime, op, *shapes):
@@ -13,6 +13,7 @@ def check_shapes(runtime, op, *shapes):
 @Clause("OPS-001", "An element-wise op of one input keeps its shape, be it scalar, empty or of high rank.")
 @each_shape
 @each("op", UNARY)
+@sampled
 def test_unary_shapes(runtime, op, shape):
     check_shapes(runtime, op, shape)
 
@@ -39,6 +40,7 @@ def test_unary_shapes(runtime, op, shape):
     },
 )
 @each("op", BINARY)
+@sampled
 def test_broadcast(runtime, op, shapes):
     check_shapes(runtime, op, *shapes)
 
@@ -54,18 +56,21 @@ def test_broadcast(runtime, op, shapes):
     },
 )
 @each("op", BINARY)
+@sampled
 def test_shapes_that_do_not_broadcast(runtime, op, shapes):
     runtime.refuses(op, KERNELS[op].sample(shapes, KERNELS[op].usual_dtype))
 
 
 @Clause("OPS-004", "An element-wise op is right for every element of a tensor large enough to be split up.")
 @each("op", KERNELS)
+@sampled
 def test_large_operands(runtime, op):
     check_shapes(runtime, op, *[(257, 389), (389,)][: KERNELS[op].arity])
 
 
 @Clause("OPS-005", "One tensor may be both inputs of an element-wise op, and is left unchanged.")
 @each("op", BINARY)
+@sampled
 def test_same_tensor_twice(runtime, op):
     kernel = KERNELS[op]
     (values,) = kernel.sample([(3, 5)], kernel.usual_dtype)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from tensorproof import Clause
 from tensorproof_suite.runtime._support.cases import cases, each_dtype, each_shape
 from tensorproof_suite.runtime._support.data import edges, sample, whole_numbers
 from tensorproof_suite.runtime._support.dtypes import (
@@ -22,6 +21,7 @@ from tensorproof_suite.runtime._support.dtypes import (
     narrow,
     widen,
 )
+from tensorproof_suite.runtime._support.modes import Clause, sampled
 
 
 def pairs(sources, targets, keep=lambda source, target: True):
@@ -54,6 +54,7 @@ CANDIDATES = [0, 1, -1, 2, 0.375, -2.5, 3 * 2**40, -(2**63)] + [
 
 @OPS_501
 @pairs(ALL, ALL)
+@sampled
 def test_cast_keeps_values(runtime, source, target):
     values = [value for value in CANDIDATES if holds(source, value) and holds(target, value)]
     x, expected = (
@@ -72,6 +73,7 @@ def test_cast_shapes(runtime, shape):
 
 @Clause("OPS-502", "Cast from a float to an integer that can hold the result rounds towards zero.")
 @pairs(FLOATS, INTEGERS)
+@sampled
 def test_cast_truncates(runtime, source, target):
     values, expected = [0.25, 0.5, 1.5, 1.96875, 2.5, 100.5], [0, 0, 1, 1, 2, 100]
     if target in SIGNED:
@@ -81,6 +83,7 @@ def test_cast_truncates(runtime, source, target):
 
 @Clause("OPS-503", "Cast between integers keeps the low bits, in two's complement: 300 as uint8 is 44.")
 @pairs(INTEGERS, INTEGERS, lambda source, target: not np.can_cast(source, target))
+@sampled
 def test_cast_wraps(runtime, source, target):
     x = np.concatenate([edges(source), sample((59,), source)])
     check_cast(runtime, x, x.astype(target))
@@ -90,6 +93,7 @@ def test_cast_wraps(runtime, source, target):
     "OPS-504", "Cast from a real number to bool is true for all but zero: for a fraction and for NaN too."
 )
 @each_dtype(REALS)
+@sampled
 def test_cast_to_bool(runtime, dtype):
     x = np.tile(edges(dtype), 3)
     check_cast(runtime, x, widen(x) != 0)
@@ -101,6 +105,7 @@ def test_cast_to_bool(runtime, dtype):
     keeps NaN, the infinities and the sign of zero.""",
 )
 @pairs(FLOATS, FLOATS)
+@sampled
 def test_cast_rounds_floats(runtime, source, target):
     step = float(limits(target).eps)
     between = [1 + step * fraction for fraction in (0.25, 0.5, 0.75, 1.5, 2.5)]
@@ -111,6 +116,7 @@ def test_cast_rounds_floats(runtime, source, target):
 
 @Clause("OPS-506", "Cast from an integer to a float rounds to the nearest value, the even one at a tie.")
 @pairs(INTEGERS, FLOATS, lambda source, target: limits(source).max > 2 ** (limits(target).nmant + 3))
+@sampled
 def test_cast_rounds_integers(runtime, source, target):
     # From here on the target holds only every fourth integer.
     base = 2 ** (limits(target).nmant + 2)
@@ -123,6 +129,7 @@ def test_cast_rounds_integers(runtime, source, target):
     "Cast from a complex number to a real one takes the real part; to a complex one it rounds both parts.",
 )
 @pairs(COMPLEX, (INT32, INT64, FLOAT32, FLOAT64, *COMPLEX))
+@sampled
 def test_cast_complex(runtime, source, target):
     x = sample((67,), source)
     check_cast(runtime, x, narrow(x if target in COMPLEX else x.real, target))

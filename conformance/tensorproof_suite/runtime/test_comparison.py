@@ -2,26 +2,29 @@
 
 import numpy as np
 
-from tensorproof import Clause
 from tensorproof_suite.runtime._support.cases import cases, each
 from tensorproof_suite.runtime._support.dtypes import f32
 from tensorproof_suite.runtime._support.elementwise import kernel_cases
+from tensorproof_suite.runtime._support.modes import Clause, sampled
 
 
 @Clause("OPS-201", "Equal is x == y, as a bool. A comparison with NaN is false, and the two zeros are equal.")
 @kernel_cases("Equal")
+@sampled
 def test_equal(runtime, case):
     case.check(runtime)
 
 
 @Clause("OPS-202", "NotEqual is x != y, as a bool. NaN differs from everything, and the two zeros are equal.")
 @kernel_cases("NotEqual")
+@sampled
 def test_not_equal(runtime, case):
     case.check(runtime)
 
 
 @Clause("OPS-203", "Less is x < y, as a bool. A comparison with NaN is false, and the two zeros are equal.")
 @kernel_cases("Less")
+@sampled
 def test_less(runtime, case):
     case.check(runtime)
 
@@ -31,6 +34,7 @@ def test_less(runtime, case):
     "LessEqual is x <= y, as a bool. A comparison with NaN is false, and the two zeros are equal.",
 )
 @kernel_cases("LessEqual")
+@sampled
 def test_less_equal(runtime, case):
     case.check(runtime)
 
@@ -40,6 +44,7 @@ def test_less_equal(runtime, case):
     "Greater is x > y, as a bool. A comparison with NaN is false, and the two zeros are equal.",
 )
 @kernel_cases("Greater")
+@sampled
 def test_greater(runtime, case):
     case.check(runtime)
 
@@ -49,6 +54,7 @@ def test_greater(runtime, case):
     "GreaterEqual is x >= y, as a bool. A comparison with NaN is false, and the two zeros are equal.",
 )
 @kernel_cases("GreaterEqual")
+@sampled
 def test_greater_equal(runtime, case):
     case.check(runtime)
 
@@ -73,18 +79,21 @@ def test_logical_not(runtime, case):
 
 @Clause("OPS-210", "IsNan is true for NaN and for nothing else.")
 @kernel_cases("IsNan")
+@sampled
 def test_is_nan(runtime, case):
     case.check(runtime)
 
 
 @Clause("OPS-211", "IsInf is true for the two infinities and for nothing else.")
 @kernel_cases("IsInf")
+@sampled
 def test_is_inf(runtime, case):
     case.check(runtime)
 
 
 @Clause("OPS-212", "IsFinite is true for everything but NaN and the two infinities.")
 @kernel_cases("IsFinite")
+@sampled
 def test_is_finite(runtime, case):
     case.check(runtime)
 

@@ -2,11 +2,12 @@
 
 from functools import partial
 
-from tensorproof import Clause, Placement
+from tensorproof import Placement
 from tensorproof.checks import expect_equal
 from tensorproof_suite.runtime._support.cases import cases, each
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared
 from tensorproof_suite.runtime._support.dtypes import f32
+from tensorproof_suite.runtime._support.modes import SYNC, Clause, only
 from tensorproof_suite.runtime._support.threads import together
 
 
@@ -70,8 +71,8 @@ def test_contexts_in_turn(runtime, use):
 
 CTX_07 = Clause(
     "CTX-07",
-    """Threads may share a context and its tensors. Each gets its own results and its own errors, and a handle
-    made on one thread may be used and released on another.""",
+    """Threads may share a context and its tensors. Each gets its own results and, in a synchronous context,
+    its own errors. A handle made on one thread may be used and released on another.""",
 )
 
 
@@ -87,8 +88,8 @@ def test_threads_share_an_input(runtime):
 
 
 @CTX_07
+@only(SYNC)
 def test_errors_stay_on_their_thread(runtime):
-    runtime = runtime.open(asynchronous=False)
     shared = runtime.upload(matrix())
 
     def fail_repeatedly():

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorproof import Clause, Code
+from tensorproof import Code
 from tensorproof.checks import expect
 from tensorproof_suite.runtime._support.cases import cases, each, each_dtype, each_shape
 from tensorproof_suite.runtime._support.data import awkward, edges, sample
@@ -19,6 +19,7 @@ from tensorproof_suite.runtime._support.dtypes import (
     i32,
     limits,
 )
+from tensorproof_suite.runtime._support.modes import Clause, sampled
 
 OPS_801 = Clause("OPS-801", "ZerosLike gives zeros of its input's dtype and shape, whatever the input holds.")
 OPS_802 = Clause("OPS-802", "OnesLike gives ones of its input's dtype and shape, whatever the input holds.")
@@ -26,6 +27,7 @@ OPS_802 = Clause("OPS-802", "OnesLike gives ones of its input's dtype and shape,
 
 @OPS_801
 @each_dtype(ALL)
+@sampled
 def test_zeros_like(runtime, dtype):
     runtime.check("ZerosLike", [awkward(dtype)], np.zeros_like(awkward(dtype)))
 
@@ -38,6 +40,7 @@ def test_zeros_like_shapes(runtime, shape):
 
 @OPS_802
 @each_dtype(ALL)
+@sampled
 def test_ones_like(runtime, dtype):
     runtime.check("OnesLike", [awkward(dtype)], np.ones_like(awkward(dtype)))
 
@@ -53,6 +56,7 @@ OPS_803 = Clause("OPS-803", "Fill repeats a scalar over the shape that an int32 
 
 @OPS_803
 @each_dtype(ALL)
+@sampled
 def test_fill(runtime, dtype):
     value = sample((), dtype)
     runtime.check("Fill", [i32([5, 13]), value], np.full((5, 13), value))
@@ -61,6 +65,7 @@ def test_fill(runtime, dtype):
 @OPS_803
 @each_dtype(INDICES, "index")
 @each_shape
+@sampled
 def test_fill_shapes(runtime, shape, index):
     runtime.check("Fill", [np.array(shape, index), f32(-2.5)], np.full(shape, -2.5, FLOAT32))
 
@@ -104,6 +109,7 @@ def check_range(runtime, dtype, bounds, expected):
     },
 )
 @each_dtype(INDICES + FLOATS)
+@sampled
 def test_range(runtime, dtype, bounds):
     check_range(runtime, dtype, bounds, range(*bounds))
 
@@ -156,6 +162,7 @@ def check_one_hot(runtime, indices, depth, on, off, attrs=None):
 
 @OPS_807
 @each_dtype(ALL)
+@sampled
 def test_one_hot(runtime, dtype):
     check_one_hot(runtime, i32([2, 0, 3, 2]), 4, *sample((2,), dtype))
 

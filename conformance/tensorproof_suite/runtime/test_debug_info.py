@@ -1,9 +1,9 @@
 """What a backend tells of a tensor's layout."""
 
-from tensorproof import Clause
 from tensorproof.checks import expect_equal
 from tensorproof_suite.runtime._support.cases import each_shape
 from tensorproof_suite.runtime._support.data import sample
+from tensorproof_suite.runtime._support.modes import Clause
 
 DBG_01 = Clause(
     "DBG-01", "On a CPU, a tensor's on-device shape is its shape, however the array was laid out."

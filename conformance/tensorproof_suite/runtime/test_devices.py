@@ -2,10 +2,11 @@
 
 import re
 
-from tensorproof import Clause, Code
+from tensorproof import Code
 from tensorproof.checks import expect, expect_equal
 from tensorproof_suite.runtime._support.cases import cases
 from tensorproof_suite.runtime._support.data import matrix
+from tensorproof_suite.runtime._support.modes import Clause
 
 FULL_NAME = re.compile(
     r"/job:(?P<job>[A-Za-z]\w*)/replica:(?P<replica>\d+)/task:(?P<task>\d+)/device:[A-Za-z]\w*:(?P<index>\d+)"

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from tensorproof import Clause
 from tensorproof_suite.runtime._support.cases import cases, each, each_dtype
 from tensorproof_suite.runtime._support.compare import CLOSE_ANY_ZERO, WITHIN
 from tensorproof_suite.runtime._support.data import sample
 from tensorproof_suite.runtime._support.dtypes import FLOATS, f32, narrow, widen
 from tensorproof_suite.runtime._support.elementwise import kernel_cases
+from tensorproof_suite.runtime._support.modes import Clause, sampled
 
 
 @Clause(
@@ -16,6 +16,7 @@ from tensorproof_suite.runtime._support.elementwise import kernel_cases
     NaN.""",
 )
 @kernel_cases("Exp")
+@sampled
 def test_exp(runtime, case):
     case.check(runtime)
 
@@ -26,6 +27,7 @@ def test_exp(runtime, case):
     below.""",
 )
 @kernel_cases("Log")
+@sampled
 def test_log(runtime, case):
     case.check(runtime)
 
@@ -36,6 +38,7 @@ def test_log(runtime, case):
     minus infinity at -1 and NaN below.""",
 )
 @kernel_cases("Log1p")
+@sampled
 def test_log1p(runtime, case):
     case.check(runtime)
 
@@ -46,6 +49,7 @@ def test_log1p(runtime, case):
     below zero.""",
 )
 @kernel_cases("Sqrt")
+@sampled
 def test_sqrt(runtime, case):
     case.check(runtime)
 
@@ -56,6 +60,7 @@ def test_sqrt(runtime, case):
     sign.""",
 )
 @kernel_cases("Rsqrt")
+@sampled
 def test_rsqrt(runtime, case):
     case.check(runtime)
 
@@ -66,12 +71,14 @@ def test_rsqrt(runtime, case):
     the infinities.""",
 )
 @kernel_cases("Sin")
+@sampled
 def test_sin(runtime, case):
     case.check(runtime)
 
 
 @Clause("OPS-307", f"Cos is the cosine, {WITHIN}, however large x is. For reals it is NaN at the infinities.")
 @kernel_cases("Cos")
+@sampled
 def test_cos(runtime, case):
     case.check(runtime)
 
@@ -82,6 +89,7 @@ def test_cos(runtime, case):
     and is NaN for NaN.""",
 )
 @kernel_cases("Tanh")
+@sampled
 def test_tanh(runtime, case):
     case.check(runtime)
 
@@ -91,12 +99,14 @@ def test_tanh(runtime, case):
     f"Sigmoid is 1 / (1 + exp(-x)), {WITHIN}. For reals it tends to 0 and 1, and is NaN only for NaN.",
 )
 @kernel_cases("Sigmoid")
+@sampled
 def test_sigmoid(runtime, case):
     case.check(runtime)
 
 
 @Clause("OPS-310", "Floor rounds down to a whole number. Zeros, infinities and NaN stay as they are.")
 @kernel_cases("Floor")
+@sampled
 def test_floor(runtime, case):
     case.check(runtime)
 
@@ -107,6 +117,7 @@ def test_floor(runtime, case):
     they are.""",
 )
 @kernel_cases("Ceil")
+@sampled
 def test_ceil(runtime, case):
     case.check(runtime)
 
@@ -117,12 +128,14 @@ def test_ceil(runtime, case):
     and NaN stay as they are.""",
 )
 @kernel_cases("Round")
+@sampled
 def test_round(runtime, case):
     case.check(runtime)
 
 
 @Clause("OPS-313", "Relu is the greater of x and 0, and NaN for NaN.")
 @kernel_cases("Relu")
+@sampled
 def test_relu(runtime, case):
     case.check(runtime)
 
@@ -157,6 +170,7 @@ def log_softmax(logits):
 @OPS_314
 @cases("make", LOGITS)
 @each_dtype(FLOATS)
+@sampled
 def test_softmax(runtime, dtype, make):
     logits = make(dtype)
     exact = np.exp(log_softmax(logits))
@@ -167,6 +181,7 @@ def test_softmax(runtime, dtype, make):
 @OPS_315
 @cases("make", LOGITS)
 @each_dtype(FLOATS)
+@sampled
 def test_log_softmax(runtime, dtype, make):
     logits = make(dtype)
     exact = log_softmax(logits)

@@ -1,10 +1,11 @@
 """Running one op: room for its results, and what an error leaves behind."""
 
-from tensorproof import Clause, Code
+from tensorproof import Code
 from tensorproof_suite.runtime._support.cases import each, each_dtype
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared, sample
 from tensorproof_suite.runtime._support.dtypes import FLOAT64, INT32
 from tensorproof_suite.runtime._support.examples import example
+from tensorproof_suite.runtime._support.modes import SYNC, Clause
 
 
 @Clause(
@@ -37,14 +38,15 @@ def test_too_little_room(runtime, op):
 def check_fails_at_once_and_recovers(runtime, wrong):
     x, wrong = runtime.upload(matrix()), runtime.upload(wrong)
     for _ in range(2):
-        with runtime.refusal(Code.INVALID_ARGUMENT):
+        with runtime.failure(Code.INVALID_ARGUMENT):
             runtime.run("MatMul", [x, wrong])
         runtime.check("MatMul", [x, x], matrix_squared())
 
 
 @Clause(
     "EXE-02",
-    "MatMul of inputs that differ in dtype is INVALID_ARGUMENT from execute itself, and the next op works.",
+    """MatMul of inputs that differ in dtype is INVALID_ARGUMENT from execute itself, in an asynchronous
+    context too, and the next op works with nothing to clear.""",
 )
 @each_dtype([FLOAT64, INT32])
 def test_type_error_is_immediate(runtime, dtype):
@@ -55,6 +57,7 @@ def test_type_error_is_immediate(runtime, dtype):
     "EXE-03",
     """In a synchronous context, MatMul of shapes that do not fit is INVALID_ARGUMENT from execute itself, and
     the next op works with nothing to clear.""",
+    modes=[SYNC],
 )
 def test_kernel_error_is_immediate(runtime):
-    check_fails_at_once_and_recovers(runtime.open(asynchronous=False), sample((3, 2)))
+    check_fails_at_once_and_recovers(runtime, sample((3, 2)))

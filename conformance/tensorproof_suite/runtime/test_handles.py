@@ -5,13 +5,14 @@ from itertools import permutations
 
 import numpy as np
 
-from tensorproof import Clause, Code
+from tensorproof import Code
 from tensorproof.checks import expect_equal, note_call
 from tensorproof_suite.runtime._support.cases import SHAPES, cases, each, each_dtype, each_shape
 from tensorproof_suite.runtime._support.compare import expect_array
 from tensorproof_suite.runtime._support.data import LAYOUTS, aligned, awkward, cargo, matrix, sample
 from tensorproof_suite.runtime._support.dtypes import ALL, FLOAT32, i32
 from tensorproof_suite.runtime._support.examples import OPS_WITH_OUTPUTS, example
+from tensorproof_suite.runtime._support.modes import Clause, sampled
 from tensorproof_suite.runtime._support.runtime import flatten
 
 
@@ -66,7 +67,7 @@ def test_copy_shapes(runtime, shape):
 @Clause(
     "HND-04",
     """A copy or an upload to a device that does not exist is INVALID_ARGUMENT at once. The tensor is
-    unharmed, and the next copy works.""",
+    unharmed, and the next copy works with nothing to clear.""",
 )
 @cases(
     "device",
@@ -80,7 +81,7 @@ def test_copy_shapes(runtime, shape):
 @each("call", ["copy_to", "upload"])
 def test_unknown_destination(runtime, call, device):
     tensor = runtime.upload(matrix())
-    with runtime.refusal(Code.INVALID_ARGUMENT):
+    with runtime.failure(Code.INVALID_ARGUMENT):
         if call == "copy_to":
             runtime.copy_to(tensor, device)
         else:
@@ -124,6 +125,7 @@ def test_visible_memory_is_not_reused(runtime, witness):
 )
 @cases("make", {"awkward": awkward, "scalar": partial(sample, ()), "empty": partial(sample, (0, 2))})
 @each_dtype(ALL)
+@sampled
 def test_round_trip_dtypes(runtime, dtype, make):
     runtime.expect(runtime.upload(make(dtype)), make(dtype))
 
@@ -148,6 +150,7 @@ HND_12 = Clause(
 @HND_12
 @cases("lay_out", {**LAYOUTS, "broadcast": lambda values: np.broadcast_to(values[:, :1], values.shape)})
 @each_dtype(ALL)
+@sampled
 def test_upload_layouts(runtime, dtype, lay_out):
     array = lay_out(cargo((3, 4, 5), dtype))
     expected = array.copy()
@@ -157,6 +160,7 @@ def test_upload_layouts(runtime, dtype, lay_out):
 @HND_12
 @cases("lay_out", LAYOUTS)
 @each("op", ["AddV2", "Exp", "MatMul", "Sum", "ArgMax", "Cast", "Reshape", "ConcatV2", "Slice", "GatherV2"])
+@sampled
 def test_op_on_uploaded_layout(runtime, op, lay_out):
     call = example(op)
     call.check(runtime, call.map_inputs(lambda values: runtime.upload(lay_out(values))))
@@ -249,6 +253,7 @@ def test_release_order(runtime, order):
 
 @HND_15
 @each("op", OPS_WITH_OUTPUTS)
+@sampled
 def test_result_outlives_inputs(runtime, op):
     call = example(op)
     inputs = runtime.tensors(call.inputs)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tensorproof import Clause
 from tensorproof_suite.runtime._support.cases import cases, each_dtype
 from tensorproof_suite.runtime._support.data import cargo, sample
 from tensorproof_suite.runtime._support.dtypes import ALL, INDICES, INT32, INT64, i32
+from tensorproof_suite.runtime._support.modes import Clause, sampled
 
 OPS_711 = Clause(
     "OPS-711",
@@ -16,6 +16,7 @@ OPS_711 = Clause(
 
 @OPS_711
 @each_dtype(ALL)
+@sampled
 def test_slice(runtime, dtype):
     x = cargo((6, 9), dtype)
     runtime.check("Slice", [x, i32([1, 2]), i32([4, 5])], x[1:5, 2:7])
@@ -37,6 +38,7 @@ def test_slice(runtime, dtype):
         "of_scalar": ((), [], [], np.s_[...]),
     },
 )
+@sampled
 def test_slice_ranges(runtime, shape, begin, size, taken, index):
     x = sample(shape)
     runtime.check("Slice", [x, np.array(begin, index), np.array(size, index)], x[taken])
@@ -74,6 +76,7 @@ OPS_713 = Clause(
 
 @OPS_713
 @each_dtype(ALL)
+@sampled
 def test_gather(runtime, dtype):
     x = cargo((5, 7), dtype)
     runtime.check("GatherV2", [x, i32([4, 0, 2, 4]), i32(0)], x[[4, 0, 2, 4]])
@@ -94,6 +97,7 @@ def test_gather(runtime, dtype):
         "empty_slices": ((3, 0), [2, 1], 0),
     },
 )
+@sampled
 def test_gather_shapes(runtime, shape, indices, axis, index):
     x, indices = sample(shape), np.array(indices, index)
     runtime.check("GatherV2", [x, indices, np.array(axis, index)], np.take(x, indices, axis))

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tensorproof import Clause
 from tensorproof_suite.runtime._support.cases import cases, each, each_dtype
 from tensorproof_suite.runtime._support.data import cargo, sample
 from tensorproof_suite.runtime._support.dtypes import ALL, FLOAT32, INDICES, i32
+from tensorproof_suite.runtime._support.modes import Clause, sampled
 
 OPS_701 = Clause(
     "OPS-701",
@@ -35,6 +35,7 @@ def parts_of(shapes, dtype=FLOAT32):
 
 @OPS_701
 @each_dtype(ALL)
+@sampled
 def test_concat_v2(runtime, dtype):
     parts = parts_of([(3, 5), (3, 1), (3, 7)], dtype)
     runtime.check("ConcatV2", [parts, i32(1)], np.concatenate(parts, 1))
@@ -43,6 +44,7 @@ def test_concat_v2(runtime, dtype):
 @OPS_701
 @each_dtype(INDICES, "index")
 @each_join
+@sampled
 def test_concat_v2_shapes(runtime, shapes, axis, index):
     parts = parts_of(shapes)
     runtime.check("ConcatV2", [parts, np.array(axis, index)], np.concatenate(parts, axis))
@@ -50,6 +52,7 @@ def test_concat_v2_shapes(runtime, shapes, axis, index):
 
 @OPS_702
 @each_dtype(ALL)
+@sampled
 def test_concat(runtime, dtype):
     parts = parts_of([(3, 5), (3, 1), (3, 7)], dtype)
     runtime.check("Concat", [i32(1), parts], np.concatenate(parts, 1))
@@ -95,6 +98,7 @@ def check_split(runtime, x, axis, count):
 
 @OPS_704
 @each_dtype(ALL)
+@sampled
 def test_split(runtime, dtype):
     check_split(runtime, cargo((4, 6), dtype), 1, 3)
 
@@ -162,6 +166,7 @@ each_stack = cases(
 
 @OPS_706
 @each_dtype(ALL)
+@sampled
 def test_pack(runtime, dtype):
     parts = parts_of([(3, 3)] * 3, dtype)
     runtime.check("Pack", [parts], np.stack(parts))
@@ -191,6 +196,7 @@ def test_pack_bad_arguments(runtime, shapes, axis):
 
 @OPS_708
 @each_dtype(ALL)
+@sampled
 def test_unpack(runtime, dtype):
     parts = parts_of([(3, 3)] * 3, dtype)
     runtime.check("Unpack", [np.stack(parts)], parts, {"num": 3})

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from tensorproof import Clause
 from tensorproof_suite.runtime._support.cases import cases, each, each_dtype
 from tensorproof_suite.runtime._support.compare import CLOSE_ANY_ZERO, WITHIN
 from tensorproof_suite.runtime._support.data import sample, whole_numbers
@@ -18,6 +17,7 @@ from tensorproof_suite.runtime._support.dtypes import (
     narrow,
     widen,
 )
+from tensorproof_suite.runtime._support.modes import Clause, sampled
 
 DTYPES = INDICES + INEXACT
 FLAGS = {"neither": (False, False), "left": (True, False), "right": (False, True), "both": (True, True)}
@@ -57,6 +57,7 @@ def check_product(runtime, op, a, b, inputs=None, attrs=None):
     },
 )
 @each_dtype(DTYPES)
+@sampled
 def test_matmul(runtime, dtype, rows, inner, columns):
     check_product(runtime, "MatMul", sample((rows, inner), dtype), sample((inner, columns), dtype, seed=1))
 
@@ -74,6 +75,7 @@ def test_large_matmul(runtime, dtype):
 @cases("flags", FLAGS)
 @cases("sizes", {"square": (3, 3, 3), "oblong": (2, 5, 3)})
 @each_dtype([INT32, FLOAT32, COMPLEX64])
+@sampled
 def test_matmul_transposed(runtime, dtype, sizes, flags):
     a, b = sample(sizes[:2], dtype), sample(sizes[1:], dtype, seed=1)
     inputs = [x.T if flag else x for x, flag in zip([a, b], flags, strict=True)]
@@ -124,6 +126,7 @@ def test_batch_matmul_shapes(runtime, left, right):
 @Clause("OPS-405", "BatchMatMulV2's adj_x and adj_y transpose and conjugate that input's matrices first.")
 @cases("flags", FLAGS)
 @each_dtype([INT32, FLOAT32, *COMPLEX])
+@sampled
 def test_batch_matmul_adjoint(runtime, dtype, flags):
     a, b = sample((2, 3, 5), dtype), sample((2, 5, 4), dtype, seed=1)
     inputs = [x.mT.conj() if flag else x for x, flag in zip([a, b], flags, strict=True)]

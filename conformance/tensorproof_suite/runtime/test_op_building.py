@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from tensorproof import Clause, Code
+from tensorproof import Code
 from tensorproof.checks import expect_equal
 from tensorproof_suite.runtime._support.builder import Builder
 from tensorproof_suite.runtime._support.cases import cases, each, each_dtype
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared, sample
 from tensorproof_suite.runtime._support.dtypes import BOOL, FLOAT32, INDICES, INT32, f32, i32
+from tensorproof_suite.runtime._support.modes import Clause
 
 
 def check_inference(runtime, op, inputs, inferred, outputs):

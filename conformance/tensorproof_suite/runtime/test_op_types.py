@@ -1,6 +1,5 @@
 """The dtypes that ops refuse."""
 
-from tensorproof import Clause
 from tensorproof_suite.runtime._support.cases import cases, each, each_op_and_dtype
 from tensorproof_suite.runtime._support.data import sample
 from tensorproof_suite.runtime._support.dtypes import (
@@ -19,6 +18,7 @@ from tensorproof_suite.runtime._support.dtypes import (
 )
 from tensorproof_suite.runtime._support.elementwise import BINARY, KERNELS
 from tensorproof_suite.runtime._support.examples import example
+from tensorproof_suite.runtime._support.modes import Clause, sampled
 from tensorproof_suite.runtime._support.runtime import INVALID_OR_NOT_FOUND
 
 OPS_011 = Clause(
@@ -53,6 +53,7 @@ def refuses_retyped(runtime, op, place, dtype):
 
 @OPS_011
 @each_op_and_dtype(dict.fromkeys(SHARING, (FLOAT64, INT32)))
+@sampled
 def test_mixed_with_float32(runtime, op, dtype):
     refuses_retyped(runtime, op, SHARING[op], dtype)
 
@@ -69,6 +70,7 @@ def test_mixed_with_float32(runtime, op, dtype):
     },
 )
 @cases("shape", {"vector": (3,), "scalar": (), "empty": (0,)})
+@sampled
 def test_mixed_neighbours(runtime, shape, left, right):
     runtime.refuses("AddV2", [sample(shape, left), sample(shape, right)])
 
@@ -110,6 +112,7 @@ SOFTMAXES = ["Softmax", "LogSoftmax"]
         "Range",
     ],
 )
+@sampled
 def test_arithmetic_on_bools(runtime, op):
     refuses_dtype(runtime, op, BOOL)
 
@@ -125,6 +128,7 @@ FLOAT_OPS = [op for op in lacking(INT32) if KERNELS[op].usual_dtype == FLOAT32] 
 
 @OPS_013
 @each("op", [op for op in FLOAT_OPS if op not in MAY_TAKE_INTEGERS])
+@sampled
 def test_float_op_on_integers(runtime, op):
     refuses_dtype(runtime, op, INT32)
 
@@ -145,6 +149,7 @@ def test_true_division_of_integers(runtime, op):
         *["Floor", "Ceil", "FloorDiv", "FloorMod", "Max", "Min", "ArgMax", "ArgMin", "Range"],
     ],
 )
+@sampled
 def test_ordering_complex_numbers(runtime, op):
     refuses_dtype(runtime, op, COMPLEX64)
 
@@ -156,6 +161,7 @@ def test_ordering_complex_numbers(runtime, op):
         (UINT8, FLOAT32),
     )
 )
+@sampled
 def test_number_for_bool(runtime, op, dtype):
     refuses_retyped(runtime, op, 0, dtype)
 
@@ -173,5 +179,6 @@ def test_number_for_bool(runtime, op, dtype):
         "OneHot-depth": ("OneHot", 1),
     },
 )
+@sampled
 def test_float_for_index(runtime, op, place):
     refuses_retyped(runtime, op, place, FLOAT32)

@@ -4,12 +4,13 @@ from functools import partial
 
 import pytest
 
-from tensorproof import Clause, Placement
+from tensorproof import Placement
 from tensorproof.checks import expect, expect_equal
 from tensorproof_suite.runtime._support.cases import cases, each, each_dtype
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared
 from tensorproof_suite.runtime._support.dtypes import FLOAT32, INT32, INT64, f32, i32
 from tensorproof_suite.runtime._support.examples import OPS, example
+from tensorproof_suite.runtime._support.modes import Clause, sampled
 from tensorproof_suite.runtime._support.threads import together
 from tensorproof_suite.runtime._support.variables import Variable
 
@@ -204,6 +205,7 @@ def test_inputs_do_not_attract_op(runtime):
     and Rank may be backed by another device.""",
 )
 @each("op", OPS)
+@sampled
 def test_op_on_second_cpu(runtime, op):
     runtime, call = runtime.open(cpus=2), example(op)
     second = runtime.cpu(1)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tensorproof import Clause
 from tensorproof_suite.runtime._support.cases import each, each_dtype
 from tensorproof_suite.runtime._support.compare import CLOSE_ANY_ZERO, EXACT_ANY_ZERO, epsilons
 from tensorproof_suite.runtime._support.data import sample, whole_numbers
 from tensorproof_suite.runtime._support.dtypes import FLOAT32, FLOAT64, f32, i32, narrow, widen
+from tensorproof_suite.runtime._support.modes import Clause, sampled
 from tensorproof_suite.runtime._support.variables import Variable
 
 # Ways to come by a [4, 6] tensor that a backend may keep as a view, with the values that each gives.
@@ -33,6 +33,7 @@ USES = {
 )
 @each("op", USES)
 @each("source", VIEWS)
+@sampled
 def test_result_as_input(runtime, source, op):
     inputs, values = VIEWS[source](whole_numbers((4, 6)) + 0.5)
     view = runtime.run(source, inputs)

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from tensorproof import Clause
 from tensorproof_suite.runtime._support.cases import cases, each, each_dtype, each_op_and_dtype
 from tensorproof_suite.runtime._support.compare import CLOSE_ANY_ZERO, EXACT_ANY_ZERO, WITHIN
 from tensorproof_suite.runtime._support.data import sample, whole_numbers
@@ -27,6 +26,7 @@ from tensorproof_suite.runtime._support.dtypes import (
     narrow,
     widen,
 )
+from tensorproof_suite.runtime._support.modes import Clause, sampled
 
 FORMULAS = {
     "Sum": np.sum,
@@ -66,6 +66,7 @@ def check_reduction(runtime, op, x, axes, attrs=None, index=INT32):
 )
 @each_direction
 @each_dtype(NUMBERS)
+@sampled
 def test_sum(runtime, dtype, axis):
     check_reduction(runtime, "Sum", sample((9, 19), dtype), [axis])
 
@@ -75,6 +76,7 @@ def test_sum(runtime, dtype, axis):
 )
 @each_direction
 @each_dtype(NUMBERS)
+@sampled
 def test_prod(runtime, dtype, axis):
     check_reduction(runtime, "Prod", sample((4, 5), dtype), [axis])
 
@@ -82,6 +84,7 @@ def test_prod(runtime, dtype, axis):
 @Clause("OPS-413", f"Mean of floats averages along axes, {WITHIN}, relative to the mean of the magnitudes.")
 @each_direction
 @each_dtype(INEXACT)
+@sampled
 def test_mean(runtime, dtype, axis):
     check_reduction(runtime, "Mean", sample((9, 19), dtype), [axis])
 
@@ -121,6 +124,7 @@ def extremes(dtype):
 @Clause("OPS-415", "Max gives the greatest value along axes.")
 @each_direction
 @each_dtype(REALS)
+@sampled
 def test_max(runtime, dtype, axis):
     check_reduction(runtime, "Max", extremes(dtype), [axis])
 
@@ -128,6 +132,7 @@ def test_max(runtime, dtype, axis):
 @Clause("OPS-416", "Min gives the least value along axes.")
 @each_direction
 @each_dtype(REALS)
+@sampled
 def test_min(runtime, dtype, axis):
     check_reduction(runtime, "Min", extremes(dtype), [axis])
 
@@ -169,6 +174,7 @@ OPS_419 = Clause(
     },
 )
 @each_reduction
+@sampled
 def test_axes(runtime, op, shape, axes, attrs):
     check_reduction(runtime, op, operand(op, shape), axes, attrs)
 
@@ -191,6 +197,7 @@ def test_int64_axes(runtime, op):
     },
 )
 @each_reduction
+@sampled
 def test_bad_axes(runtime, op, shape, axes):
     runtime.refuses(op, [operand(op, shape), i32(axes)])
 
@@ -211,6 +218,7 @@ def test_bad_axes(runtime, op, shape, axes):
         "Any": [BOOL],
     }
 )
+@sampled
 def test_empty_axis(runtime, op, dtype):
     low, high = (limits(dtype).min, limits(dtype).max) if dtype in INTEGERS else (-np.inf, np.inf)
     neutral = {"Sum": 0, "Prod": 1, "Mean": np.nan, "Max": low, "Min": high, "All": True, "Any": False}[op]
@@ -224,6 +232,7 @@ each_numeric_reduction = each_op_and_dtype(dict.fromkeys(["Sum", "Prod", "Mean",
 @Clause("OPS-422", "Sum, Prod, Mean, Max and Min are NaN if any value along the axes is, wherever it stands.")
 @each_direction
 @each_numeric_reduction
+@sampled
 def test_nan_spreads(runtime, op, dtype, axis):
     x = np.ones((38, 38), dtype)
     np.fill_diagonal(x[1:, 1:], np.nan)
@@ -236,6 +245,7 @@ def test_nan_spreads(runtime, op, dtype, axis):
     0 is NaN, and the greatest of only minus infinities is minus infinity.""",
 )
 @each_numeric_reduction
+@sampled
 def test_infinities(runtime, op, dtype):
     rows = [[np.inf, 2], [2, -np.inf], [np.inf, -np.inf], [0, np.inf], [-np.inf] * 2, [np.inf] * 2]
     check_reduction(runtime, op, narrow(rows, dtype), [1])

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tensorproof import Clause
 from tensorproof_suite.runtime._support.cases import cases, each, each_dtype
 from tensorproof_suite.runtime._support.data import edges, sample
 from tensorproof_suite.runtime._support.dtypes import BOOL, FLOATS, INDICES, INT32, INT64, REALS, i32, widen
+from tensorproof_suite.runtime._support.modes import Clause, sampled
 
 OPS_431 = Clause(
     "OPS-431", "ArgMax gives the int64 index of the greatest value on an axis, the first at a tie."
@@ -32,6 +32,7 @@ def check_search(runtime, op, x, axis, index=INT32, attrs=None):
 @OPS_431
 @each_search_data
 @each_dtype([BOOL, *REALS])
+@sampled
 def test_arg_max(runtime, dtype, make):
     check_search(runtime, "ArgMax", make(dtype), 1)
 
@@ -39,6 +40,7 @@ def test_arg_max(runtime, dtype, make):
 @OPS_432
 @each_search_data
 @each_dtype([BOOL, *REALS])
+@sampled
 def test_arg_min(runtime, dtype, make):
     check_search(runtime, "ArgMin", make(dtype), 1)
 
@@ -64,6 +66,7 @@ OPS_433 = Clause(
     },
 )
 @each_search
+@sampled
 def test_search_axis(runtime, op, shape, axis):
     check_search(runtime, op, sample(shape), axis)
 

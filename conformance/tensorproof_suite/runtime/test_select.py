@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tensorproof import Clause
 from tensorproof_suite.runtime._support.cases import cases, each_dtype
 from tensorproof_suite.runtime._support.data import cargo, sample
 from tensorproof_suite.runtime._support.dtypes import ALL, BOOL, FLOAT32
+from tensorproof_suite.runtime._support.modes import Clause, sampled
 
 OPS_511 = Clause(
     "OPS-511",
@@ -26,6 +26,7 @@ def operands(condition, chosen, other, dtype=FLOAT32):
 
 @OPS_511
 @each_dtype(ALL)
+@sampled
 def test_select(runtime, dtype):
     inputs = operands(*[(5, 13)] * 3, dtype)
     runtime.check("Select", inputs, np.where(*inputs))
@@ -76,6 +77,7 @@ def test_select_bad_shapes(runtime, shapes):
 
 @OPS_513
 @each_dtype(ALL)
+@sampled
 def test_select_v2(runtime, dtype):
     inputs = operands(*[(5, 13)] * 3, dtype)
     runtime.check("SelectV2", inputs, np.where(*inputs))

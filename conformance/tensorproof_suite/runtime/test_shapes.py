@@ -4,16 +4,17 @@ import math
 
 import numpy as np
 
-from tensorproof import Clause
 from tensorproof_suite.runtime._support.cases import cases, each_dtype, each_shape
 from tensorproof_suite.runtime._support.data import awkward, cargo, sample
 from tensorproof_suite.runtime._support.dtypes import ALL, BOOL, FLOAT32, INDICES, INT32, INT64, i32
+from tensorproof_suite.runtime._support.modes import Clause, sampled
 
 OPS_601 = Clause("OPS-601", "Identity gives its input, with NaNs, signed zeros and subnormals as they were.")
 
 
 @OPS_601
 @each_dtype(ALL)
+@sampled
 def test_identity(runtime, dtype):
     runtime.check("Identity", [awkward(dtype)], awkward(dtype))
 
@@ -40,6 +41,7 @@ each_out_type = cases("attrs", {"default": {}, "int32": {"out_type": INT32}, "in
 @Clause("OPS-603", "Shape gives the lengths of the axes as a vector of out_type, which defaults to int32.")
 @each_out_type
 @each_shape
+@sampled
 def test_shape(runtime, shape, attrs):
     runtime.check("Shape", [sample(shape)], np.array(shape, attrs.get("out_type", INT32)), attrs)
 
@@ -47,6 +49,7 @@ def test_shape(runtime, shape, attrs):
 @Clause("OPS-604", "Size gives the number of elements as a scalar of out_type, which defaults to int32.")
 @each_out_type
 @each_shape
+@sampled
 def test_size(runtime, shape, attrs):
     runtime.check("Size", [sample(shape)], np.array(math.prod(shape), attrs.get("out_type", INT32)), attrs)
 
@@ -66,6 +69,7 @@ OPS_606 = Clause(
 
 @OPS_606
 @each_dtype(ALL)
+@sampled
 def test_reshape(runtime, dtype):
     x = cargo((4, 6), dtype)
     runtime.check("Reshape", [x, i32([3, 8])], x.reshape(3, 8))
@@ -85,6 +89,7 @@ def test_reshape(runtime, dtype):
         "empty_inferred": ((0, 3), [2, -1]),
     },
 )
+@sampled
 def test_reshape_shapes(runtime, shape, wanted, index):
     x = sample(shape)
     runtime.check("Reshape", [x, np.array(wanted, index)], x.reshape(wanted))
@@ -123,6 +128,7 @@ OPS_608 = Clause(
 
 @OPS_608
 @each_dtype(ALL)
+@sampled
 def test_expand_dims(runtime, dtype):
     x = cargo((4, 6), dtype)
     runtime.check("ExpandDims", [x, i32(1)], x[:, None])
@@ -141,6 +147,7 @@ def test_expand_dims(runtime, dtype):
         "empty": ((0, 3), 1),
     },
 )
+@sampled
 def test_expand_dims_axes(runtime, shape, axis, index):
     x = sample(shape)
     runtime.check("ExpandDims", [x, np.array(axis, index)], np.expand_dims(x, axis))
@@ -161,6 +168,7 @@ OPS_610 = Clause(
 
 @OPS_610
 @each_dtype(ALL)
+@sampled
 def test_squeeze(runtime, dtype):
     x = cargo((1, 4, 1, 6), dtype)
     runtime.check("Squeeze", [x], x.reshape(4, 6))
@@ -200,6 +208,7 @@ OPS_612 = Clause(
 
 @OPS_612
 @each_dtype(ALL)
+@sampled
 def test_transpose(runtime, dtype):
     x = cargo((3, 4, 5), dtype)
     runtime.check("Transpose", [x, i32([1, 2, 0])], x.transpose(1, 2, 0))
@@ -220,6 +229,7 @@ def test_transpose(runtime, dtype):
         "empty": ((2, 0, 3), [2, 0, 1]),
     },
 )
+@sampled
 def test_transpose_shapes(runtime, shape, perm, index):
     x = sample(shape)
     runtime.check("Transpose", [x, np.array(perm, index)], x.transpose(perm))
@@ -243,6 +253,7 @@ OPS_614 = Clause(
 
 @OPS_614
 @each_dtype(ALL)
+@sampled
 def test_broadcast_to(runtime, dtype):
     x = cargo((4, 1, 6), dtype)
     runtime.check("BroadcastTo", [x, i32([2, 4, 3, 6])], np.broadcast_to(x, (2, 4, 3, 6)))
@@ -261,6 +272,7 @@ def test_broadcast_to(runtime, dtype):
         "to_empty": ((1, 3), [0, 3]),
     },
 )
+@sampled
 def test_broadcast_to_shapes(runtime, shape, wanted, index):
     x = sample(shape)
     runtime.check("BroadcastTo", [x, np.array(wanted, index)], np.broadcast_to(x, wanted))

@@ -5,11 +5,12 @@ Each outcome is the same whatever order the threads take, so a sound backend can
 
 import numpy as np
 
-from tensorproof import Clause, Code
+from tensorproof import Code
 from tensorproof.checks import expect
 from tensorproof_suite.runtime._support.cases import cases, each
 from tensorproof_suite.runtime._support.compare import expect_array
 from tensorproof_suite.runtime._support.dtypes import FLOAT32, f32
+from tensorproof_suite.runtime._support.modes import Clause
 from tensorproof_suite.runtime._support.threads import together
 from tensorproof_suite.runtime._support.variables import Variable
 

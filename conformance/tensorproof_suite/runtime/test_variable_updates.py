@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from tensorproof import Clause
 from tensorproof_suite.runtime._support.cases import cases, each_dtype, each_shape
 from tensorproof_suite.runtime._support.compare import EXACT_ANY_ZERO
 from tensorproof_suite.runtime._support.data import matrix, sample, whole_numbers
@@ -18,6 +17,7 @@ from tensorproof_suite.runtime._support.dtypes import (
     widen,
 )
 from tensorproof_suite.runtime._support.elementwise import KERNELS
+from tensorproof_suite.runtime._support.modes import Clause
 from tensorproof_suite.runtime._support.variables import NO_VALUE, Variable
 
 each_accumulation = cases(

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from tensorproof import Clause, Code
+from tensorproof import Code
 from tensorproof.checks import expect_equal
 from tensorproof_suite.runtime._support.cases import cases, each, each_dtype, each_op_and_dtype, each_shape
 from tensorproof_suite.runtime._support.compare import expect_array
 from tensorproof_suite.runtime._support.data import awkward, matrix, sample
 from tensorproof_suite.runtime._support.dtypes import ALL, FLOAT32, FLOAT64, INT32, RESOURCE, f32
+from tensorproof_suite.runtime._support.modes import Clause
 from tensorproof_suite.runtime._support.variables import NO_VALUE, Variable
 
 VAR_01 = Clause(

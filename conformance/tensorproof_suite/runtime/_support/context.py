@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import count
 from typing import Any, Self, TypeAlias
 
@@ -14,8 +15,14 @@ from tensorproof_suite.runtime._support.compare import show_array
 from tensorproof_suite.runtime._support.dtypes import Array
 
 
+class Wrapper:
+    """Stands for an object of the backend's, which `unwrap` gives back."""
+
+    handle: Any
+
+
 @dataclass(eq=False, repr=False)
-class Tensor:
+class Tensor(Wrapper):
     """A handle, with what a failure report needs in order to say where it came from."""
 
     handle: Handle
@@ -34,9 +41,11 @@ Attrs: TypeAlias = Mapping[str, object]
 
 
 class Context:
-    def __init__(self, backend: Backend, options: ContextOptions) -> None:
+    def __init__(self, backend: Backend, options: ContextOptions, *, accelerated: bool = False) -> None:
+        """If `accelerated`, uploads and ops that name no device go to the first accelerator."""
         self._backend = backend
-        self._options = options
+        self.options = options
+        self._accelerated = accelerated
         self._opened: BackendContext | None = None
         self._tensors: dict[Tensor, None] = {}
         self._numbers = count(1)
@@ -49,8 +58,8 @@ class Context:
         return self._opened
 
     def _open_now(self) -> BackendContext:
-        note_call(lambda: f"context({_show_options(self._options)})")
-        context = self._backend.context(self._options)
+        note_call(lambda: f"context({_show_options(self.options)})")
+        context = self._backend.context(self.options)
         expect(callable(getattr(context, "close", None)), expected="a BackendContext", got=context)
         self._cleanup.callback(context.close)
         self._cleanup.callback(self._release_all)
@@ -62,7 +71,7 @@ class Context:
 
     def open(self, **options: Any) -> Self:
         """Another context, with these options changed. It is closed with this one at the latest."""
-        other = type(self)(self._backend, replace(self._options, **options))
+        other = type(self)(self._backend, replace(self.options, **options), accelerated=self._accelerated)
         self._cleanup.callback(other.close)
         return other
 
@@ -82,11 +91,15 @@ class Context:
 
     def optional(self, method: str, *arguments: object) -> Any:
         """Call a method of an optional protocol."""
-        found = getattr(self._context, method, None)
-        if found is None:
-            raise Unsupported(f"the context has no {method}()")
+        found = self._method(method)
         note_call(lambda: show_call(method, arguments))
         return found(*map(unwrap, arguments))
+
+    def _method(self, name: str) -> Any:
+        found = getattr(self._context, name, None)
+        if found is None:
+            raise Unsupported(f"the context has no {name}()")
+        return found
 
     def devices(self) -> Sequence[str]:
         context = self._context
@@ -103,12 +116,25 @@ class Context:
         expect(found, expected=f"a device whose name ends in /device:CPU:{index}", got=names)
         return found[0]
 
+    def accelerator(self, index: int = 0) -> str:
+        names = self.optional("accelerator_devices")
+        asked = max(self.options.accelerators, self.options.gpus)
+        expect(len(names) >= asked, expected=f"at least {asked} accelerator(s)", got=names)
+        return str(names[index])
+
+    def _placed(self, device: str | None) -> str | None:
+        return self._home if device is None else device
+
+    @cached_property
+    def _home(self) -> str | None:
+        return self.accelerator() if self._accelerated else None
+
     def default_device(self) -> str | None:
         """Where an unplaced op must run: the first CPU, or None if the backend may prefer an accelerator."""
         return self.cpu() if all("/device:CPU:" in name for name in self.devices()) else None
 
     def upload(self, array: Array, device: str | None = None) -> Tensor:
-        context, values = self._context, array.copy()
+        context, values, device = self._context, array.copy(), self._placed(device)
         layout = "" if array.flags.carray else f" with {_show_layout(array)}"
         name, origin = self._note(lambda: f"upload({show_array(values)}{layout}, device={device!r})")
         return self._track(context.upload(array, device), name, origin, values)
@@ -134,8 +160,19 @@ class Context:
     def release(self, *tensors: Tensor) -> None:
         for tensor in tensors:
             note_call(f"release({tensor.name})")
-            del self._tensors[tensor]
-            self._context.release(tensor.handle)
+            self._context.release(self.hand_over(tensor))
+
+    def hand_over(self, tensor: Tensor) -> Handle:
+        """Give up the handle, and every reference to it: a backend may free a tensor only with the last."""
+        del self._tensors[tensor]
+        handle, tensor.handle = tensor.handle, None
+        return handle
+
+    def obtain(self, method: str, *arguments: object) -> Tensor:
+        """Call a method of an optional protocol that returns a handle."""
+        found = self._method(method)
+        name, origin = self._note(lambda: show_call(method, arguments))
+        return self._track(found(*map(unwrap, arguments)), name, origin)
 
     def tensors(self, inputs: Inputs, device: str | None = None) -> list[Any]:
         """`inputs`, with each array replaced by a tensor on `device`."""
@@ -156,13 +193,18 @@ class Context:
         device: str | None = None,
         outputs: int | None = 1,
         room: int | None = None,
+        manager: Wrapper | None = None,
     ) -> list[Tensor]:
         """Run an op that has that many `outputs` (None: any number), with just enough `room` unless told."""
-        context, tensors, given = self._context, self.tensors(inputs), dict(attrs or {})
+        run, opening = self._context.execute, "execute("
+        if manager is not None:
+            run = partial(self._method("execute_cancellable"), manager.handle)
+            opening = f"execute_cancellable({manager!r}, "
+        tensors, given, device = self.tensors(inputs), dict(attrs or {}), self._placed(device)
         slots = (outputs or 0) if room is None else room
         return self.collect(
-            lambda: f"execute({op!r}, {tensors}, {given}, device={device!r}, num_outputs={slots})",
-            lambda: context.execute(op, unwrap(tensors), dict(given), device, slots),
+            lambda: f"{opening}{op!r}, {tensors}, {given}, device={device!r}, num_outputs={slots})",
+            lambda: run(op, unwrap(tensors), dict(given), device, slots),
             outputs,
         )
 
@@ -194,14 +236,14 @@ class Context:
 
     def _release_all(self) -> None:
         while self._tensors:
-            self._context.release(self._tensors.popitem()[0].handle)
+            self._context.release(self.hand_over(next(reversed(self._tensors))))
 
 
 def unwrap(argument: object) -> Any:
     """The argument as the backend takes it, with handles in place of tensors."""
     if isinstance(argument, list) and any(isinstance(each, Tensor | list) for each in argument):
         return [unwrap(each) for each in argument]
-    return argument.handle if isinstance(argument, Tensor) else argument
+    return argument.handle if isinstance(argument, Wrapper) else argument
 
 
 def show_call(method: str, arguments: Sequence[object]) -> str:

@@ -1,7 +1,7 @@
 """The checks that clauses make on a context."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -68,6 +68,8 @@ class Runtime(Context):
         results = self.execute(op, tensors, attrs, device=device, outputs=len(wanted))
         for result, values in zip(results, wanted, strict=True):
             self.expect(result, values, tolerance, on=on, operands=operands)
+        if not results:
+            self.settle()
         self.expect_unchanged(tensors)
         return results
 
@@ -88,15 +90,26 @@ class Runtime(Context):
         self.expect_unchanged(tensors)
         return caught
 
-    def settle(self, results: Sequence[Tensor]) -> None:
+    def settle(self, results: Sequence[Tensor] = ()) -> None:
         """Bring out any error that the backend has put off."""
         for result in results:
             if self.describe(result).dtype != object:
                 self.download(result)
+        if self.options.asynchronous:
+            self.optional("barrier")
 
     @contextmanager
     def refusal(self, *codes: Code) -> Iterator[Caught]:
-        """The block must fail with one of `codes`. Every expected error passes through here."""
+        """The block must fail with one of `codes`. An executor that this has poisoned is cleared."""
+        with self.failure(*codes) as caught:
+            yield caught
+        if self.options.asynchronous:
+            with suppress(StatusError):
+                self.optional("barrier")
+
+    @contextmanager
+    def failure(self, *codes: Code) -> Iterator[Caught]:
+        """The block must fail with one of `codes`. Nothing is cleared: the case goes on from what is left."""
         self.start()
         with expect_status(*codes) as caught:
             yield caught
