@@ -16,7 +16,7 @@ from fsspec.core import get_compression
 from blockfs import _bulk, _options
 from blockfs._cache import CacheStats
 from blockfs._drivers import make_driver
-from blockfs._drivers.generic import Recipe, os_error
+from blockfs._drivers.terms import Recipe, os_error
 from blockfs._errors import ObjectChanged
 from blockfs._instances import InstanceCache, shared_store
 from blockfs._metadata import strip_protocol

@@ -8,7 +8,8 @@ from typing import Any
 from fsspec.implementations.chained import ChainedFileSystem
 from fsspec.utils import stringify_path, tokenize
 
-from blockfs._drivers.generic import Driver, Info
+from blockfs._drivers.generic import Driver
+from blockfs._drivers.terms import Info
 from blockfs._store import Store
 
 MISSING = (FileNotFoundError, NotADirectoryError)
@@ -138,10 +139,10 @@ class Metadata(ChainedFileSystem):  # type: ignore[misc]
     def mkdir(self, path: Any, create_parents: bool | None = None, **kwargs: Any) -> None:
         if create_parents is not None:  # The default differs: gcsfs's is never to make a bucket on the way.
             kwargs["create_parents"] = create_parents
-        self._driver.call("mkdir", self._path(path), **kwargs)
+        self._driver.mkdir(self._path(path), **kwargs)
 
     def makedirs(self, path: Any, exist_ok: bool = False) -> None:
-        self._driver.call("makedirs", self._path(path), exist_ok=exist_ok)
+        self._driver.makedirs(self._path(path), exist_ok)
 
     def rmdir(self, path: Any) -> None:
         self._driver.call("rmdir", self._path(path))

@@ -22,7 +22,8 @@ import google_crc32c
 
 from blockfs import _fork
 from blockfs._cache import BlockCache
-from blockfs._drivers.generic import Driver, Stat
+from blockfs._drivers.generic import Driver
+from blockfs._drivers.terms import Stat
 from blockfs._errors import BadReply, ObjectChanged
 from blockfs._options import KIB
 from blockfs._spool import Spool

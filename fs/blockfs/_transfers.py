@@ -14,8 +14,8 @@ from fsspec.utils import isfilelike, stringify_path
 
 from blockfs import _bulk
 from blockfs._bulk import Pair, Plan
-from blockfs._drivers.generic import Upload
 from blockfs._drivers.local import draft_of
+from blockfs._drivers.terms import Upload
 from blockfs._metadata import Metadata
 from blockfs._spool import CHUNK
 from blockfs._writer import WRITE_MODES
@@ -78,18 +78,20 @@ class Transfers(Metadata):
         plan = Plan(self, links_are_files=True)
         paths = plan.expand_path(self._path(path), recursive=recursive, maxdepth=maxdepth)
         files = [name for name in paths if not plan.was_directory(name)]
+        if not recursive:
+            _bulk.side_by_side(self.rm_file, files)
+            return
+        step = self._driver.removes_at_once
+        _bulk.side_by_side(self._remove_batch, [files[at : at + step] for at in range(0, len(files), step)])
+        directories = [name for name in paths if plan.was_directory(name)]
+        self._remove_directories(directories)
+        for name in directories:
+            if self._driver.lists_trees and "/" not in name:
+                self.rmdir(name)  # A bucket.
 
-        def remove(name: str) -> None:
-            # What was listed a moment ago, and has gone since, is as good as removed.
-            with contextlib.suppress(*([FileNotFoundError] if recursive else [])), self._store.changing(name):
-                self._driver.remove(name)
-
-        _bulk.side_by_side(remove, files)
-        if recursive:
-            self._remove_directories([name for name in paths if plan.was_directory(name)])
-            for name in paths:
-                if self._driver.lists_trees and "/" not in name and plan.was_directory(name):
-                    self.rmdir(name)  # A bucket.
+    def _remove_batch(self, paths: list[str]) -> None:
+        with self._store.changing(*paths):
+            self._driver.remove_batch(paths)
 
     def _plan(
         self, plan: Plan, source: Any, target: Any, recursive: bool, maxdepth: int | None

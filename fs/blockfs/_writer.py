@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from blockfs import _closing
-from blockfs._drivers.generic import Upload, WriteMode
+from blockfs._drivers.terms import Upload, WriteMode
 from blockfs._spool import Spool
 from blockfs._store import Store
 

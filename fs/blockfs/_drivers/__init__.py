@@ -5,8 +5,10 @@ from __future__ import annotations
 import logging
 from typing import Any
 
-from blockfs._drivers.generic import BucketDriver, Driver, Recipe
-from blockfs._drivers.local import LocalDriver, MemoryDriver
+from blockfs._drivers.generic import BucketDriver, Driver
+from blockfs._drivers.local import LocalDriver
+from blockfs._drivers.memory import MemoryDriver
+from blockfs._drivers.terms import Recipe
 
 logger = logging.getLogger("blockfs")
 

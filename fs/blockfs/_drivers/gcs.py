@@ -17,7 +17,8 @@ from fsspec import AbstractFileSystem
 from blockfs._drivers import replies
 from blockfs._drivers.gcs_client import GcsClient
 from blockfs._drivers.gcs_upload import GcsUpload, check_options, options_to_keep
-from blockfs._drivers.generic import BucketDriver, Info, Stat, Upload, os_error
+from blockfs._drivers.generic import BucketDriver
+from blockfs._drivers.terms import Info, Stat, Upload, os_error
 from blockfs._errors import BadReply
 from blockfs._spool import CHUNK, Spool
 

@@ -15,7 +15,8 @@ import google_crc32c
 
 from blockfs import _deadline
 from blockfs._drivers.gcs_client import GcsClient
-from blockfs._drivers.generic import Driver, Info, Upload, os_error
+from blockfs._drivers.generic import Driver
+from blockfs._drivers.terms import Info, Upload, os_error
 from blockfs._errors import BadReply, ObjectChanged
 from blockfs._spool import CHUNK
 

@@ -5,25 +5,23 @@ from __future__ import annotations
 import contextlib
 import errno
 import inspect
-import os
 import pickle
 import posixpath
 import threading
 import weakref
-from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, BinaryIO, Literal, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 from fsspec import AbstractFileSystem
 
 from blockfs import _deadline, _fork
+from blockfs._drivers import inspection
+from blockfs._drivers.terms import Info, Recipe, Stat, Upload, os_error
 from blockfs._errors import ObjectChanged
 from blockfs._spool import CHUNK, Spool
 from blockfs._workers import Workers
 
 T = TypeVar("T")
-Info = dict[str, Any]
-WriteMode = Literal["overwrite", "create", "append"]
 
 # The keys of info(), in lower case, under which filesystems give something that changes with the content.
 _VERSION_KEYS = {
@@ -35,60 +33,12 @@ _VERSION_KEYS = {
 _inherited: list[AbstractFileSystem] = []
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """How to make the inner filesystem, and the instance itself if the user gave one."""
-
-    cls: Any
-    args: tuple[Any, ...]
-    options: dict[str, Any] = field(repr=False)
-    instance: AbstractFileSystem | None = None
-
-    def build(self, **changes: Any) -> AbstractFileSystem:
-        options = {**self.options, **changes}
-        if self.cls.async_impl:  # blockfs needs a loop that runs on another thread of this process.
-            options.pop("asynchronous", None)
-            options.pop("loop", None)
-        return self.cls(*self.args, **options)
-
-
-@dataclass(frozen=True)
-class Stat:
-    """One version of a file. With no `token` it cannot be read safely in parts, and is downloaded whole."""
-
-    path: str
-    size: int
-    token: object
-    info: Info
-    crc32c: int | None = None
-
-
-@dataclass(frozen=True)
-class Upload:
-    source: BinaryIO
-    size: int
-    mode: WriteMode = "overwrite"
-    options: dict[str, Any] = field(default_factory=dict)
-    progress: Callable[[int], object] = lambda sent: None
-
-    def read(self, size: int) -> bytes:
-        data = self.source.read(size)
-        if len(data) != size:
-            raise OSError(errno.EIO, "The file shrank while it was being copied", self.source.name)
-        return data
-
-    def chunks(self) -> Iterator[bytes]:
-        for start in range(0, self.size, CHUNK):
-            chunk = self.read(min(CHUNK, self.size - start))
-            yield chunk
-            self.progress(start + len(chunk))
-
-
 class Driver:
     appends = False
     thread_safe = False  # If not, a synchronous filesystem gets one call at a time.
     lists_trees = False  # Whether the inner `find` is faster than a walk, and hides no errors.
     globs = False  # Whether patterns mean something of their own to the inner `glob`.
+    removes_at_once = 1  # The most paths that `remove_batch` takes.
     private_client = False  # Whether to make our own client, with no listing cache, and leave the user's be.
 
     def __init__(self, recipe: Recipe, timeout: float, retries: int) -> None:
@@ -136,7 +86,7 @@ class Driver:
         inner = self.inner
         what = f"{method} of {self.describe(args[0])}" if args else method
         coroutine = getattr(inner, f"_{method}", None)
-        if inner.async_impl and inspect.iscoroutinefunction(coroutine):
+        if inspection.is_async(inner) and inspect.iscoroutinefunction(coroutine):
             return self.on_loop(what, lambda: coroutine(*args, **kwargs))
         return self.on_thread(what, lambda: getattr(inner, method)(*args, **kwargs))
 
@@ -152,7 +102,7 @@ class Driver:
                     raise TimeoutError(what)  # The caller has gone.
                 return call()
 
-        overlap = self.thread_safe or self.inner.async_impl
+        overlap = self.thread_safe or inspection.is_async(self.inner)
         return _deadline.on_thread(self._workers, call if overlap else in_turn, deadline)
 
     # Names and metadata
@@ -182,6 +132,8 @@ class Driver:
         if not self.private_client:
             self.inner.invalidate_cache(path)
             self.inner.invalidate_cache(self.parent(path))
+            for wrapped in inspection.layers(self.inner)[1:]:  # The path may go by any name there.
+                wrapped.invalidate_cache()
 
     # Reading
 
@@ -227,7 +179,7 @@ class Driver:
         """Refuses, before anything is written and with no request, what could never be published."""
 
     def publish(self, path: str, upload: Upload) -> None:
-        if upload.size <= CHUNK:
+        if upload.size <= CHUNK or not inspection.has_own_files(self.inner):
             self.call("pipe_file", path, upload.read(upload.size), mode=upload.mode, **upload.options)
         else:
             self.stream(path, upload)
@@ -236,8 +188,7 @@ class Driver:
         def write() -> None:
             deadline = _deadline.current.get()
             mode = "xb" if upload.mode == "create" else "wb"
-            # Not `open`, which would add the file to the inner filesystem's transaction.
-            file = self.inner._open(path, mode=mode, autocommit=False, **upload.options)
+            file = inspection.open_uncommitted(self.inner, path, mode, upload.options)
             try:
                 for chunk in upload.chunks():
                     file.write(chunk)
@@ -267,14 +218,35 @@ class Driver:
     def remove(self, path: str) -> None:
         self.call("rm_file", path)
 
+    def remove_batch(self, paths: list[str]) -> None:
+        """For files that were listed a moment ago. One that has gone since is as good as removed."""
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError):
+                self.remove(path)
+
+    def mkdir(self, path: str, **options: Any) -> None:
+        self.call("mkdir", path, **options)
+
+    def makedirs(self, path: str, exist_ok: bool) -> None:
+        self.call("makedirs", path, exist_ok=exist_ok)
+
     def make_directory(self, path: str) -> None:
         """For a directory that files are about to be put in."""
-        self.call("makedirs", path, exist_ok=True)
+        self.makedirs(path, exist_ok=True)
 
     def remove_directory(self, path: str) -> None:
         """For a directory whose files have just gone, and which may have gone with them."""
         with contextlib.suppress(FileNotFoundError):
             self.call("rmdir", path)
+
+
+class InProcessDriver(Driver):
+    """For stores that have no connection, and so none to lose in a fork."""
+
+    appends = thread_safe = True
+
+    def _reconnect(self) -> AbstractFileSystem:
+        return self._inner
 
 
 class BucketDriver(Driver):
@@ -292,7 +264,3 @@ class BucketDriver(Driver):
         if "/" in path:
             with contextlib.suppress(FileNotFoundError):
                 self.call("rm_file", f"{path}/")  # The placeholder that consoles make for a folder.
-
-
-def os_error(code: int, path: str) -> OSError:
-    return OSError(code, os.strerror(code), path)

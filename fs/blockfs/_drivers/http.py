@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import aiohttp
 
 from blockfs._drivers import replies
-from blockfs._drivers.generic import Driver, Info, Stat
+from blockfs._drivers.generic import Driver
+from blockfs._drivers.terms import Info, Stat
 from blockfs._spool import Spool
 
 T = TypeVar("T")

@@ -1,4 +1,4 @@
-"""Drivers for fsspec's local and memory filesystems."""
+"""The driver for fsspec's local filesystem."""
 
 from __future__ import annotations
 
@@ -7,50 +7,19 @@ import errno
 import os
 import secrets
 import shutil
-import threading
 import time
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from fsspec import AbstractFileSystem
-
 from blockfs import _deadline
-from blockfs._drivers.generic import Driver, Stat, Upload, os_error
+from blockfs._drivers.generic import InProcessDriver
+from blockfs._drivers.terms import Stat, Upload, os_error
 
 # Kernels stamp files from a clock that may tick only every 10 ms.
 _TICK_SECONDS = 0.011
 
 
-class _InProcessDriver(Driver):
-    appends = thread_safe = True
-
-    def _reconnect(self) -> AbstractFileSystem:
-        return self._inner
-
-
-class MemoryDriver(_InProcessDriver):
-    _writing = threading.Lock()  # One for all instances, as the store is. Appending reads and then writes.
-
-    def publish(self, path: str, upload: Upload) -> None:
-        data = upload.read(upload.size)
-
-        def write() -> None:
-            with MemoryDriver._writing:
-                old = (
-                    self.inner.cat_file(path) if upload.mode == "append" and self.inner.isfile(path) else b""
-                )
-                self.inner.pipe_file(
-                    path, old + data, mode="create" if upload.mode == "create" else "overwrite"
-                )
-
-        self.on_thread(f"the write of {path}", write)
-
-    def _after_fork(self) -> None:
-        super()._after_fork()
-        MemoryDriver._writing = threading.Lock()
-
-
-class LocalDriver(_InProcessDriver):
+class LocalDriver(InProcessDriver):
     def is_link(self, path: str) -> bool:
         return bool(self.call("islink", path))
 

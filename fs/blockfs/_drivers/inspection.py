@@ -1,0 +1,40 @@
+"""What an unknown filesystem can really do. It may be a wrapper, and promise more than what it wraps."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+from fsspec import AbstractFileSystem
+
+
+def layers(fs: AbstractFileSystem) -> list[AbstractFileSystem]:
+    """The filesystem, and those under it. fsspec's wrappers keep theirs as `fs`."""
+    found = [fs]
+    while isinstance(wrapped := getattr(found[-1], "fs", None), AbstractFileSystem) and len(found) < 16:
+        found.append(wrapped)
+    return found
+
+
+def is_async(fs: AbstractFileSystem) -> bool:
+    return all(layer.async_impl for layer in layers(fs))
+
+
+def has_own_files(fs: AbstractFileSystem) -> bool:
+    """fsspec's default file takes any bytes, and stores none."""
+    return _overrides(fs, "_open") or _overrides(fs, "open")
+
+
+def open_uncommitted(fs: AbstractFileSystem, path: str, mode: str, options: dict[str, Any]) -> Any:
+    """A file to write that is left for the caller to commit, and belongs to no transaction."""
+    if _overrides(fs, "_open"):
+        return fs._open(path, mode=mode, autocommit=False, **options)
+    file = fs.open(path, mode=mode, autocommit=False, **options)
+    for layer in layers(fs):
+        with contextlib.suppress(ValueError):
+            layer.transaction.files.remove(file)
+    return file
+
+
+def _overrides(fs: AbstractFileSystem, name: str) -> bool:
+    return getattr(type(fs), name) is not getattr(AbstractFileSystem, name)
