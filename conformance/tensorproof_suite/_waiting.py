@@ -6,7 +6,6 @@ that the subject is starved, the ticks stretch too, and a slow answer is not tak
 
 from __future__ import annotations
 
-import ctypes
 import sys
 import threading
 from collections.abc import Callable
@@ -15,7 +14,8 @@ from typing import Any
 from tensorproof.checks import Mismatch
 
 _TICK = 0.01
-_QUIET = 0.2  # Seconds without a sign of life, after which a thread is taken to be waiting.
+_QUIET = 0.1  # Seconds without a sign of life, after which a thread is taken to be waiting.
+_PARTING = 0.3
 _LONGEST = 20.0  # For a wait that signs of life keep renewing; well inside a case's own deadline.
 
 
@@ -41,10 +41,6 @@ def wait_until(
         if idle * _TICK >= seconds:
             break
     return bool(holds())
-
-
-class _Abandoned(BaseException):
-    """Raised in a thread that its case has given up on."""
 
 
 class Call:
@@ -103,16 +99,10 @@ class Calls:
         wait_until(self._all_done, _QUIET, progress=lambda: (progress(), self._positions()))
 
     def end(self) -> None:
-        """Call this once nothing is held up on purpose. A thread that still runs is interrupted."""
-        for grace in (0.5, 1.2, 1.2):
-            if wait_until(self._all_done, grace):
-                return
-            for call in self._calls:
-                if not call.done and call.thread.ident is not None:
-                    # As with Ctrl-C, it takes effect when the thread next runs Python code.
-                    ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                        ctypes.c_ulong(call.thread.ident), ctypes.py_object(_Abandoned)
-                    )
+        """Call this once nothing is held up on purpose. A thread that the subject keeps is left behind."""
+        for call in self._calls:
+            if not call.wait(_PARTING):
+                break
 
     def _all_done(self) -> bool:
         return all(call.done for call in self._calls)

@@ -5,8 +5,9 @@ import weakref
 
 from tensorproof import Clause
 from tensorproof.checks import Mismatch, expect, expect_equal
+from tensorproof_suite._waiting import wait_until
 from tensorproof_suite.cache._capabilities import IN_FLIGHT, STATS
-from tensorproof_suite.cache._rig import expect_one_of
+from tensorproof_suite.cache._rig import SILENCE, expect_one_of
 from tensorproof_suite.cache._source import FetchFailed
 
 BLK_12 = Clause("BLK-12", "The block that is evicted is the one least recently read. A hit counts as a read.")
@@ -116,10 +117,15 @@ def test_fetches_count_against_the_budget(rig):
     rig.check("a", 112, 16)
     gates = {offset: rig.source.hold("a", offset) for offset in range(0, 96, 16)}
     calls = {offset: rig.start("read", "a", offset, 16) for offset in gates}
+
+    def under_way():
+        return 16 * sum(gate.arrived.is_set() for gate in gates.values())
+
+    wait_until(lambda: under_way() >= 32, SILENCE)
     rig.settle()
-    under_way = 16 * sum(gate.arrived.is_set() for gate in gates.values())
-    if under_way + (cached := rig.bytes_cached()) > 32:
-        raise Mismatch(expected="at most 32 bytes", got=f"{under_way} being fetched and {cached} cached")
+    # In this order, since a fetch that starts in between may evict.
+    if (fetching := under_way()) + (cached := rig.bytes_cached()) > 32:
+        raise Mismatch(expected="at most 32 bytes", got=f"{fetching} being fetched and {cached} cached")
     rig.source.open_all()
     for offset, call in calls.items():
         expect_one_of(rig.outcome(call), data[offset : offset + 16])

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from fsspec import AbstractFileSystem
 
 from tensorproof import Capability
 from tensorproof.filesystem import Scratch
+from tensorproof_suite.filesystem._cloud import Cloud
 from tensorproof_suite.filesystem._data import DIGITS, Interrupted
 from tensorproof_suite.filesystem._folder import Folder
 from tensorproof_suite.filesystem._server import PLAIN_TEXT, plant, plant_gzip
@@ -122,6 +123,36 @@ def _sizes_gzip_as_it_reads(scratch: Scratch) -> bool:
     return False
 
 
+def _on_the_server(sign: Callable[[Cloud, Folder], object]) -> Callable[[Scratch], bool]:
+    """A probe that tries the sign once the subject has read an object `n`."""
+
+    def probe(scratch: Scratch) -> bool:
+        folder = Folder(scratch.fs, scratch.fresh_path())
+        with suppress(Exception), closing(Cloud(scratch, folder)) as cloud:
+            cloud.plant("n", b"old")
+            folder.read("n")
+            return bool(sign(cloud, folder))
+        return False
+
+    return probe
+
+
+def _rereads_without_a_download(cloud: Cloud, folder: Folder) -> bool:
+    before = cloud.downloaded("n")
+    folder.read("n")
+    return cloud.downloaded("n") == before
+
+
+def _sees_an_overwrite(cloud: Cloud, folder: Folder) -> bool:
+    cloud.put("n", b"new")
+    return folder.read("n") == b"new"
+
+
+def _works_in_a_child(cloud: Cloud, folder: Folder) -> bool:
+    cloud.plant("m", b"new")
+    return cloud.in_child(lambda: folder.read("m")) == b"new"
+
+
 DIRS = Capability(
     "dirs",
     "Directories exist in their own right, not only as the prefixes of files.",
@@ -164,4 +195,22 @@ GZIP_RANGES = Capability(
     "gzip_ranges",
     "An object stored with gzip content encoding has one form, for its size and its bytes alike.",
     _sizes_gzip_as_it_reads,
+)
+DEADLINE = Capability(
+    "deadline",
+    "The subject can make a client that gives up on a call after a given time.",
+    lambda scratch: scratch.subject.with_deadline is not None,
+)
+READ_CACHE = Capability(
+    "read_cache",
+    "Bytes that were read are kept, for the filesystem's other readers.",
+    _on_the_server(_rereads_without_a_download),
+)
+FRESH_OPENS = Capability(
+    "fresh_opens",
+    "Opening an object asks the store for its latest version.",
+    _on_the_server(_sees_an_overwrite),
+)
+FORK = Capability(
+    "fork", "The filesystem goes on working in a forked child.", _on_the_server(_works_in_a_child)
 )

@@ -13,12 +13,17 @@ from tensorproof_suite.filesystem._folder import Folder
 PLAIN_TEXT = b"0123456789" * 1000
 
 
+def locate(folder: Folder, name: str) -> tuple[str, str]:
+    """The bucket, and the object's name in it."""
+    bucket, _, key = folder.full(name).lstrip("/").partition("/")
+    return bucket, key
+
+
 def plant(scratch: Scratch, folder: Folder, name: str, data: bytes, encoding: str | None = None) -> None:
     if scratch.subject.server is None:
         raise Unsupported("the subject does not come with a server")
     note_call(f"server.put({name!r}, {brief(data)}, content_encoding={encoding!r})")
-    bucket, _, key = folder.full(name).lstrip("/").partition("/")
-    scratch.subject.server.put(bucket, key, data, content_encoding=encoding)
+    scratch.subject.server.put(*locate(folder, name), data, content_encoding=encoding)
     folder.fs.invalidate_cache()
 
 

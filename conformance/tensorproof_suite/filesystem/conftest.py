@@ -5,12 +5,15 @@ from __future__ import annotations
 import tempfile
 import warnings
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+from fsspec import AbstractFileSystem
 
 from tensorproof.filesystem import Scratch
 from tensorproof_suite.filesystem._client import Client
+from tensorproof_suite.filesystem._cloud import Cloud
 from tensorproof_suite.filesystem._folder import Folder, LocalFolder
 
 
@@ -20,6 +23,15 @@ def folder(proof_scratch: Scratch) -> Iterator[Folder]:
         # A verdict rests on what the subject does, whether or not warnings are errors in this run.
         warnings.simplefilter("default")
         yield Folder(proof_scratch.fs, proof_scratch.fresh_path())
+        _leave_transaction(proof_scratch.fs)
+        if proof_scratch.subject.after_case is not None:
+            proof_scratch.subject.after_case()
+
+
+def _leave_transaction(fs: AbstractFileSystem) -> None:
+    """One that failed to end would swallow the writes of every later case. fsspec has no public way out."""
+    if getattr(fs, "_intrans", False):
+        fs._intrans, fs._transaction = False, None
 
 
 @pytest.fixture
@@ -39,3 +51,10 @@ def local() -> Iterator[LocalFolder]:
     # Not tmp_path: that keeps megabytes of payload after the run, and slows down as its folders add up.
     with tempfile.TemporaryDirectory(prefix="tensorproof-") as path:
         yield LocalFolder(Path(path))
+
+
+@pytest.fixture
+def cloud(proof_scratch: Scratch, folder: Folder, local: LocalFolder) -> Iterator[Cloud]:
+    # It asks for `local` so that its threads have ended before that folder is removed.
+    with closing(Cloud(proof_scratch, folder)) as cloud:
+        yield cloud

@@ -1,8 +1,9 @@
 """When a write becomes visible, and what an unfinished one leaves."""
 
 import gc
+from contextlib import contextmanager
 
-from tensorproof import Clause
+from tensorproof import Clause, Unsupported
 from tensorproof.checks import expect, expect_equal, expect_raises, note_call
 from tensorproof_suite.filesystem._capabilities import ABORT, ATOMIC, TXN
 from tensorproof_suite.filesystem._data import (
@@ -218,11 +219,21 @@ class Uncommittable:
         pass
 
 
+@contextmanager
+def committed_one_by_one():
+    try:
+        yield
+    except AttributeError as error:
+        if isinstance(error.obj, Uncommittable):
+            raise Unsupported("its transaction does not publish a file by calling its `commit`") from None
+        raise
+
+
 @FSS_18
 def test_failed_commit_ends_the_transaction(fs, folder):
     folder.create(OLD)
     note_call("with fs.transaction:")
-    with expect_raises(Interrupted), fs.raw.transaction:
+    with expect_raises(Interrupted), committed_one_by_one(), fs.raw.transaction:
         write(fs, "before", b"before")
         note_call("fs.transaction.files.append(<a file whose commit raises>)")
         fs.raw.transaction.files.append(Uncommittable())

@@ -1,0 +1,119 @@
+"""Writes, moves and removals that are refused, or carried out and then answered with an error."""
+
+from tensorproof import Clause
+from tensorproof.checks import Mismatch, expect
+from tensorproof.gcs import AppliedThenFailed, Status
+from tensorproof_suite.filesystem._answers import expect_bytes, expect_not_missing, outcome
+from tensorproof_suite.filesystem._capabilities import SERVER
+from tensorproof_suite.filesystem._data import DIGITS, cases
+from tensorproof_suite.filesystem._folder import expect_tree
+from tensorproof_suite.filesystem._routes import WRITERS, pick, read, write
+
+NEW = b"new content"
+
+
+def lose_the_answer(cloud, name, *operations):
+    """Whichever of these the subject uses, its first is carried out and answered 503."""
+    for operation in operations:
+        cloud.inject(AppliedThenFailed(503), name, operation=operation, times=1)
+
+
+def lose_the_answer_to_an_upload(cloud, name):
+    lose_the_answer(cloud, name, "upload", "upload_chunk")
+
+
+CLD_14a = Clause(
+    "CLD-14a",
+    """A write that the server carries out but answers with 503 may succeed or raise. The object is then the
+    whole of the new version, or of the old one if the write raised, and the same filesystem reads what the
+    server holds.""",
+    needs=[SERVER],
+)
+
+
+@CLD_14a
+@cases("writer", pick(WRITERS, "open pipe_file"))
+def test_write_with_a_lost_answer_is_whole(fs, cloud, local, writer):
+    cloud.plant("f", DIGITS)
+    lose_the_answer_to_an_upload(cloud, "f")
+    got = cloud.run(lambda: outcome(lambda: writer(fs, "f", NEW, local)))
+    stored = cloud.files()
+    if not (isinstance(got, Exception) and stored == {"f": DIGITS}):
+        expect_tree(stored, {"f": NEW})
+    expect_bytes(cloud.run(lambda: read(fs, "f")), stored["f"])
+
+
+CLD_14b = Clause(
+    "CLD-14b",
+    """An exclusive write that the server carries out but answers with 503 does not raise FileExistsError: the
+    object that a retry finds is the writer's own. If it succeeds, the object holds what was written.""",
+    needs=[SERVER],
+)
+
+
+@CLD_14b
+@cases(
+    "create",
+    {
+        "open": lambda fs: write(fs, "n", NEW, "xb"),
+        "pipe_file": lambda fs: fs.pipe_file("n", NEW, mode="create"),
+    },
+)
+def test_creator_does_not_collide_with_itself(fs, cloud, create):
+    cloud.plant("f", DIGITS)
+    lose_the_answer_to_an_upload(cloud, "n")
+    got = cloud.run(lambda: outcome(lambda: create(fs)))
+    if isinstance(got, FileExistsError):
+        raise Mismatch(expected="success, or another error", got="FileExistsError") from got
+    if not isinstance(got, Exception):
+        expect_tree(cloud.files(), {"f": DIGITS, "n": NEW})
+
+
+CLD_14c = Clause(
+    "CLD-14c",
+    """A removal or a move that the server carries out but answers with 503 does not raise FileNotFoundError:
+    the object that a retry misses was there. A move never loses the object.""",
+    needs=[SERVER],
+)
+
+
+@CLD_14c
+def test_removal_does_not_miss_its_own_work(fs, cloud):
+    cloud.plant("f", DIGITS)
+    lose_the_answer(cloud, "f", "delete")
+    got = cloud.run(lambda: outcome(lambda: fs.rm_file("f") and None))
+    expect_not_missing(got)
+    if not isinstance(got, Exception):
+        expect_tree(cloud.files(), {})
+
+
+@CLD_14c
+def test_move_does_not_miss_its_own_work(fs, cloud):
+    cloud.plant("f", DIGITS)
+    lose_the_answer(cloud, "f", "move", "delete")
+    got = cloud.run(lambda: outcome(lambda: fs.mv("f", "n") and None))
+    stored = cloud.files()
+    if not (isinstance(got, Exception) and stored.get("f") == DIGITS):
+        expect_tree(stored, {"n": DIGITS})
+    expect_not_missing(got)
+
+
+CLD_15 = Clause(
+    "CLD-15",
+    """A write whose upload is answered 403 raises, at `close` at the latest, and the same filesystem goes on
+    reading the old version: nothing that was refused is served from a cache.""",
+    needs=[SERVER],
+)
+
+
+@CLD_15
+@cases("writer", pick(WRITERS, "open pipe_file put_file"))
+def test_refused_write_changes_nothing(fs, cloud, local, writer):
+    cloud.plant("f", DIGITS)
+    cloud.run(lambda: read(fs, "f"))
+    for operation in ("upload", "upload_start"):
+        cloud.inject(Status(403), "f", operation=operation)
+    got = cloud.run(lambda: outcome(lambda: writer(fs, "f", NEW, local)))
+    expect(isinstance(got, Exception), expected="an error", got="success")
+    cloud.lift()
+    expect_tree({"f": cloud.run(lambda: read(fs, "f"))}, {"f": DIGITS})
