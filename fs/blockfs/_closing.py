@@ -7,13 +7,23 @@ A close counts as part of a failure only if nothing but wrappers that we know li
 
 from __future__ import annotations
 
+import contextlib
 import opcode
 import sys
 from types import FrameType
 
 from fsspec.core import OpenFile
 
-_WRAPPERS = ("blockfs.", "fsspec.core.", "pandas.io.common.", "codecs.", "gzip.", "bz2.", "lzma.", "zipfile.")
+_WRAPPERS = (
+    *("blockfs.", "fsspec.core.", "pandas.io.common.", "pyarrow.parquet.core."),
+    *("codecs.", "gzip.", "bz2.", "lzma.", "zipfile."),
+)
+# These stand in for a `with` statement, and keep the failure that they pass on in the named variable.
+_STAND_INS = {
+    contextlib.ExitStack.__exit__.__code__: "exc_details",
+    contextlib.AsyncExitStack.__aexit__.__code__: "exc_details",
+    contextlib.closing.__exit__.__code__: "exc_info",
+}
 _CALLS_EXIT_ON_FAILURE = opcode.opmap["WITH_EXCEPT_START"]
 
 
@@ -29,6 +39,8 @@ def is_failing() -> bool:
         ):
             return True
         frame = frame.f_back
+    if frame is not None and frame.f_code in _STAND_INS:
+        return frame.f_locals.get(_STAND_INS[frame.f_code], (None,))[0] is not None
     return frame is not None and frame.f_code.co_code[frame.f_lasti] == _CALLS_EXIT_ON_FAILURE
 
 

@@ -95,4 +95,5 @@ class InstanceCache(type(AbstractFileSystem)):  # type: ignore[misc]
 def _forget_oldest(instances: dict[tuple[int, Hashable], Any]) -> list[Any]:
     newest_first = list(dict.fromkeys(arguments for _, arguments in reversed(list(instances))))
     old = set(newest_first[REMEMBERED_ARGUMENTS:])
-    return [instances.pop(key) for key, fs in list(instances.items()) if key[1] in old and not fs._intrans]
+    keys = [key for key, fs in list(instances.items()) if key[1] in old and not fs._intrans]
+    return [instances.pop(key, None) for key in keys]

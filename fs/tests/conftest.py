@@ -28,13 +28,15 @@ class Source:
         self.files = {"a": bytes(range(256)), "b": bytes(reversed(range(256)))}
         self.fetches = []
         self.failures = []  # Raised by the next fetches, one each.
+        self._lock = threading.Lock()  # Guards taking a failure.
         self._arrivals = threading.Semaphore(0)
         self._open = threading.Event()
         self._open.set()
 
     def __call__(self, key, offset, size):
         gate, data = self._open, self.files[key][offset : offset + size]
-        failure = self.failures.pop(0) if self.failures else None
+        with self._lock:
+            failure = self.failures.pop(0) if self.failures else None
         self.fetches.append((key, offset, size))
         if not gate.is_set():
             self._arrivals.release()

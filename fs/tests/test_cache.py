@@ -79,7 +79,8 @@ def test_a_timeout_releases_the_room_and_drops_the_late_result(source, eventuall
         assert (cache.stats().bytes_in_flight, cache.stats().timeouts) == (0, 1)
 
         gate.set()
-        eventually(lambda: cache._fetcher.workers._spare > 0)
+        workers = cache._fetcher.workers
+        eventually(lambda: workers._spare == len(workers._threads))
         assert cache.stats().bytes_cached == 0
 
 

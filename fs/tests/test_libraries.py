@@ -83,11 +83,10 @@ def test_pyarrow_takes_the_url_with_its_filesystem(options, frame):
     assert pyarrow.dataset.dataset("bkt/t", filesystem=fs).to_table() == table
 
 
-def test_a_transaction_keeps_back_what_pyarrow_closes_on_failure(server, fs, frame):
+def test_a_parquet_writer_whose_block_raises_publishes_nothing(server, fs, frame):
     table = pa.Table.from_pandas(frame)
     with (
         contextlib.suppress(ZeroDivisionError),
-        fs.transaction,
         pq.ParquetWriter("bkt/t.parquet", table.schema, filesystem=fs) as writer,
     ):
         writer.write_table(table)

@@ -215,12 +215,13 @@ def test_an_empty_bucket_exists_for_those_who_may_only_list_it(server, fs):
         fs.exists("bkt")
 
 
-def test_a_stalled_read_times_out_and_releases_its_room(server, connect):
+def test_a_stalled_read_times_out_and_releases_its_room(server, fs, monkeypatch):
     server.put("bkt", "f", b"data")
-    fs = connect(timeout=2)
     with fs.open("bkt/f") as file:
-        with server.inject(Stall(after=1), operation="read"), pytest.raises(FetchTimeout, match="bkt/f"):
-            file.read()
+        with server.inject(Stall(after=1), operation="read"), monkeypatch.context() as patch:
+            patch.setattr(fs._store.cache, "timeout", 0.1)  # For this read alone, which cannot succeed.
+            with pytest.raises(FetchTimeout, match="bkt/f"):
+                file.read()
 
         assert (fs.cache_stats().timeouts, fs.cache_stats().bytes_in_flight) == (1, 0)
         assert file.read() == b"data"

@@ -99,7 +99,7 @@ def test_caches_that_nobody_holds_do_not_pile_up():
         return BlockFileSystem(target_protocol="file", target_options={"token": Secret()})
 
     caches = [weakref.ref(connect()._store.cache) for _ in range(3 * REMEMBERED_ARGUMENTS)]
-    gc.collect(1)
+    gc.collect()
 
     assert sum(cache() is not None for cache in caches) == REMEMBERED_ARGUMENTS
 

@@ -22,6 +22,7 @@ ROUTES = {
     "zip": lambda fs, options: fs.open("bkt/f", "wb", compression="zip"),
     "own text wrapper": lambda fs, options: io.TextIOWrapper(fs.open("bkt/f", "wb")),
     "own buffer": lambda fs, options: io.BufferedWriter(fs.open("bkt/f", "wb")),
+    "closing": lambda fs, options: contextlib.closing(fs.open("bkt/f", "w")),
     "url": lambda fs, options: fsspec.open(URL, "wb", **options),
     "url text": lambda fs, options: fsspec.open(URL, "w", **options),
     "url gzip text": lambda fs, options: fsspec.open(URL, "w", compression="gzip", **options),
@@ -66,9 +67,6 @@ def test_a_block_that_ends_well_publishes(fs, open_by, route):
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("stacked", [False, True], ids=["with", "ExitStack"])
 def test_a_block_that_raises_publishes_nothing(server, open_by, route, stacked):
-    if stacked and route in ("own text wrapper", "own buffer", "url opened", "url opened gzip"):
-        pytest.skip("documented: an ExitStack over a wrapper from the standard library")
-
     def fail():
         with contextlib.ExitStack() if stacked else open_by(route) as entered:
             write(entered.enter_context(open_by(route)) if stacked else entered)
@@ -81,7 +79,9 @@ def test_a_block_that_raises_publishes_nothing(server, open_by, route, stacked):
     assert server.get("bkt", "f") == b"old"
 
 
-@pytest.mark.parametrize("route", [route for route in ROUTES if "url" not in route] + ["url opened"])
+@pytest.mark.parametrize(
+    "route", ["binary", "text", "gzip", "bz2 text", "zip", "own text wrapper", "own buffer", "url opened"]
+)
 def test_a_dropped_handle_publishes_nothing_and_says_so(server, open_by, route, caplog):
     write(open_by(route))
     gc.collect(1)
@@ -91,13 +91,16 @@ def test_a_dropped_handle_publishes_nothing_and_says_so(server, open_by, route, 
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_a_report_written_while_handling_an_error_is_published(fs, open_by, route):
+@pytest.mark.parametrize("stacked", [False, True], ids=["with", "ExitStack"])
+def test_a_report_written_while_handling_an_error_is_published(fs, open_by, route, stacked):
+    def report():
+        with contextlib.ExitStack() if stacked else open_by(route) as entered:
+            write(entered.enter_context(open_by(route)) if stacked else entered)
+
     try:
         raise Interrupted
     except Interrupted:
-        with open_by(route) as file:
-            write(file)
-        del file
+        report()
 
     assert content(fs, route) == b"new"
 
@@ -116,9 +119,13 @@ def test_a_close_in_a_finally_clause_is_obeyed(fs, open_by, route):
 
 
 def test_a_transaction_covers_the_routes_that_close_on_failure(server, fs):
-    with contextlib.suppress(Interrupted), fs.transaction, contextlib.closing(fs.open("bkt/f", "wb")) as file:
-        write(file)
-        raise Interrupted
+    with contextlib.suppress(Interrupted), fs.transaction:
+        file = fs.open("bkt/f", "wb")
+        try:
+            write(file)
+            raise Interrupted
+        finally:
+            file.close()
 
     assert server.get("bkt", "f") == b"old"
 
