@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -104,9 +105,13 @@ class Metadata(ChainedFileSystem):  # type: ignore[misc]
         return entries if detail else list(entries)
 
     def glob(self, path: Any, maxdepth: int | None = None, **kwargs: Any) -> Any:
-        if self._driver.globs:
-            return self._driver.call("glob", self._path(path), maxdepth=maxdepth, **kwargs)
-        return super().glob(stringify_path(path), maxdepth, **kwargs)
+        if not self._driver.globs:
+            return super().glob(stringify_path(path), maxdepth, **kwargs)
+        pattern = self._path(path)
+        found = self._driver.call("glob", pattern, maxdepth=maxdepth, **kwargs)
+        if not found:  # That may hide a failure, which asking for the page above the pattern brings out.
+            self.exists(re.sub(r"[^/]*[*[].*", "", pattern))
+        return found
 
     def du(
         self,

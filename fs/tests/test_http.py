@@ -161,3 +161,13 @@ def test_a_silent_server_is_a_timeout(site):
 
     with pytest.raises(FetchTimeout, match=site.url):
         BlockFileSystem(target_protocol="http", timeout=0.1).exists(site.url)
+
+
+@pytest.mark.parametrize("suffix", ["", "/*.csv"])
+def test_a_failure_is_not_an_empty_glob(site, fs, suffix):
+    site.status = 404
+    assert fs.glob(site.url + suffix) == []
+
+    site.status = 403
+    with pytest.raises(Exception, match="403"):
+        fs.glob(site.url + suffix)

@@ -83,6 +83,13 @@ def test_pyarrow_takes_the_url_with_its_filesystem(options, frame):
     assert pyarrow.dataset.dataset("bkt/t", filesystem=fs).to_table() == table
 
 
+def test_pyarrow_takes_the_url_alone_with_its_own_prefix_for_fsspec(server, frame, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "gcs", server.storage_options)
+    pq.write_table(table := pa.Table.from_pandas(frame), f"fsspec+{ROOT}/t.parquet")
+
+    assert pq.read_table(f"fsspec+{ROOT}/t.parquet") == table
+
+
 def test_a_parquet_writer_whose_block_raises_publishes_nothing(server, fs, frame):
     table = pa.Table.from_pandas(frame)
     with (
