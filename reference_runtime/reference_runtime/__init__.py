@@ -1,10 +1,16 @@
 """An eager tensor runtime on NumPy, with TensorFlow's ops, devices, variables and status codes."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from ml_dtypes import bfloat16
 
 from reference_runtime.builder import Op
+from reference_runtime.cancellation import CancellationManager
 from reference_runtime.context import Context
+from reference_runtime.devices.custom import CustomDevice
 from reference_runtime.devices.names import DeviceName
+from reference_runtime.devices.parallel import ParallelDevice
 from reference_runtime.errors import (
     AbortedError,
     AlreadyExistsError,
@@ -24,31 +30,60 @@ from reference_runtime.errors import (
     UnavailableError,
     UnimplementedError,
     UnknownError,
+    error_for,
 )
+from reference_runtime.executors import Executor
+from reference_runtime.functions.builder import FunctionBuilder, Symbol
+from reference_runtime.functions.definition import FunctionDef, FunctionNode, Output, Parameter
+from reference_runtime.functions.traced import Function
+from reference_runtime.ops.user import KernelCall
 from reference_runtime.placement import Placement
 from reference_runtime.tensor import DebugInfo, Tensor
 from reference_runtime.variable import Variable
 
+if TYPE_CHECKING:
+    from reference_runtime import checkpoint as checkpoint
+else:
+
+    def __getattr__(name):
+        # On first use, so that a program without checkpoints does not pay for importing them.
+        if name == "checkpoint":
+            return importlib.import_module("reference_runtime.checkpoint")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
 __all__ = [
     "AbortedError",
     "AlreadyExistsError",
+    "CancellationManager",
     "CancelledError",
     "Code",
     "Context",
+    "CustomDevice",
     "DataLossError",
     "DeadlineExceededError",
     "DebugInfo",
     "DeviceName",
     "Error",
+    "Executor",
     "FailedPreconditionError",
+    "Function",
+    "FunctionBuilder",
+    "FunctionDef",
+    "FunctionNode",
     "InternalError",
     "InvalidArgumentError",
+    "KernelCall",
     "NotFoundError",
     "Op",
     "OutOfRangeError",
+    "Output",
+    "ParallelDevice",
+    "Parameter",
     "PermissionDeniedError",
     "Placement",
     "ResourceExhaustedError",
+    "Symbol",
     "Tensor",
     "UnauthenticatedError",
     "UnavailableError",
@@ -56,4 +91,5 @@ __all__ = [
     "UnknownError",
     "Variable",
     "bfloat16",
+    "error_for",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -42,8 +43,8 @@ def as_tensors(
         for arg, item in zip(op.inputs, given, strict=True)
     ]
     leaves = [(arg, leaf) for arg, group in zip(op.inputs, groups, strict=True) for leaf in group]
-    device = placer.choose(requested, [leaf._spec for _, leaf in leaves if isinstance(leaf, Tensor)])
-    settled = _settled_types(leaves, attrs)
+    device = placer.choose(op, requested, [leaf._spec for _, leaf in leaves if isinstance(leaf, Tensor)])
+    settled = _settled_types(leaves, attrs, _held_dtype(op, given))
 
     def upload(arg: Arg, value: object) -> Tensor:
         try:
@@ -55,7 +56,7 @@ def as_tensors(
             raise attributed(error, f"input {arg.name!r}") from None
         if isinstance(arg.type, str) and not arg.mixed:
             settled[arg.type] = array.dtype
-        return device.from_host(array)
+        return device.dispatcher.constant(array, device)
 
     inputs: list[Tensor | list[Tensor]] = []
     for arg, item, group in zip(op.inputs, given, groups, strict=True):
@@ -76,11 +77,24 @@ def _without_variable(arg: Arg, value: object) -> object:
     return value.handle if arg.type is dtypes.RESOURCE else value.read()
 
 
-def _settled_types(leaves: Sequence[tuple[Arg, object]], attrs: Mapping[str, object]) -> dict[str, DType]:
+def _held_dtype(op: OpDef, given: Sequence[object]) -> DType | None:
+    """The dtype of the op's first variable, if it has one and that can be told."""
+    for arg, item in zip(op.inputs, given, strict=True):
+        if arg.type is dtypes.RESOURCE and isinstance(item, Variable):
+            return item.dtype
+        if arg.type is dtypes.RESOURCE and isinstance(item, Tensor) and item.dtype == dtypes.RESOURCE:
+            with suppress(Error):
+                value = item._ready()._value
+                return value.item().dtype if isinstance(value, np.ndarray) else None
+    return None
+
+
+def _settled_types(
+    leaves: Sequence[tuple[Arg, object]], attrs: Mapping[str, object], held: DType | None
+) -> dict[str, DType]:
     """The value of each type attribute: as given, else from a tensor, a variable or a NumPy value."""
     settled: dict[str, DType] = {}
     typed = [(arg.type, leaf) for arg, leaf in leaves if isinstance(arg.type, str) and not arg.mixed]
-    held = [leaf for _, leaf in leaves if isinstance(leaf, Tensor) and leaf.dtype == dtypes.RESOURCE]
     for name, _ in typed:
         if name in attrs:
             settled[name] = dtypes.as_dtype(attrs[name])
@@ -88,8 +102,8 @@ def _settled_types(leaves: Sequence[tuple[Arg, object]], attrs: Mapping[str, obj
         if isinstance(leaf, Tensor):
             settled.setdefault(name, leaf.dtype)
     for name, leaf in typed:
-        if held:
-            settled.setdefault(name, held[0]._value.item().dtype)
+        if held is not None:
+            settled.setdefault(name, held)
         elif isinstance(leaf, np.ndarray | np.generic):
             settled.setdefault(name, dtypes.as_dtype(leaf.dtype))
     return settled

@@ -9,8 +9,7 @@ from typing import Any
 from reference_runtime.devices.names import DeviceName
 from reference_runtime.dispatch import Dispatcher
 from reference_runtime.errors import Error, InvalidArgumentError, attributed
-from reference_runtime.ops import find_op
-from reference_runtime.ops.binding import Binding
+from reference_runtime.ops.binding import Binding, Node
 from reference_runtime.tensor import Tensor
 
 
@@ -24,10 +23,19 @@ class Op:
         self._dispatcher = dispatcher
         self.reset(name)
 
+    @classmethod
+    def _of(cls, dispatcher: Dispatcher, node: Node, inputs: Sequence[Tensor]) -> Op:
+        """A valid op as a custom device gets it, with every attribute set."""
+        op = cls.__new__(cls)
+        op._dispatcher, op._inputs, op._device = dispatcher, list(inputs), node.device
+        op._binding = Binding(node.op)
+        op._binding.attrs.update(node.attrs)
+        return op
+
     def reset(self, name: str) -> None:
         """Become a new op, with no device, inputs or attributes."""
         self._dispatcher.check_open()
-        self._binding = Binding(find_op(name))
+        self._binding = Binding(self._dispatcher.library.find(name))
         self._inputs: list[Tensor] = []
         self._device = ""
 
@@ -50,6 +58,11 @@ class Op:
         """The inputs so far, lists flattened."""
         return tuple(self._inputs)
 
+    @property
+    def num_outputs(self) -> int:
+        """Lists flattened; NOT_FOUND while an attribute that it depends on has no value."""
+        return sum(self.output_length(arg.name) for arg in self._binding.op.outputs)
+
     def set_device(self, device: str | None) -> None:
         """The name must be well formed. Whether there is such a device shows when the op runs."""
         with self._naming_op():
@@ -58,6 +71,14 @@ class Op:
     def set_attr(self, name: str, value: object) -> None:
         with self._naming_op():
             self._binding.set_attr(name, value)
+
+    def add_attrs(self, source: Op) -> None:
+        """Take each attribute of `source` that this op has too, and has no value for yet."""
+        if not isinstance(source, Op):
+            raise InvalidArgumentError(f"{self.name}: expected an op, not {type(source).__name__}")
+        shared = {name: value for name, value in source.attrs.items() if name in self._binding.op.attrs}
+        for name, value in shared.items():
+            self.set_attr(name, value)
 
     def add_input(self, tensor: Tensor) -> None:
         """Add the next input. Adding a list argument's members this way ends inference."""

@@ -9,8 +9,8 @@ K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
 
-def remember(cache: dict[K, V], key: K, value: V) -> V:
+def remember(cache: dict[K, V], key: K, value: V, capacity: int | None = None) -> V:
     """Add an entry. A full cache starts afresh: tracking use would tax every hit, and a miss is cheap."""
-    if len(cache) >= CAPACITY:
+    if len(cache) >= (capacity or CAPACITY):
         cache.clear()
     return cache.setdefault(key, value)

@@ -2,53 +2,74 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self, TypeVar
 
-import numpy as np
 from numpy.typing import DTypeLike
 
-from reference_runtime import dtypes
+from reference_runtime import dlpack, dtypes
 from reference_runtime.builder import Op
-from reference_runtime.devices.cpu import CpuDevice
+from reference_runtime.devices.custom import CustomDevice, register
+from reference_runtime.devices.local import local_devices
+from reference_runtime.devices.names import LOCAL_TASK
+from reference_runtime.devices.packed import Packer
+from reference_runtime.devices.parallel import ParallelDevice
 from reference_runtime.dispatch import Dispatcher
-from reference_runtime.errors import InvalidArgumentError
+from reference_runtime.dtypes import Shape
+from reference_runtime.errors import FailedPreconditionError
+from reference_runtime.executors import DEFAULT_IN_FLIGHT_LIMIT, Executor, Executors
+from reference_runtime.functions.builder import FunctionBuilder
+from reference_runtime.functions.definition import FunctionDef
+from reference_runtime.functions.traced import Function
 from reference_runtime.host import as_array
+from reference_runtime.ops.user import user_op
+from reference_runtime.options import seconds, switch
 from reference_runtime.placement import Placement, Placer, as_placement
 from reference_runtime.tensor import Tensor
 from reference_runtime.variable import Variable
 
-MAX_CPUS = 1024
+_D = TypeVar("_D", bound=CustomDevice)
 
 
 class Context:
     """Devices, with the tensors and variables on them. Any number of threads may use one at once.
 
-    `placement` says what becomes of an input that is not on its op's device. With `soft_placement`, an op
-    aimed at an absent device runs on the first one of the same task. `timeout` bounds every wait, in seconds.
+    `gpus` is None for all that there are. `placement` says what becomes of an input that is not on its op's
+    device. With `soft_placement`, an op aimed at an absent device runs on the first one of the same task.
+    `asynchronous` and `in_flight_limit` describe the context's own executor. `timeout` bounds each wait of an
+    op, in seconds.
     """
 
     def __init__(
         self,
         cpus: int = 1,
         *,
+        gpus: int | None = None,
+        simulated_accelerators: int = 0,
+        accelerator_memory: int | None = None,
         placement: Placement | str = Placement.SILENT,
         soft_placement: bool = False,
+        asynchronous: bool = False,
+        in_flight_limit: int = DEFAULT_IN_FLIGHT_LIMIT,
         timeout: float = 60.0,
     ) -> None:
-        if isinstance(cpus, bool) or not isinstance(cpus, int | np.integer) or not 1 <= cpus <= MAX_CPUS:
-            raise InvalidArgumentError(f"cpus must be an integer from 1 to {MAX_CPUS}, not {cpus!r}")
-        if not isinstance(soft_placement, bool):
-            raise InvalidArgumentError(f"soft_placement must be True or False, not {soft_placement!r}")
-        if not isinstance(timeout, int | float) or not 0 < timeout <= threading.TIMEOUT_MAX:
-            raise InvalidArgumentError(f"timeout must be a positive, finite time in seconds, not {timeout!r}")
-        self._placer = Placer(as_placement(placement), soft_placement)
-        self._dispatcher = Dispatcher(self._placer, float(timeout))
-        self._placer.devices += [CpuDevice(index, self._dispatcher) for index in range(cpus)]
+        timeout = seconds("timeout", timeout)
+        self._placer = Placer(as_placement(placement), switch("soft_placement", soft_placement))
+        self._dispatcher = Dispatcher(
+            self._placer, Executors(timeout, asynchronous, in_flight_limit), timeout
+        )
+        self._packer = Packer(self._dispatcher)
+        try:
+            counts = cpus, gpus, simulated_accelerators
+            self._dispatcher.change_devices(
+                local_devices(self._dispatcher, LOCAL_TASK, *counts, accelerator_memory)
+            )
+        except BaseException:
+            self._dispatcher.close()
+            raise
 
     def devices(self) -> list[str]:
-        """Full names. The first is the default device."""
+        """Full names, without those of custom devices. The first is the default device."""
         return [device.full_name for device in self._placer.devices]
 
     def incarnation(self, device: str) -> int:
@@ -70,6 +91,18 @@ class Context:
         target = self._placer.find(device)
         return target.from_host(as_array(value, None if dtype is None else dtypes.as_dtype(dtype)))
 
+    def from_dlpack(self, producer: object) -> Tensor:
+        """A tensor that shares the producer's memory, unless that is misaligned. Do not write to it."""
+        self._dispatcher.check_open()
+        return dlpack.import_tensor(producer, self._placer.devices)
+
+    def pack(self, components: Sequence[Tensor | Variable]) -> Tensor:
+        """One handle for tensors, or variables, of one dtype and shape. An op gets the one on its device."""
+        self._dispatcher.check_open()
+        if isinstance(components, list | tuple):
+            components = [each.handle if isinstance(each, Variable) else each for each in components]
+        return self._packer.pack(components)  # type: ignore[arg-type]
+
     def execute(
         self,
         op: str,
@@ -79,7 +112,7 @@ class Context:
         *,
         max_outputs: int | None = None,
     ) -> list[Tensor]:
-        """Run one op and return its outputs, lists flattened.
+        """Run one op or function and return its outputs, lists flattened.
 
         An input is a tensor, a variable, a Python or NumPy value or, for a list argument, a list of those.
         The op runs where its variables are, else on the first device that matches `device`. If it has more
@@ -104,37 +137,129 @@ class Context:
         """
         if device is None and isinstance(value, Tensor | Variable):
             device = value.device
-        array = as_array(value, None if dtype is None else dtypes.as_dtype(dtype))
-        variable = self.variable_handle(name, dtype=array.dtype, shape=array.shape, device=device)
-        variable.assign(array)
+        if isinstance(value, Variable):
+            value = value.read()
+        spec = value._spec if isinstance(value, Tensor) else None
+        # Such a tensor may have no values that could pass through the host.
+        if (
+            spec
+            and dtype is None
+            and (spec.device.virtual or spec.pending)
+            and spec.device.full_name == device
+        ):
+            variable = self.variable_handle(name, spec.dtype, spec.shape, device)
+        else:
+            value = as_array(value, None if dtype is None else dtypes.as_dtype(dtype))
+            variable = self.variable_handle(name, value.dtype, value.shape, device)
+        variable.assign(value)
         return variable
 
     def variable_handle(
-        self, name: str | None, dtype: DTypeLike, shape: Sequence[int] = (), device: str | None = None
+        self, name: str | None, dtype: DTypeLike, shape: Sequence[int] | None = (), device: str | None = None
     ) -> Variable:
         """The variable of that name on that device, assigned or not. Without a name, a new one."""
         attrs = {"shared_name": "" if name is None else name, "dtype": dtype, "shape": shape}
         (handle,) = self.execute("VarHandleOp", (), attrs, device)
         return Variable(handle, name or None, dtypes.as_dtype(dtype), tuple(shape or ()))
 
-    def sync(self) -> None:
-        """Wait for every op so far. Ops finish before their calls return, so there is never a wait."""
+    def function(self, function: Callable[..., Any]) -> Function:
+        """`function`, traced once for each signature: its tensors' dtypes, shapes and devices, and the
+        values of its other arguments.
+        """
+        return Function(self._dispatcher, function)
+
+    def new_function(self, name: str) -> FunctionBuilder:
+        return FunctionBuilder(self._dispatcher.library, name)
+
+    def add_function(self, definition: FunctionDef) -> None:
+        """Let `execute` run it by name. Adding an equal one again is counted, and takes one more removal."""
         self._dispatcher.check_open()
+        self._dispatcher.library.add_function(definition)
+
+    def remove_function(self, name: str) -> None:
+        """Calls that are queued, and functions that call it, are not affected."""
+        self._dispatcher.library.remove_function(name)
+
+    def has_function(self, name: str) -> bool:
+        return self._dispatcher.library.has_function(name)
+
+    def clear_caches(self) -> None:
+        """Forget prepared ops and functions. No result changes."""
+        self._dispatcher.forget_plans()
+
+    def register_op(
+        self,
+        name: str,
+        kernel: Callable[..., Any],
+        *,
+        inputs: Mapping[str, object],
+        outputs: Mapping[str, object],
+        attrs: Mapping[str, object] | None = None,
+        shapes: Callable[..., Sequence[Shape | None]] | None = None,
+        communicates: bool = False,
+    ) -> None:
+        """Add an op whose `kernel(call, *inputs)` works on arrays of `call.xp`.
+
+        `inputs` and `outputs` give each argument a dtype, "resource", or the capitalised name of a type
+        attribute. `attrs` gives other attributes their defaults. `shapes(attrs, *input_shapes)` lists the
+        outputs' shapes. Only an op that `communicates` may report UNAVAILABLE.
+        """
+        self._dispatcher.check_open()
+        op = user_op(name, kernel, inputs, outputs, attrs or {}, shapes, communicates)
+        self._dispatcher.library.add_op(op)
+
+    def register_device(self, device: _D, name: str | None = None) -> _D:
+        """Add a custom device under a full name, by default the first free one of type CUSTOM."""
+        register(self, device, name)
+        return device
+
+    def parallel_device(self, components: Sequence[str], name: str | None = None) -> ParallelDevice:
+        """A new device that runs each of its ops on all of `components` at once."""
+        return self.register_device(ParallelDevice(self._dispatcher, components), name)
+
+    @property
+    def executor(self) -> Executor:
+        """The calling thread's."""
+        return self._dispatcher.thread.executor
+
+    def new_executor(
+        self, asynchronous: bool = True, in_flight_limit: int = DEFAULT_IN_FLIGHT_LIMIT
+    ) -> Executor:
+        """A call that leaves `in_flight_limit` ops unfinished waits until there are fewer. 0 is no limit."""
+        self._dispatcher.check_open()
+        return self._dispatcher.executors.new(asynchronous, in_flight_limit)
+
+    def set_thread_executor(self, executor: Executor | None) -> None:
+        """Use it for the calling thread's ops. None returns to the context's own."""
+        if self._dispatcher.tracing:
+            raise FailedPreconditionError("the executor cannot change while a function is being traced")
+        self._dispatcher.executors.use(executor)
+
+    def sync(self) -> None:
+        """Wait for every op so far, on every executor. Clear their errors, and raise the first."""
+        self._dispatcher.sync()
 
     @property
     def closed(self) -> bool:
         return self._dispatcher.closed
 
     def close(self) -> None:
-        """Drop the variables and refuse further ops. Tensors stay readable. Closing again does nothing."""
-        self._dispatcher.close()
+        """Refuse further ops, finish those queued, cancel their waits, end every thread, drop the variables.
+
+        It raises an op's error only if nothing else has. Tensors stay readable. Closing again does nothing.
+        """
+        if failure := self._dispatcher.close():
+            raise failure.deliver()
 
     def __enter__(self) -> Self:
         self._dispatcher.check_open()
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, *exception: object) -> None:
+        if kind is None:
+            self.close()
+        else:
+            self._dispatcher.close()
 
     def __repr__(self) -> str:
         state = "closed" if self.closed else "open"

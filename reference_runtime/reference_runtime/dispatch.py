@@ -1,44 +1,52 @@
-"""The one road that every op takes: validate, place, prepare on the device, run.
+"""The one road that every op takes: validate, place, hand to the executor, run on the device.
 
-All but the last step depend only on the op, its attributes, the requested device and the specs of its inputs,
+The first two steps depend only on the op, its attributes, the requested device and the specs of its inputs,
 so their outcome is kept as a plan under that key. Only a call that passed every check leaves a plan, and
-closing the context drops them all: a hit has nothing left to check.
+whatever could make one wrong (closing, a change of devices, a removed function) drops them all: a hit has
+nothing left to check.
 """
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack
 from typing import Any
+
+from numpy.typing import NDArray
 
 from reference_runtime.arguments import Inputs, as_tensors, flatten, is_tensor_list
 from reference_runtime.caches import remember
-from reference_runtime.devices.base import Runner
+from reference_runtime.collectives import Collectives
+from reference_runtime.devices.base import Device
 from reference_runtime.errors import Error, FailedPreconditionError, InvalidArgumentError, attributed
-from reference_runtime.ops import find_op
-from reference_runtime.ops.binding import Binding, Node
-from reference_runtime.ops.definition import OpDef
+from reference_runtime.executors import Executors
+from reference_runtime.library import Library
+from reference_runtime.op_queue import Failure
+from reference_runtime.ops.binding import validate
 from reference_runtime.placement import Placer
+from reference_runtime.plans import Plan, plan_copy, plan_op
+from reference_runtime.rendezvous import Rendezvous
 from reference_runtime.tensor import Tensor
 
 # A plan's size grows with its inputs and outputs, so the cache is bounded only if these are.
 _MAX_CACHED_TENSORS = 256
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
-    node: Node
-    run: Runner
-
-
 class Dispatcher:
-    def __init__(self, placer: Placer, timeout: float) -> None:
+    """The road, and all that a context's devices share."""
+
+    def __init__(self, placer: Placer, executors: Executors, timeout: float) -> None:
         self.placer = placer
+        self.executors = executors
+        self.thread = executors.thread
         self.timeout = timeout
+        self.library = Library(on_removal=self.forget_plans)
+        self.rendezvous = Rendezvous()
+        self.collectives = Collectives()
         self.closed = False
-        self._plans: dict[Hashable, Plan] = {}
-        self._lock = threading.Lock()  # no plan is added after `closed` is set
+        self._plans: dict[Hashable, Plan] = {}  # replaced to drop them, so that a late one is dropped too
+        self._lock = threading.Lock()  # the devices do not change after `closed` is set
 
     def execute(
         self,
@@ -51,14 +59,14 @@ class Dispatcher:
         if not isinstance(inputs, (list, tuple)):
             raise InvalidArgumentError(f"{op}: inputs must be a list, not {type(inputs).__name__}")
         parts: list[Hashable] = [op, device, None if attrs is None else _frozen(op, attrs)]
-        values = []
+        tensors = []
         for item in inputs:
             if isinstance(item, Tensor):
                 parts.append(item._spec)
-                values.append(item._value)
+                tensors.append(item)
             elif is_tensor_list(item):
                 parts.append(tuple([tensor._spec for tensor in item]))
-                values += [tensor._value for tensor in item]
+                tensors += item
             else:
                 return self.execute(
                     op, self._as_tensors(op, inputs, attrs, device), attrs, device, max_outputs
@@ -73,18 +81,51 @@ class Dispatcher:
         if max_outputs is not None and len(plan.node.output_dtypes) > max_outputs:
             count = len(plan.node.output_dtypes)
             raise InvalidArgumentError(f"{op}: it needs room for {count} output(s), but has {max_outputs}")
-        return plan.run(*values)
+        sink = self.thread.sink
+        return plan.run(*tensors) if sink is None else sink.submit(plan, tensors)
 
     def unary(self, op: str, x: Tensor) -> Tensor:
         """`execute` for an operator, which runs where `x` is: the same road, with a shorter key."""
         key = op, x._spec
         plan = self._plans.get(key) or self._plan(key, op, [x], {}, x.device)
-        return plan.run(x._value)[0]
+        sink = self.thread.sink
+        return plan.run(x)[0] if sink is None else sink.submit(plan, (x,))[0]
 
     def binary(self, op: str, x: Tensor, y: Tensor) -> Tensor:
         key = op, x._spec, y._spec
         plan = self._plans.get(key) or self._plan(key, op, [x, y], {}, x.device)
-        return plan.run(x._value, y._value)[0]
+        sink = self.thread.sink
+        return plan.run(x, y)[0] if sink is None else sink.submit(plan, (x, y))[0]
+
+    def copy(self, tensor: Tensor, device: str) -> Tensor:
+        self.check_open()
+        self.check_owns(tensor, "the tensor")
+        return self.hand_over(plan_copy(tensor._spec, self.placer.find(device)), [tensor])[0]
+
+    def constant(self, array: NDArray[Any], device: Device) -> Tensor:
+        """A Python or NumPy operand as a tensor."""
+        sink = self.thread.sink
+        return device.constant(array) if sink is None else sink.constant(array, device)
+
+    def hand_over(self, plan: Plan, inputs: Sequence[Tensor]) -> list[Tensor]:
+        sink = self.thread.sink
+        return plan.run(*inputs) if sink is None else sink.submit(plan, inputs)
+
+    @property
+    def tracing(self) -> bool:
+        return self.thread.sink not in (None, self.thread.executor._queue)
+
+    def change_devices(self, add: Sequence[Device] = (), remove: Sequence[Device] = ()) -> None:
+        """In one step. A removed device is closed, and ops refuse its tensors even if its name is reused."""
+        with self._lock:
+            self.check_open()
+            self.placer.change(add, remove)
+        self.forget_plans()
+        for device in remove:
+            device.close()
+
+    def forget_plans(self) -> None:
+        self._plans = {}
 
     def check_open(self) -> None:
         if self.closed:
@@ -93,20 +134,35 @@ class Dispatcher:
     def check_owns(self, tensor: object, what: str) -> None:
         if not isinstance(tensor, Tensor):
             raise InvalidArgumentError(f"{what} must be a tensor, not {type(tensor).__name__}")
-        if tensor._spec.device.dispatcher is not self:
+        device = tensor._spec.device
+        if device.dispatcher is not self:
             raise InvalidArgumentError(f"{what} belongs to another context; copy it with Context.tensor")
+        if self.placer.named.get(device.name) is not device:
+            raise InvalidArgumentError(f"{what} is on a {device.full_name} that has left the context")
 
-    def close(self) -> None:
+    def sync(self) -> None:
+        self.check_open()
+        with ExitStack() as rest:
+            for device in self.placer.named.values():
+                rest.callback(device.sync)
+            self.executors.sync()
+
+    def close(self) -> Failure | None:
+        """Each step is taken even if another is interrupted, and is harmless to take again."""
         with self._lock:
             self.closed = True
-            self._plans.clear()
-        for device in self.placer.devices:
-            device.close()
+        with ExitStack() as rest:
+            for device in self.placer.named.values():  # closed in reverse: each before those that it uses
+                rest.callback(device.close)
+            self.forget_plans()
+            self.rendezvous.close()
+            self.collectives.close()
+            return self.executors.close()
 
     def _as_tensors(
         self, name: str, given: Sequence[Any], attrs: Mapping[str, object] | None, requested: str | None
     ) -> Inputs:
-        op = find_op(name)
+        op = self.library.find(name)
         try:
             self.check_open()
             return as_tensors(op, given, attrs or {}, self.placer, requested)
@@ -116,36 +172,21 @@ class Dispatcher:
     def _plan(
         self, key: Hashable, name: str, inputs: Inputs, attrs: Mapping[str, object], requested: str | None
     ) -> Plan:
-        op = find_op(name)
+        plans = self._plans
+        op = self.library.find(name)
         tensors = flatten(inputs)
-        specs = [tensor._spec for tensor in tensors]
         try:
             self.check_open()
             for index, tensor in enumerate(tensors):
                 self.check_owns(tensor, f"input #{index}")
-            node = _validate(op, inputs, attrs)
-            device = self.placer.choose(requested, specs)
+            types = [item.dtype if isinstance(item, Tensor) else [t.dtype for t in item] for item in inputs]
+            plan = plan_op(self.placer, validate(op, types, attrs, requested), tensors)
         except Error as error:
             raise attributed(error, op.name) from None
-        run = device.prepare(node, [spec.shape for spec in specs])
-        plan = Plan(node, self.placer.with_copies(run, op, specs, device))
-        if key is not None and len(tensors) + len(node.output_dtypes) <= _MAX_CACHED_TENSORS:
-            with self._lock:
-                if not self.closed:
-                    remember(self._plans, key, plan)
+        size = len(tensors) + len(plan.node.output_dtypes)
+        if key is not None and plan.reusable and size <= _MAX_CACHED_TENSORS:
+            remember(plans, key, plan)
         return plan
-
-
-def _validate(op: OpDef, inputs: Inputs, attrs: Mapping[str, object]) -> Node:
-    binding = Binding(op)
-    for name, value in attrs.items():
-        binding.set_attr(name, value)
-    for item in inputs:
-        if isinstance(item, Tensor):
-            binding.add_input(item.dtype)
-        else:
-            binding.add_input_list([tensor.dtype for tensor in item])
-    return binding.finish()
 
 
 def _frozen(op: str, attrs: Mapping[str, object]) -> Hashable:

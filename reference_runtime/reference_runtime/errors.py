@@ -96,11 +96,24 @@ class UnauthenticatedError(Error):
     code = Code.UNAUTHENTICATED
 
 
-def attributed(error: Exception, source: str) -> Error:
+_BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}
+
+
+def error_for(code: int, message: str) -> Error:
+    """The error of a status code. One that names no error is UNKNOWN."""
+    return _BY_CODE.get(code, UnknownError)(message)  # type: ignore[call-overload, no-any-return]
+
+
+def detached(error: Error, note: str = "") -> Error:
+    """The same status without a traceback, whose frames would keep tensors alive."""
+    return error_for(error.code, f"{error}{note}")
+
+
+def attributed(error: BaseException, source: str) -> Error:
     """Any exception as an `Error` whose message starts with the op or call that it came from."""
     if isinstance(error, Error):
-        return type(error)(f"{source}: {error}")
+        return error_for(error.code, f"{source}: {error}")
     if isinstance(error, MemoryError):
         return ResourceExhaustedError(f"{source}: out of memory. {error}")
-    # Only a bug in the runtime gets here, so the traceback is worth keeping.
+    # Only a bug, in the runtime or in a user's kernel or hook, gets here: the traceback is worth keeping.
     return InternalError(f"{source}: {type(error).__name__}: {error}").with_traceback(error.__traceback__)

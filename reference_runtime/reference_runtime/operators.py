@@ -29,7 +29,8 @@ def beside(tensor: Tensor, value: object, dtype: DType, op: str) -> Tensor:
     if isinstance(value, Operand):
         return value._as_tensor()
     try:
-        return tensor._spec.device.from_host(as_array(value, dtype))
+        device = tensor._spec.device
+        return device.dispatcher.constant(as_array(value, dtype), device)
     except Error as error:
         raise attributed(error, op) from None
 
@@ -87,7 +88,9 @@ def _matrix_product(reflected: bool) -> _Method:
             return NotImplemented  # type: ignore[no-any-return]
         x = self._as_tensor()
         y = beside(x, other, x._spec.dtype, "MatMul")
-        op = "BatchMatMulV2" if len(x._spec.shape) > 2 or len(y._spec.shape) > 2 else "MatMul"
+        left, right = x._spec.shape, y._spec.shape
+        batched = left is None or right is None or len(left) > 2 or len(right) > 2
+        op = "BatchMatMulV2" if batched else "MatMul"
         dispatcher = x._spec.device.dispatcher
         return dispatcher.binary(op, y, x) if reflected else dispatcher.binary(op, x, y)
 

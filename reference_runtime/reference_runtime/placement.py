@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import reprlib
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
 from typing import NoReturn
 
 from reference_runtime import dtypes
-from reference_runtime.devices.base import Device, Runner, Spec
+from reference_runtime.devices.base import Device, Spec
 from reference_runtime.devices.names import DeviceName
-from reference_runtime.dtypes import Array
-from reference_runtime.errors import InvalidArgumentError
+from reference_runtime.errors import AlreadyExistsError, InvalidArgumentError
 from reference_runtime.ops.definition import OpDef
-from reference_runtime.tensor import Tensor
 
 _log = logging.getLogger("reference_runtime")
 
@@ -43,7 +42,10 @@ class Placer:
     """One context's devices, in order of preference, and its rules for choosing among them."""
 
     def __init__(self, policy: Placement, soft: bool) -> None:
-        self.devices: list[Device] = []
+        self.devices: tuple[Device, ...] = ()
+        """Those that a partial name can select."""
+        self.named: dict[DeviceName, Device] = {}
+        """All of them. Both are replaced and never changed, so they can be read without a lock."""
         self.thread = _ThreadPolicy()
         self._policy = policy
         self._soft = soft
@@ -51,6 +53,19 @@ class Placer:
     @property
     def policy(self) -> Placement:
         return self.thread.override or self._policy
+
+    def change(self, add: Sequence[Device], remove: Sequence[Device]) -> None:
+        named = {name: device for name, device in self.named.items() if device not in remove}
+        for device in add:
+            if named.setdefault(device.name, device) is not device:
+                raise AlreadyExistsError(f"there is a device named {device.full_name} already")
+        self.named = named
+        self.devices = tuple(device for device in named.values() if device.listed)
+
+    def unused_name(self, type: str) -> DeviceName:
+        """A name for a new device of that type, on the task of the first."""
+        names = (self.devices[0].name.on_task(type, index) for index in itertools.count())
+        return next(name for name in names if name not in self.named)
 
     def find(self, name: str | None) -> Device:
         """The one device that `name` names, for an upload or a copy. None and "" are the first."""
@@ -61,36 +76,37 @@ class Placer:
             raise InvalidArgumentError(f"{name!r} does not name one device; give its type and index")
         return self._first(wanted) or self._refuse(name)
 
-    def choose(self, requested: str | None, inputs: Sequence[Spec]) -> Device:
-        """An op runs where its variables are, else on the first device that matches the request."""
+    def choose(
+        self,
+        op: OpDef,
+        requested: str | None,
+        inputs: Sequence[Spec],
+        claims: Callable[[Device], bool | None] = lambda device: None,
+    ) -> Device:
+        """In order: a virtual device that its inputs draw the op to, one that is requested, the device of
+        its variables, the first match of the request. A function is not drawn to physical variables.
+        """
         wanted = DeviceName.parse("" if requested is None else requested)
-        homes = {spec.device.full_name: spec.device for spec in inputs if spec.dtype == dtypes.RESOURCE}
-        if len(homes) > 1:
-            raise InvalidArgumentError(f"its variables are on different devices: {' and '.join(homes)}")
-        if homes:
-            return homes.popitem()[1]
+        homes = [
+            spec.device for spec in inputs if spec.dtype == dtypes.RESOURCE and not spec.device.composite
+        ]
+        holder = _only(
+            "inputs are on different custom devices", (s.device for s in inputs if s.device.virtual)
+        )
+        if holder is not None:
+            claimed = claims(holder)
+            if claimed or (claimed is None and (holder in homes or not (homes or str(wanted)))):
+                return holder
         device = self._first(wanted)
+        if op.body is None and not (device and device.virtual):
+            physical = (home for home in homes if not home.virtual)
+            device = _only("variables are on different devices", physical) or device
         if device is None and self._soft:
             device = self._first(wanted.address_space)
         return device or self._refuse(requested)
 
-    def with_copies(self, run: Runner, op: OpDef, inputs: Sequence[Spec], device: Device) -> Runner:
-        """`run`, preceded by a copy of each input that is elsewhere, if the policy of the moment allows."""
-        strays = [(index, spec) for index, spec in enumerate(inputs) if spec.device is not device]
-        if not strays:
-            return run
-
-        def copy_then_run(*values: Array) -> list[Tensor]:
-            moved = list(values)
-            for index, spec in strays:
-                if not op.may_copy:
-                    self._permit_copy(op, index, spec, device)
-                moved[index] = device.from_host(spec.device.to_host(values[index]))._value
-            return run(*moved)
-
-        return copy_then_run
-
-    def _permit_copy(self, op: OpDef, index: int, spec: Spec, device: Device) -> None:
+    def permit_copy(self, op: OpDef, index: int, spec: Spec, device: Device) -> None:
+        """Apply the calling thread's policy to an input that is not on its op's device."""
         policy = self.policy
         if policy is Placement.SILENT or (
             policy is Placement.SILENT_FOR_INT32 and spec.dtype == dtypes.INT32
@@ -102,8 +118,16 @@ class Placer:
         _log.warning("%s; copying it", conflict)
 
     def _first(self, wanted: DeviceName) -> Device | None:
-        return next((device for device in self.devices if wanted.matches(device.name)), None)
+        among = self.devices if wanted.type is None or wanted.index is None else self.named.values()
+        return self.named.get(wanted) or next((each for each in among if wanted.matches(each.name)), None)
 
     def _refuse(self, name: str | None) -> NoReturn:
-        known = ", ".join(device.full_name for device in self.devices)
+        known = ", ".join(device.full_name for device in self.named.values())
         raise InvalidArgumentError(f"unknown device {name!r}; the context has {known}")
+
+
+def _only(conflict: str, devices: Iterable[Device]) -> Device | None:
+    distinct = list(dict.fromkeys(devices))
+    if len(distinct) > 1:
+        raise InvalidArgumentError(f"its {conflict}: {' and '.join(each.full_name for each in distinct)}")
+    return distinct[0] if distinct else None

@@ -13,7 +13,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from reference_runtime.dtypes import Array, DType
@@ -31,7 +31,7 @@ class Cell:
         self.container = container
         self.name = name
         self.serial = next(_serials)
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         self.value: Array = None
 
     def __str__(self) -> str:
@@ -45,6 +45,12 @@ class Handle:
 
     cell: Cell
     dtype: DType
+
+
+def cell_of(resource: Array) -> Cell:
+    """The variable behind the value of a resource tensor."""
+    handle: Handle = resource.item()
+    return handle.cell
 
 
 class VariableStore:
@@ -73,16 +79,17 @@ class VariableStore:
     def locked(self, *cells: Cell) -> Iterator[None]:
         """Hold the lock of each variable, however often it is given. One timeout covers all the waits."""
         deadline = time.monotonic() + self._timeout
-        held = []
+        tried = []
         try:
             for cell in sorted(set(cells), key=lambda cell: cell.serial):
+                tried.append(cell)  # first, since Ctrl-C can land just after the lock is taken
                 if not cell.lock.acquire(timeout=max(0.0, deadline - time.monotonic())):
                     raise DeadlineExceededError(f"{cell} was still locked after {self._timeout:g} s")
-                held.append(cell)
             yield
         finally:
-            for cell in held:
-                cell.lock.release()
+            for cell in tried:
+                with suppress(RuntimeError):  # this thread did not get it
+                    cell.lock.release()
 
     def close(self) -> None:
         with self._lock:

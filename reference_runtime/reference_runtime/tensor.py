@@ -8,11 +8,10 @@ from typing import Any, NoReturn, final
 import numpy as np
 from numpy.typing import NDArray
 
-from reference_runtime import dtypes
-from reference_runtime.devices.base import Spec
+from reference_runtime import dlpack, dtypes
+from reference_runtime.devices.base import Device, Spec
 from reference_runtime.dtypes import Array, DType, Shape
 from reference_runtime.errors import InvalidArgumentError, attributed
-from reference_runtime.host import QUIET
 from reference_runtime.operators import Operand
 
 
@@ -25,9 +24,15 @@ class DebugInfo:
 
 @final
 class Tensor(Operand):
-    """An immutable array on a device. `Context.tensor` and ops make them."""
+    """An immutable array on a device. `Context.tensor` and ops make them.
 
-    __slots__ = ("__weakref__", "_spec", "_value")
+    Only its device understands `_value`, and frees what that stands for when it is collected. The value of a
+    pending tensor is a promise instead: `result()` gives the finished tensor, and `tensor` is that or None.
+    """
+
+    __slots__ = ("__weakref__", "_mirrors", "_spec", "_value")
+
+    _mirrors: dict[Device, Tensor]  # unset until there is one, since most tensors never have any
 
     def __init__(self, value: Array, spec: Spec) -> None:
         self._value = value
@@ -40,7 +45,11 @@ class Tensor(Operand):
 
     @property
     def shape(self) -> Shape:
-        return self._spec.shape
+        """It waits for a pending tensor only if the shape depends on values."""
+        shape = self._spec.shape
+        if shape is not None:
+            return shape
+        return self._ready().shape if self._spec.pending else self._spec.device.shape_of(self)
 
     @property
     def device(self) -> str:
@@ -50,40 +59,68 @@ class Tensor(Operand):
     @property
     def backing_device(self) -> str:
         """The full name of the device whose memory holds it."""
-        return self._spec.device.full_name
+        return self._spec.backing.full_name
 
     def numpy(self) -> NDArray[Any]:
         """A new array with the tensor's values. It works after the context is closed, too."""
         if self.dtype == dtypes.RESOURCE:
             raise InvalidArgumentError("a variable's handle has no values; read the variable")
         try:
-            return np.array(self._spec.device.to_host(self._value), order="C")
+            return np.array(self._on_host(), order="C")
         except MemoryError as error:
             raise attributed(error, f"copying from {self.device}") from None
 
     def to(self, device: str) -> Tensor:
         """The same values on another device of the context, whatever the placement policy."""
-        source = self._spec.device
-        source.dispatcher.check_open()
-        target = source.dispatcher.placer.find(device)
-        if target is source:
-            return Tensor(self._value, self._spec)
-        if self.dtype == dtypes.RESOURCE:
-            raise InvalidArgumentError(f"a variable's handle cannot leave its device, {self.device}")
-        return target.from_host(source.to_host(self._value))
+        return self._spec.device.dispatcher.copy(self, device)
+
+    def mirrors(self) -> list[str]:
+        """The devices on which ops have left a copy, which lives as long as this tensor."""
+        return [device.full_name for device in list(getattr(self._ready(), "_mirrors", ()))]
 
     def debug_info(self) -> DebugInfo:
-        return DebugInfo(on_device_shape=tuple(self._value.shape))
+        return DebugInfo(on_device_shape=self._ready().shape)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.device_of(self._ready()._spec)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        """A capsule that shares the tensor's memory where it can. The consumer must not write to it."""
+        tensor = self._ready()
+        spec = tensor._spec
+        if dl_device == dlpack.HOST != spec.backing.dlpack_device and copy is not False:
+            return dlpack.export_array(tensor.numpy(), max_version=max_version)
+        dlpack.device_of(spec)
+        options = {"stream": stream, "max_version": max_version, "dl_device": dl_device, "copy": copy}
+        return spec.backing.export_dlpack(tensor, **options)
 
     def _as_tensor(self) -> Tensor:
         return self
 
+    def _ready(self) -> Tensor:
+        """This tensor or, if it is pending, the one that it turns out to be."""
+        return self._value.result() if self._spec.pending else self
+
+    def _on_host(self) -> NDArray[Any]:
+        tensor = self._ready()
+        return tensor._spec.backing.to_host(tensor)
+
     def __repr__(self) -> str:
+        """It never waits or raises."""
+        spec = self._spec
+        if spec.pending and (ready := self._value.tensor) is not None:
+            return repr(ready)
+        shown = str(self._value) if spec.pending else spec.backing.summarize(self)
         if self.dtype == dtypes.RESOURCE:
-            return f"Tensor(handle of {self._value.item().cell}, device={self.device!r})"
-        array = self._spec.device.to_host(self._value)
-        values = QUIET.copy().run(np.array2string, array, separator=", ", prefix="Tensor(")
-        return f"Tensor({values}, shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
+            return f"Tensor({shown}, device={self.device!r})"
+        return f"Tensor({shown}, shape={spec.shape}, dtype={self.dtype}, device={self.device!r})"
 
     def __deepcopy__(self, memo: object = None) -> Tensor:
         return self

@@ -45,7 +45,11 @@ class Variable(Operand):
     @property
     def shape(self) -> Shape:
         """The shape of the current value or, without one, the shape that the variable was made with."""
-        return self.read().shape if self.is_initialized() else self._declared_shape
+        device = self._handle._spec.device
+        # In a trace, or on a custom device, there may be no one truth value to branch on.
+        if device.virtual or device.dispatcher.tracing or self.is_initialized():
+            return self.read().shape
+        return self._declared_shape
 
     def is_initialized(self) -> bool:
         return bool(self._handle._apply("VarIsInitializedOp")[0])

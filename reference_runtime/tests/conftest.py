@@ -13,5 +13,5 @@ import reference_runtime as rr
 
 @pytest.fixture
 def ctx() -> Iterator[rr.Context]:
-    with rr.Context(cpus=2) as context:
+    with rr.Context(cpus=2, gpus=0) as context:
         yield context

@@ -18,6 +18,16 @@ WANTED_SUCCESSES = 40
 MAX_CALLS = 6000
 SHAPES = [(), (), (1,), (2,), (0,), (2, 2), (2, 1), (3, 2), (0, 2), (2, 0), (2, 2, 2), (1, 2, 3)]
 FLOATS = [0.0, -0.0, 1.0, -1.5, 2.5, 0.1, 300.0, -6e4, 1e30, np.inf, -np.inf, np.nan]
+CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
+ACCELERATOR = "/job:localhost/replica:0/task:0/device:SIMULATED:0"
+# With these, an op that communicates needs no partner.
+ALONE = {
+    **{name: [1] for name in ("group_size", "group_key", "instance_key", "send_device_incarnation")},
+    **{name: [CPU] for name in ("send_device", "recv_device", "tensor_name")},
+    "merge_op": ["Add", "Mul", "Min", "Max"],
+    "final_op": ["Id", "Div"],
+}
+NEVER_ALONE = {"Recv", "CollectiveBcastRecv"}
 
 
 def random_attr(rng, attr):
@@ -50,7 +60,10 @@ def random_array(rng, dtype, shape, small):
 def random_call(rng, op):
     """Attributes, and for each argument a list of arrays. A resource argument gets its variable's value."""
     attrs = {name: random_attr(rng, attr) for name, attr in op.attrs.items()}
+    attrs |= {name: rng.choice(values) for name, values in ALONE.items() if name in attrs}
     usual = rng.choice(SHAPES)
+    if op.name == "Const":
+        attrs["value"] = random_array(rng, attrs["dtype"], usual, small=False)
     inputs = []
     for arg in op.inputs:
         dtype = attrs[arg.type] if isinstance(arg.type, str) else arg.type
@@ -67,10 +80,13 @@ def random_call(rng, op):
     return attrs, inputs
 
 
-def upload(ctx, op, inputs):
+def upload(ctx, op, inputs, device=None):
     tensors = []
     for arg, arrays in zip(op.inputs, inputs, strict=True):
-        group = [ctx.variable(x).handle if arg.type is dtypes.RESOURCE else ctx.tensor(x) for x in arrays]
+        if arg.type is dtypes.RESOURCE:
+            group = [ctx.variable(x, device=device).handle for x in arrays]
+        else:
+            group = [ctx.tensor(x, device) for x in arrays]
         tensors.append(group if arg.is_list else group[0])
     return tensors
 
@@ -90,8 +106,14 @@ def inferred(op, attrs, inputs):
         return list(zip(node.output_dtypes, node.output_shapes(known), strict=True))
 
 
-@pytest.mark.parametrize("name", sorted(OPS))
-def test_kernel_agrees_with_the_definition_and_fails_only_with_a_status(ctx, name):
+@pytest.fixture
+def ctx():
+    with rr.Context(gpus=0, simulated_accelerators=1) as context:
+        yield context
+
+
+@pytest.mark.parametrize("name", sorted(OPS.keys() - NEVER_ALONE))
+def test_kernel_agrees_with_its_definition_and_on_an_accelerator_and_fails_only_with_a_status(ctx, name):
     op, rng, successes = OPS[name], random.Random(name), 0
     for _ in range(MAX_CALLS):
         attrs, inputs = random_call(rng, op)
@@ -113,6 +135,12 @@ def test_kernel_agrees_with_the_definition_and_fails_only_with_a_status(ctx, nam
         for tensor, arrays in zip(tensors, inputs, strict=True):
             if isinstance(tensor, rr.Tensor) and tensor.dtype != dtypes.RESOURCE:
                 assert tensor.numpy().tobytes() == arrays[0].tobytes(), "the kernel wrote to an input"
+        if successes % 4 == 0:
+            elsewhere = ctx.execute(name, upload(ctx, op, inputs, ACCELERATOR), attrs, ACCELERATOR)
+            for output, other in zip(outputs, elsewhere, strict=True):
+                assert (other.device, other.dtype, other.shape) == (ACCELERATOR, output.dtype, output.shape)
+                if output.dtype != dtypes.RESOURCE:
+                    assert other.numpy().tobytes() == output.numpy().tobytes(), (attrs, inputs)
         successes += 1
         if successes == WANTED_SUCCESSES:
             break

@@ -2,11 +2,22 @@ import gc
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
 
 import reference_runtime as rr
+
+
+@contextmanager
+def held_by_another_thread(lock):
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(lock.acquire, timeout=30).result()
+        try:
+            yield
+        finally:
+            other.submit(lock.release).result()
 
 
 def cell_of(variable):
@@ -109,7 +120,10 @@ def test_locks_are_taken_in_one_order_and_once_each(ctx):
 def test_a_wait_for_a_lock_ends_at_the_deadline_with_nothing_changed_or_held():
     with rr.Context(timeout=0.01) as ctx:
         a, b = ctx.variable(1.0), ctx.variable(1.0, name="busy")
-        with cell_of(b).lock, pytest.raises(rr.DeadlineExceededError, match="'busy' was still locked"):
+        with (
+            held_by_another_thread(cell_of(b).lock),
+            pytest.raises(rr.DeadlineExceededError, match="'busy' was still locked"),
+        ):
             step(ctx, a, b)
         assert (float(a), float(b)) == (1, 1)
         step(ctx, a, b)

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from reference_runtime.devices.base import Device, Runner
+from reference_runtime.devices.base import Device, Runner, Spec
 from reference_runtime.devices.names import DeviceName
-from reference_runtime.dtypes import Array, DType, Shape
+from reference_runtime.dtypes import RESOURCE, Array, DType, Shape
 from reference_runtime.errors import InvalidArgumentError, NotFoundError, ResourceExhaustedError, attributed
+from reference_runtime.functions.interpreter import interpreter
 from reference_runtime.host import QUIET
 from reference_runtime.ops.binding import Node
-from reference_runtime.ops.definition import Call
+from reference_runtime.ops.definition import Call, Kernel
 from reference_runtime.ops.shapes import MAX_RANK
-from reference_runtime.resources import VariableStore
+from reference_runtime.resources import VariableStore, cell_of
 from reference_runtime.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -27,13 +29,20 @@ if TYPE_CHECKING:
 
 
 class ArrayDevice(Device):
-    """Values are arrays of `xp`. Nothing writes to one once it is made, so tensors may share memory."""
+    """Values are arrays of `xp`, but a variable's handle is always NumPy's.
 
-    def __init__(self, name: DeviceName, dispatcher: Dispatcher, xp: ModuleType, memory: int) -> None:
+    Nothing writes to one once it is made, so tensors may share memory.
+    """
+
+    def __init__(self, name: DeviceName, dispatcher: Dispatcher, xp: Any, memory: int) -> None:
         super().__init__(name, dispatcher)
         self.xp = xp
         self.memory = memory
         self.variables = VariableStore(dispatcher.timeout)
+
+    @abstractmethod
+    def download(self, value: Array) -> NDArray[Any]:
+        """An array of `xp` as NumPy's, which may share its memory."""
 
     def from_host(self, array: NDArray[Any]) -> Tensor:
         try:
@@ -42,68 +51,98 @@ class ArrayDevice(Device):
         except Exception as error:
             raise attributed(error, f"copying to {self.full_name}") from None
 
-    def prepare(self, node: Node, shapes: Sequence[Shape]) -> Runner:
-        source = f"{node.op.name} on {self.full_name}"
+    constant = from_host
+
+    def to_host(self, tensor: Tensor) -> NDArray[Any]:
+        return self.download(tensor._value)
+
+    def summarize(self, tensor: Tensor) -> str:
+        if tensor.dtype == RESOURCE:
+            return f"handle of {cell_of(tensor._value)}"
+        return QUIET.copy().run(np.array2string, self.to_host(tensor), separator=", ", prefix="Tensor(")
+
+    def check(self, node: Node) -> None:
         if node.attrs.get("T") in node.op.no_kernel:
-            raise NotFoundError(f"{source}: there is no kernel for {node.attrs['T']}")
+            raise NotFoundError(f"there is no kernel for {node.attrs['T']} on {self.full_name}")
+
+    def backing_for(self, node: Node) -> ArrayDevice:
+        return self
+
+    def prepare(self, node: Node, inputs: Sequence[Spec]) -> Runner:
+        if node.op.body is not None:
+            return interpreter(node.op.body, self)
+        source, shapes = f"{node.op.name} on {self.full_name}", [spec.shape for spec in inputs]
+        if None in shapes:  # such an input is on another device, and its copy will have a shape
+            return lambda *copies: self.prepare(node, [each._spec for each in copies])(*copies)
         if node.op.reads_inputs:
             return self._reading_runner(node, shapes, source)
-        return self._runner(node, shapes, source)
+        call = self._call(node, shapes, source)
+        if len(inputs) in (1, 2) and (spec := self._only_output(node, call)):
+            return _short_runner(node.op.kernel, call, len(inputs), spec, source)
+        on_values = self._value_runner(node, call, source)
+        return lambda *tensors: on_values(*[tensor._value for tensor in tensors])
 
     def close(self) -> None:
         self.variables.close()
 
-    def _runner(self, node: Node, known: Sequence[Any], source: str) -> Runner:
-        """Apply the shape rule to what is known of the inputs, which leaves only the kernel to run."""
-        try:
-            call = QUIET.copy().run(self._call, node, known)
-        except Exception as error:
-            raise attributed(error, source) from None
-        kernel, asarray, quiet = node.op.kernel, self.xp.asarray, QUIET.copy
-        one_output = node.op.has_one_output
+    def _only_output(self, node: Node, call: Call) -> Spec | None:
+        """Most ops have one output, whose spec is known before the kernel runs."""
+        if not node.op.has_one_output or call.shapes[0] is None or node.output_dtypes[0] == RESOURCE:
+            return None
+        return self.spec(node.output_dtypes[0], call.shape, backing=self.backing_for(node))
+
+    def _value_runner(self, node: Node, call: Call, source: str) -> Callable[..., list[Tensor]]:
+        kernel, one_output, quiet = node.op.kernel, node.op.has_one_output, QUIET.copy
+        spec, asarray, backing = self._only_output(node, call), call.xp.asarray, self.backing_for(node)
 
         def run(*values: Array) -> list[Tensor]:
             try:
                 result = quiet().run(kernel, call, *values)
-            except Exception as error:
-                raise attributed(error, source) from None
-            return [self._wrap(asarray(value)) for value in ([result] if one_output else result or ())]
-
-        if not one_output or call.shapes[0] is None:
-            return run
-        # Most ops have one output, whose spec is known by now. `asarray` is for NumPy's 0-d results: scalars.
-        spec = self.spec(node.output_dtypes[0], call.shape)
-
-        def run_to_spec(*values: Array) -> list[Tensor]:
-            try:
-                return [Tensor(asarray(quiet().run(kernel, call, *values)), spec)]
+                if spec is not None:
+                    return [Tensor(asarray(result), spec)]
+                outputs = []
+                for dtype, value in zip(
+                    node.output_dtypes, [result] if one_output else result or (), strict=True
+                ):
+                    array = value if dtype == RESOURCE else asarray(value)
+                    outputs.append(Tensor(array, self.spec(dtype, array.shape, False, backing)))
+                return outputs
             except Exception as error:
                 raise attributed(error, source) from None
 
-        return run_to_spec
+        return run
 
-    def _reading_runner(self, node: Node, shapes: Sequence[Shape], source: str) -> Runner:
+    def _reading_runner(self, node: Node, shapes: Sequence[Shape | None], source: str) -> Runner:
         """For a shape rule that needs the values of some inputs: a runner for each of the latest few."""
         read = [(index, arg) for index, arg in enumerate(node.inputs) if arg.read]
-        runner_for = lru_cache(maxsize=8)(lambda *known: self._runner(node, known, source))
 
-        def run(*given: Array) -> list[Tensor]:
-            known, values = list(shapes), list(given)
+        @lru_cache(maxsize=8)
+        def runner_for(*known: Any) -> Callable[..., list[Tensor]]:
+            return self._value_runner(node, self._call(node, known, source), source)
+
+        def run(*inputs: Tensor) -> list[Tensor]:
+            known, values = list(shapes), [tensor._value for tensor in inputs]
             try:
                 for index, arg in read:
-                    known[index] = values[index] = arg.read_from(self.to_host(values[index]))
+                    tensor = inputs[index]
+                    known[index] = values[index] = arg.read_from(tensor._spec.backing.to_host(tensor))
             except Exception as error:
                 raise attributed(error, source) from None
             return runner_for(*known)(*values)
 
         return run
 
-    def _call(self, node: Node, known: Sequence[Any]) -> Call:
-        shapes = node.output_shapes(known)
-        for dtype, shape in zip(node.output_dtypes, shapes, strict=True):
-            if shape is not None:
-                self._check_room(dtype, shape)
-        return Call(self.xp, self.variables, node.attrs, shapes)
+    def _call(self, node: Node, known: Sequence[Any], source: str) -> Call:
+        """Apply the shape rule to what is known of the inputs, which leaves only the kernel to run."""
+        backing = self.backing_for(node)
+        try:
+            shapes = QUIET.copy().run(node.output_shapes, known)
+            for dtype, shape in zip(node.output_dtypes, shapes, strict=True):
+                if shape is not None and dtype != RESOURCE:
+                    backing._check_room(dtype, shape)
+        except Exception as error:
+            raise attributed(error, source) from None
+        return Call(backing.xp, self, self.variables, node.attrs, shapes)
 
     def _check_room(self, dtype: DType, shape: Shape) -> None:
         if len(shape) > MAX_RANK:
@@ -118,3 +157,22 @@ class ArrayDevice(Device):
 
     def _wrap(self, value: Array) -> Tensor:
         return Tensor(value, self.spec(value.dtype, value.shape))
+
+
+def _short_runner(kernel: Kernel, call: Call, arity: int, spec: Spec, source: str) -> Runner:
+    """The path of most small ops, without a list of values. `asarray` is for NumPy's 0-d results: scalars."""
+    asarray, quiet = call.xp.asarray, QUIET.copy
+
+    def unary(x: Tensor) -> list[Tensor]:
+        try:
+            return [Tensor(asarray(quiet().run(kernel, call, x._value)), spec)]
+        except Exception as error:
+            raise attributed(error, source) from None
+
+    def binary(x: Tensor, y: Tensor) -> list[Tensor]:
+        try:
+            return [Tensor(asarray(quiet().run(kernel, call, x._value, y._value)), spec)]
+        except Exception as error:
+            raise attributed(error, source) from None
+
+    return unary if arity == 1 else binary

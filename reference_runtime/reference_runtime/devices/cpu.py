@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from reference_runtime import dlpack
 from reference_runtime.devices.arrays import ArrayDevice
 from reference_runtime.devices.names import DeviceName
+from reference_runtime.tensor import Tensor
 
 if TYPE_CHECKING:
     from reference_runtime.dispatch import Dispatcher
@@ -19,14 +21,22 @@ if TYPE_CHECKING:
 class CpuDevice(ArrayDevice):
     """One of any number over the same processor and memory. Each has its own variables."""
 
-    def __init__(self, index: int, dispatcher: Dispatcher) -> None:
-        super().__init__(DeviceName("localhost", 0, 0, "CPU", index), dispatcher, np, _physical_memory())
+    dlpack_device = dlpack.HOST
 
-    def to_host(self, value: NDArray[Any]) -> NDArray[Any]:
+    def __init__(self, name: DeviceName, dispatcher: Dispatcher) -> None:
+        super().__init__(name, dispatcher, np, physical_memory())
+
+    def download(self, value: NDArray[Any]) -> NDArray[Any]:
         return value
 
+    def export_dlpack(self, tensor: Tensor, **options: Any) -> object:
+        return dlpack.export_array(tensor._value, **options)
 
-def _physical_memory() -> int:
+    def import_dlpack(self, producer: Any) -> Tensor:
+        return self._wrap(dlpack.import_array(producer))
+
+
+def physical_memory() -> int:
     """A system that overcommits would grant more, then kill the process as a kernel fills it."""
     try:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

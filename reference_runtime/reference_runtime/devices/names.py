@@ -62,6 +62,14 @@ class DeviceName:
         """The job, replica and task: the process that the device is in."""
         return DeviceName(self.job, self.replica, self.task)
 
+    @property
+    def is_full(self) -> bool:
+        return all(getattr(self, field) is not None for field in self.__slots__)
+
+    def on_task(self, type: str, index: int) -> DeviceName:
+        """The name of a device in the same process."""
+        return DeviceName(self.job, self.replica, self.task, type, index)
+
     def matches(self, name: DeviceName) -> bool:
         """Whether every field set here has the same value in `name`."""
         return all(getattr(self, field) in (None, getattr(name, field)) for field in self.__slots__)
@@ -72,6 +80,17 @@ class DeviceName:
         if self.type is None and self.index is None:
             return text
         return f"{text}/device:{self.type or '*'}:{'*' if self.index is None else self.index}"
+
+
+LOCAL_TASK = DeviceName("localhost", 0, 0)
+
+
+def full_name(text: str) -> DeviceName:
+    name = DeviceName.parse(text)
+    if not name.is_full:
+        example = LOCAL_TASK.on_task(name.type or "CPU", name.index or 0)
+        raise InvalidArgumentError(f"{text!r} is not a full device name, such as '{example}'")
+    return name
 
 
 def _malformed(shown: str) -> InvalidArgumentError:

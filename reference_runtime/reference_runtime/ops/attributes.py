@@ -12,6 +12,7 @@ import numpy as np
 from reference_runtime import dtypes
 from reference_runtime.dtypes import DType
 from reference_runtime.errors import InvalidArgumentError
+from reference_runtime.literals import Literal
 from reference_runtime.ops.shapes import MAX_RANK
 
 REQUIRED: Final = object()
@@ -48,11 +49,24 @@ def types_in(allowed: frozenset[DType]) -> Attr:
     return Attr(_list_of(dtypes.as_dtype), allowed=allowed, min_length=1)
 
 
+def choice(*options: str) -> Attr:
+    def convert(value: object) -> str:
+        if _as_str(value) not in options:
+            raise _wrong_kind(f"one of {', '.join(options)}", value)
+        return str(value)
+
+    return Attr(convert)
+
+
+def real(default: float) -> Attr:
+    return Attr(_as_float, default)
+
+
 def flag(default: bool = False) -> Attr:
     return Attr(_as_bool, default)
 
 
-def integer(default: int) -> Attr:
+def integer(default: object = REQUIRED) -> Attr:
     return Attr(_as_int, default)
 
 
@@ -76,6 +90,12 @@ def _as_int(value: object) -> int:
     if not -(2**63) <= int(value) < 2**63:
         raise InvalidArgumentError("the integer does not fit in 64 bits")
     return int(value)
+
+
+def _as_float(value: object) -> float:
+    if not isinstance(value, int | float | np.integer | np.floating):
+        raise _wrong_kind("a number", value)
+    return float(value if isinstance(value, float | np.floating) else _as_int(value))
 
 
 def _as_str(value: object) -> str:
@@ -106,6 +126,8 @@ def _as_shape(value: object) -> tuple[int, ...] | None:
 ANY_TYPE = type_in(dtypes.VALUES)
 INDEX_TYPE = type_in(dtypes.INDICES, dtypes.INT32)
 STRING = Attr(_as_str, "")
+REQUIRED_STRING = Attr(_as_str)
 STRINGS = Attr(_list_of(_as_str), ())
 INTEGERS = Attr(_list_of(_as_int), ())
 SHAPE = Attr(_as_shape)
+TENSOR = Attr(Literal.of)

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
+from numpy.typing import NDArray
+
 from reference_runtime import dtypes
+from reference_runtime.devices.names import DeviceName
 from reference_runtime.dtypes import DType, Shape
 from reference_runtime.errors import Error, InvalidArgumentError, NotFoundError, attributed
+from reference_runtime.host import QUIET
 from reference_runtime.ops.attributes import REQUIRED
 from reference_runtime.ops.definition import Arg, Attrs, OpDef
 
@@ -22,11 +27,27 @@ class Node:
     attrs: Attrs
     inputs: Sequence[Arg]
     output_dtypes: Sequence[DType]
+    device: str = ""
+    """As it was requested."""
 
     def output_shapes(self, known: Sequence[Any]) -> Sequence[Shape | None]:
         """From each input's shape or, for one declared with `read`, its value."""
         shapes = self.op.shape_rule(self.attrs, *known)
         return [shapes] if self.op.has_one_output else list(shapes)
+
+    def inferred_shapes(
+        self, shapes: Sequence[Shape | None], values: Sequence[NDArray[Any] | None] = ()
+    ) -> Sequence[Shape | None]:
+        """Before the inputs exist, from what is known of them. None for what does not follow from that."""
+        known: list[Any] = []
+        for arg, shape, value in zip_longest(self.inputs, shapes, values):
+            if arg.read:
+                known.append(None if value is None else arg.read_from(value))
+            else:
+                known.append(None if shape is None or -1 in shape else shape)
+        if self.op.body is None and any(each is None for each in known):
+            return [None] * len(self.output_dtypes)
+        return QUIET.copy().run(self.output_shapes, known)
 
 
 class Binding:
@@ -87,7 +108,7 @@ class Binding:
             raise NotFoundError(f"the length of {name!r} depends on attribute {attr!r}, which has no value")
         return len(self.attrs[attr]) if arg.mixed else int(self.attrs[attr])
 
-    def finish(self) -> Node:
+    def finish(self, device: str = "") -> Node:
         op = self.op
         if self._inferring and self._position != len(op.inputs):
             raise InvalidArgumentError(f"it takes {op.describe_inputs()}, but got {self._position}")
@@ -107,11 +128,28 @@ class Binding:
                 raise InvalidArgumentError(
                     f"input #{index} ({arg.name}) must be {dtypes.name(wanted)}, but is {dtypes.name(dtype)}"
                 )
-        return Node(op, attrs, [arg for arg, _ in inputs], [dtype for _, dtype in _expand(op.outputs, attrs)])
+        output_dtypes = [dtype for _, dtype in _expand(op.outputs, attrs)]
+        return Node(op, attrs, [arg for arg, _ in inputs], output_dtypes, device)
 
     def _next_argument(self) -> Arg | None:
         inputs = self.op.inputs
         return inputs[self._position] if self._inferring and self._position < len(inputs) else None
+
+
+def validate(
+    op: OpDef, inputs: Sequence[DType | list[DType]], attrs: Mapping[str, object], device: str | None
+) -> Node:
+    binding = Binding(op)
+    for name, value in attrs.items():
+        binding.set_attr(name, value)
+    for item in inputs:
+        if isinstance(item, list):
+            binding.add_input_list(item)
+        else:
+            binding.add_input(item)
+    device = "" if device is None else device
+    DeviceName.parse(device)
+    return binding.finish(device)
 
 
 def _expand(args: Sequence[Arg], attrs: Attrs) -> list[tuple[Arg, DType]]:

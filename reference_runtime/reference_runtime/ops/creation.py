@@ -16,13 +16,31 @@ from reference_runtime.dtypes import (
     group,
 )
 from reference_runtime.errors import InvalidArgumentError
+from reference_runtime.literals import Literal
 from reference_runtime.ops import shapes
-from reference_runtime.ops.attributes import ANY_TYPE, INDEX_TYPE, integer, type_in
+from reference_runtime.ops.attributes import ANY_TYPE, INDEX_TYPE, TENSOR, integer, type_in
 from reference_runtime.ops.definition import Arg, Attrs, Call, define
 
 _LIKE = [Arg("x")], [Arg("y")], {"T": ANY_TYPE}, shapes.unchanged
 define("ZerosLike", *_LIKE, lambda call, x: call.xp.zeros(x.shape, x.dtype))
 define("OnesLike", *_LIKE, lambda call, x: call.xp.ones(x.shape, x.dtype))
+
+
+def _constant_shape(attrs: Attrs) -> Shape:
+    value: Literal = attrs["value"]
+    if value.dtype != attrs["dtype"]:
+        raise InvalidArgumentError(f"dtype is {attrs['dtype']}, but the value is {value.dtype}")
+    return value.shape
+
+
+define(
+    "Const",
+    [],
+    [Arg("output", "dtype")],
+    {"value": TENSOR, "dtype": ANY_TYPE},
+    _constant_shape,
+    lambda call: call.xp.asarray(call.attrs["value"].array),
+)
 
 
 def _filled(attrs: Attrs, dims: Shape, value: Shape) -> Shape:

@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -23,6 +23,10 @@ from reference_runtime.dtypes import Array, DType, Shape
 from reference_runtime.errors import InvalidArgumentError
 from reference_runtime.ops.attributes import Attr
 from reference_runtime.resources import VariableStore
+
+if TYPE_CHECKING:
+    from reference_runtime.devices.arrays import ArrayDevice
+    from reference_runtime.functions.body import Body
 
 Attrs: TypeAlias = Mapping[str, Any]
 ShapeRule: TypeAlias = Callable[..., Any]
@@ -66,6 +70,10 @@ class OpDef:
     """Values of T that TensorFlow's definition allows, but that have no meaning."""
     may_copy: bool = False
     """Whether inputs on other devices are copied under every placement policy."""
+    host_output: bool = False
+    """Whether the output follows from the inputs' shapes, and so is made in host memory on any device."""
+    body: Body | None = None
+    """Set for a function, which has nodes in place of a kernel. Its rule takes None for an unknown shape."""
 
     @cached_property
     def has_one_output(self) -> bool:
@@ -85,6 +93,7 @@ class Call:
     """What a kernel knows besides its inputs."""
 
     xp: Any
+    device: ArrayDevice
     variables: VariableStore
     attrs: Attrs
     shapes: Sequence[Shape | None]
@@ -110,9 +119,10 @@ def define(
     *,
     no_kernel: frozenset[DType] = frozenset(),
     may_copy: bool = False,
+    host_output: bool = False,
 ) -> None:
     assert name not in OPS, f"{name} is declared twice"
-    OPS[name] = OpDef(name, inputs, outputs, attrs, shape_rule, kernel, no_kernel, may_copy)
+    OPS[name] = OpDef(name, inputs, outputs, attrs, shape_rule, kernel, no_kernel, may_copy, host_output)
 
 
 def in_float32(kernel: Kernel) -> Kernel:

@@ -53,11 +53,13 @@ def _divisor(call: Call, y: Array) -> Array:
     return y
 
 
-def _div(call: Call, x: Array, y: Array) -> Array:
+def divide(call: Call, x: Array, y: Array) -> Array:
     """Integers round toward zero."""
     if x.dtype not in INTEGERS:
         return x / y
-    return (x - call.xp.fmod(x, _divisor(call, y))) // y
+    # Not by fmod, which CuPy computes in double precision even for 64-bit integers.
+    floor = x // _divisor(call, y)
+    return floor + ((floor * y != x) & ((x < 0) != (y < 0))).astype(x.dtype)
 
 
 def _floor_div(call: Call, x: Array, y: Array) -> Array:
@@ -86,7 +88,7 @@ def _squared_difference(call: Call, x: Array, y: Array) -> Array:
 _binary("AddV2", NUMBERS, lambda call, x, y: x + y)
 _binary("Sub", NUMBERS, lambda call, x, y: x - y)
 _binary("Mul", NUMBERS, lambda call, x, y: x * y)
-_binary("Div", NUMBERS, _div)
+_binary("Div", NUMBERS, divide)
 _binary("RealDiv", NUMBERS, lambda call, x, y: x / y, no_kernel=INTEGERS)
 _binary("FloorDiv", NUMBERS, _floor_div, no_kernel=COMPLEX)
 _binary("FloorMod", REALS, _floor_mod)

@@ -23,8 +23,14 @@ def measurement(call: Call, value: int | Shape) -> Array:
 
 
 _MEASURE = [_INPUT], [Arg("output", "out_type")], {"T": type_in(EVERYTHING), "out_type": INDEX_TYPE}
-define("Shape", *_MEASURE, lambda attrs, shape: (len(shape),), lambda call, x: measurement(call, x.shape))
-define("Size", *_MEASURE, shapes.scalar_output, lambda call, x: measurement(call, x.size))
+define(
+    "Shape",
+    *_MEASURE,
+    lambda attrs, shape: (len(shape),),
+    lambda call, x: measurement(call, x.shape),
+    host_output=True,
+)
+define("Size", *_MEASURE, shapes.scalar_output, lambda call, x: measurement(call, x.size), host_output=True)
 define(
     "Rank",
     [_INPUT],
@@ -32,6 +38,7 @@ define(
     {"T": type_in(EVERYTHING)},
     shapes.scalar_output,
     lambda call, x: call.xp.asarray(x.ndim, INT32),
+    host_output=True,
 )
 
 

@@ -10,17 +10,12 @@ from reference_runtime.ops import shapes
 from reference_runtime.ops.attributes import ANY_TYPE, INDEX_TYPE, SHAPE, STRING, STRINGS, flag, type_in
 from reference_runtime.ops.definition import Arg, Attrs, Call, define
 from reference_runtime.ops.layout import measurement
-from reference_runtime.resources import Cell, Handle
+from reference_runtime.resources import Cell, Handle, cell_of
 
 # TensorFlow's way to ask for an unnamed variable.
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
 _RESOURCE, _VALUE = Arg("resource", RESOURCE), Arg("value", "dtype")
-
-
-def _cell(resource: Array) -> Cell:
-    handle: Handle = resource.item()
-    return handle.cell
 
 
 def _current(cell: Cell, absent: type[Error]) -> Array:
@@ -52,14 +47,14 @@ def _handle(call: Call) -> Array:
 
 
 def _read(call: Call, resource: Array) -> Array:
-    cell = _cell(resource)
+    cell = cell_of(resource)
     value = _current(cell, FailedPreconditionError)
     _check_dtype(cell, value.dtype, call.attrs["dtype"])
     return value
 
 
 def _assign(call: Call, resource: Array, value: Array) -> None:
-    cell = _cell(resource)
+    cell = cell_of(resource)
     with call.variables.locked(cell):
         if cell.value is None:
             _check_dtype(cell, resource.item().dtype, value.dtype)
@@ -71,7 +66,7 @@ def _assign(call: Call, resource: Array, value: Array) -> None:
 
 
 def _destroy(call: Call, resource: Array) -> None:
-    cell = _cell(resource)
+    cell = cell_of(resource)
     with call.variables.locked(cell):
         if not call.attrs["ignore_lookup_error"]:
             _current(cell, NotFoundError)
@@ -107,7 +102,7 @@ define(
     [Arg("is_initialized", BOOL)],
     {},
     shapes.scalar_output,
-    lambda call, resource: _cell(resource).value is not None,
+    lambda call, resource: cell_of(resource).value is not None,
 )
 define(
     "VariableShape",
@@ -115,13 +110,13 @@ define(
     [Arg("output", "out_type")],
     {"out_type": INDEX_TYPE},
     lambda attrs, resource: None,
-    lambda call, resource: measurement(call, _current(_cell(resource), NotFoundError).shape),
+    lambda call, resource: measurement(call, _current(cell_of(resource), NotFoundError).shape),
 )
 
 
 def _accumulation(name: str, combine: Callable[[Array, Array], Array]) -> None:
     def kernel(call: Call, resource: Array, change: Array) -> None:
-        cell = _cell(resource)
+        cell = cell_of(resource)
         with call.variables.locked(cell):
             call.variables.store(cell, call.xp.asarray(combine(_like(cell, change, NotFoundError), change)))
 
@@ -138,7 +133,7 @@ def _descent_shapes(attrs: Attrs, var: Shape, alpha: Shape, delta: Shape) -> lis
 
 
 def _descend(call: Call, var: Array, alpha: Array, delta: Array) -> None:
-    cell = _cell(var)
+    cell = cell_of(var)
     with call.variables.locked(cell):
         value = _like(cell, delta, FailedPreconditionError)
         call.variables.store(cell, call.xp.asarray(value - alpha * delta))
@@ -153,7 +148,7 @@ def _momentum_shapes(
 
 
 def _apply_momentum(call: Call, var: Array, accum: Array, lr: Array, grad: Array, momentum: Array) -> None:
-    weights, velocity = _cell(var), _cell(accum)
+    weights, velocity = cell_of(var), cell_of(accum)
     with call.variables.locked(weights, velocity):
         value = _like(weights, grad, FailedPreconditionError)
         speed = _like(velocity, grad, FailedPreconditionError) * momentum + grad

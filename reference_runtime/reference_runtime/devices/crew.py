@@ -1,0 +1,113 @@
+"""The threads of a parallel device.
+
+- A round is one task for each thread. Rounds are queued whole, under one lock, so every thread meets them in
+  the same order and collectives of different callers cannot interleave.
+- The first failure of a round cancels its other tasks, and is the one reported. The caller still waits for
+  them all, so nothing of a round runs after its error has been raised.
+- An idle thread holds nothing of its last round, and so nothing of the context.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from reference_runtime.cancellation import CancellationManager, on_cancel
+from reference_runtime.errors import (
+    DeadlineExceededError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    attributed,
+    detached,
+)
+
+
+class _Round:
+    def __init__(self, task: Callable[[int], Any], size: int) -> None:
+        self.task = task
+        self.results: list[Any] = [None] * size
+        self.unfinished = size
+        self.error: Error | None = None
+        self.manager = CancellationManager()
+
+
+class Crew:
+    def __init__(self, name: str, size: int, patience: float) -> None:
+        self._name = name
+        self._patience = patience
+        self._lock = threading.RLock()  # guards the queues, `_stopping`, and each round's count and error
+        self._work_queued = threading.Condition(self._lock)
+        self._round_finished = threading.Condition(self._lock)
+        self._queues = [deque[_Round]() for _ in range(size)]
+        self._stopping = False
+        self._threads = [
+            threading.Thread(target=self._serve, args=[index], name=f"rr-component-{index}", daemon=True)
+            for index in range(size)
+        ]
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def run(self, task: Callable[[int], Any]) -> list[Any]:
+        """`task(index)` on every thread at once."""
+        if threading.current_thread() in self._threads:
+            raise InvalidArgumentError(f"a component of {self._name} cannot run an op on that device itself")
+        round = _Round(task, len(self._threads))
+        try:
+            with on_cancel(round.manager.cancel), self._lock:
+                if self._stopping:
+                    raise FailedPreconditionError(f"{self._name} is closed")
+                for queue in self._queues:
+                    queue.append(round)
+                self._work_queued.notify_all()
+                if not self._round_finished.wait_for(lambda: not round.unfinished, self._patience):
+                    raise round.error or DeadlineExceededError(
+                        f"{round.unfinished} part(s) of {self._name} still ran after {self._patience:g} s"
+                    )
+        except BaseException:  # Ctrl-C too: free the threads for the next round
+            round.manager.cancel()
+            raise
+        # A thread may hold the round a moment longer, and must not keep its inputs or outputs alive.
+        results = round.results
+        del round.task, round.results
+        if round.error is not None:
+            raise detached(round.error)
+        return results
+
+    def stop(self) -> None:
+        """Have the threads end after the queued rounds."""
+        with self._lock:
+            self._stopping = True
+            self._work_queued.notify_all()
+
+    def close(self) -> None:
+        self.stop()
+        for thread in self._threads:
+            if thread.is_alive() and thread is not threading.current_thread():
+                thread.join(self._patience)
+
+    def _serve(self, index: int) -> None:
+        queue = self._queues[index]
+        while True:
+            with self._lock:
+                self._work_queued.wait_for(lambda: queue or self._stopping)
+                if not queue:
+                    return
+            self._take_part(queue.popleft(), index)
+
+    def _take_part(self, round: _Round, index: int) -> None:
+        try:
+            with round.manager.scope():
+                round.results[index] = round.task(index)
+        except BaseException as error:  # the thread must outlive it
+            with self._lock:
+                round.error = round.error or detached(attributed(error, f"component {index} of {self._name}"))
+            round.manager.cancel()
+        with self._lock:
+            round.unfinished -= 1
+            if not round.unfinished:
+                self._round_finished.notify_all()

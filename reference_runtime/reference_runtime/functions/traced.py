@@ -1,0 +1,151 @@
+"""Python functions that are traced once for each signature."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+import weakref
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from reference_runtime.caches import remember
+from reference_runtime.errors import InvalidArgumentError
+from reference_runtime.functions.definition import FunctionDef
+from reference_runtime.functions.tracer import Tracer
+from reference_runtime.host import as_array
+from reference_runtime.tensor import Tensor
+from reference_runtime.variable import Variable
+
+if TYPE_CHECKING:
+    from reference_runtime.dispatch import Dispatcher
+
+MAX_TRACES = 256
+_MAX_DEPTH = 32
+_OUTPUT = object()
+_serials = itertools.count()
+
+
+@dataclass(frozen=True, eq=False)
+class _Trace:
+    definition: FunctionDef
+    device: str
+    captured: list[Tensor]
+    result: Any
+    """What the Python function returned, with a marker in the place of each tensor."""
+    variables: list[Variable]
+    """Those among the arguments, whose addresses are in the signature and must not be reused."""
+
+
+class Function:
+    """From `Context.function`. A call runs the ops that the Python function started when it was traced."""
+
+    def __init__(self, dispatcher: Dispatcher, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise InvalidArgumentError(f"expected a function to trace, not {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self._dispatcher = dispatcher
+        self._function = function
+        self._stem = re.sub(r"[^A-Za-z0-9_]", "", getattr(function, "__name__", ""))[:100]
+        self._traces: dict[Hashable, _Trace] = {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._dispatcher.tracing:  # its ops join those of the function that is being traced
+            args, kwargs = _map((args, kwargs), self._upload)
+            return self._function(*args, **kwargs)
+        trace, tensors = self._trace_for(args, kwargs)
+        name = trace.definition.name
+        outputs = iter(self._dispatcher.execute(name, tensors + trace.captured, None, trace.device))
+        return _map(trace.result, lambda leaf: next(outputs) if leaf is _OUTPUT else leaf)
+
+    def definition(self, /, *args: Any, **kwargs: Any) -> FunctionDef:
+        """What a call with these arguments runs. Its parameters are their tensors, then what it captured."""
+        return self._trace_for(args, kwargs)[0].definition
+
+    def _trace_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Trace, list[Tensor]]:
+        self._dispatcher.check_open()
+        arguments = _map((args, dict(sorted(kwargs.items()))), self._upload)
+        key = tuple(_signature(arguments))
+        try:
+            trace = self._traces.get(key)
+        except TypeError as error:
+            raise InvalidArgumentError(
+                f"an argument of a traced function is a tensor, a variable, an array, a hashable value, or a "
+                f"list, tuple or dict of those; got an {error}"
+            ) from None
+        trace = trace or remember(self._traces, key, self._trace(arguments), MAX_TRACES)
+        return trace, _leaves(arguments, Tensor)
+
+    def _upload(self, leaf: object) -> object:
+        if isinstance(leaf, np.ndarray | np.generic):
+            return self._dispatcher.constant(as_array(leaf), self._dispatcher.placer.devices[0])
+        if isinstance(leaf, Tensor):
+            self._dispatcher.check_owns(leaf, "an argument")
+            if leaf._spec.shape is None and not self._dispatcher.tracing:
+                return leaf._ready()  # its shape is part of the signature
+        return leaf
+
+    def _trace(self, arguments: Any) -> _Trace:
+        dispatcher, outputs = self._dispatcher, []
+        tracer = Tracer(dispatcher, f"__traced_{self._stem}_{next(_serials)}")
+
+        def collect(leaf: object) -> object:
+            if not isinstance(leaf, Tensor | Variable):
+                return leaf
+            outputs.append(leaf._as_tensor())
+            return _OUTPUT
+
+        args, kwargs = _map(
+            arguments, lambda leaf: tracer.parameter(leaf) if isinstance(leaf, Tensor) else leaf
+        )
+        with dispatcher.thread.diverted(tracer):
+            result = _map(self._function(*args, **kwargs), collect)
+        definition, device = tracer.finish(outputs)
+        dispatcher.library.add_function(definition)
+        trace = _Trace(definition, device, tracer.captured, result, _leaves(arguments, Variable))
+        weakref.finalize(trace, _abandon, weakref.ref(dispatcher), definition.name)
+        return trace
+
+
+def _abandon(reference: weakref.ref[Dispatcher], name: str) -> None:
+    if (dispatcher := reference()) is not None:
+        dispatcher.library.abandon(name)
+
+
+def _map(value: Any, change: Callable[[Any], Any], depth: int = 0) -> Any:
+    """The same lists, tuples and dicts, with their other members changed."""
+    if not isinstance(value, list | tuple | dict):
+        return change(value)
+    if depth > _MAX_DEPTH:
+        raise InvalidArgumentError(
+            f"a traced function's arguments and results nest at most {_MAX_DEPTH} deep"
+        )
+    if isinstance(value, dict):
+        return {key: _map(member, change, depth + 1) for key, member in value.items()}
+    members = [_map(member, change, depth + 1) for member in value]
+    if isinstance(value, list):
+        return members
+    return type(value)(*members) if hasattr(value, "_fields") else tuple(members)
+
+
+def _leaves(value: Any, kind: type) -> list[Any]:
+    leaves: list[Any] = []
+    _map(value, leaves.append)
+    return [leaf for leaf in leaves if isinstance(leaf, kind)]
+
+
+def _signature(value: Any) -> Iterator[object]:
+    if isinstance(value, Tensor):
+        yield value._spec.dtype, value._spec.shape, value._spec.device
+    elif isinstance(value, Variable):
+        yield Variable, id(value)
+    elif isinstance(value, list | tuple | dict):
+        yield type(value), tuple(value) if isinstance(value, dict) else len(value)
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _signature(member)
+    else:
+        # As text, 0.0 differs from -0.0, and NaN equals itself.
+        yield type(value), repr(value) if isinstance(value, float | complex) else value

@@ -1,0 +1,95 @@
+"""Recording the ops that Python code starts.
+
+A tracer takes the place of the thread's executor, so ops reach it validated and placed just as they would be
+eagerly. Nodes that were placed on the device of the call are left without one: that is what lets each
+component of a parallel device run them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from reference_runtime.devices.base import Device
+from reference_runtime.dtypes import Shape
+from reference_runtime.errors import Error
+from reference_runtime.functions.body import Known
+from reference_runtime.functions.builder import FunctionBuilder, Symbol
+from reference_runtime.functions.definition import FunctionDef
+from reference_runtime.ops.binding import Node
+from reference_runtime.plans import Plan
+from reference_runtime.tensor import Tensor
+
+if TYPE_CHECKING:
+    from reference_runtime.dispatch import Dispatcher
+
+
+class Tracer:
+    def __init__(self, dispatcher: Dispatcher, name: str) -> None:
+        self._dispatcher = dispatcher
+        self._builder = FunctionBuilder(dispatcher.library, name)
+        self._argument_devices: list[Device] = []
+        self.captured: list[Tensor] = []
+        """Tensors and handles from outside, which become the last parameters."""
+        self._captures: dict[int, Symbol] = {}
+        self._variable_shapes: dict[Symbol, Shape | None] = {}
+
+    def parameter(self, like: Tensor) -> Tensor:
+        spec = like._spec
+        self._argument_devices.append(spec.device)
+        return Tensor(self._builder.add_parameter(spec.dtype, spec.shape), spec.with_shape(spec.shape))
+
+    def submit(self, plan: Plan, inputs: Sequence[Tensor]) -> list[Tensor]:
+        plan.permit()
+        node, symbols = plan.node, [self._symbol(tensor) for tensor in inputs]
+        outputs = self._builder.add_op(node.op.name, symbols, node.attrs, plan.device.full_name)
+        if node.op.name == "ReadVariableOp":
+            if symbols[0] not in self._variable_shapes:
+                self._variable_shapes[symbols[0]] = self._present_shape(node, inputs[0])
+            outputs = [replace(outputs[0], known=Known(self._variable_shapes[symbols[0]]))]
+        elif node.op.name == "AssignVariableOp" and symbols[1].shape is not None:
+            self._variable_shapes[symbols[0]] = symbols[1].shape
+        elif node.op.name == "AssignVariableOp" and not node.attrs["validate_shape"]:
+            self._variable_shapes[symbols[0]] = None
+        pairs = zip(outputs, plan.promised, strict=True)
+        return [Tensor(symbol, spec.with_shape(symbol.shape)) for symbol, spec in pairs]
+
+    def constant(self, array: NDArray[Any], device: Device) -> Tensor:
+        attrs = {"value": array, "dtype": array.dtype}
+        (symbol,) = self._builder.add_op("Const", (), attrs, device.full_name)
+        return Tensor(symbol, device.spec(array.dtype, array.shape, pending=True))
+
+    def finish(self, outputs: Sequence[Tensor]) -> tuple[FunctionDef, str]:
+        """The definition, and the device to call it on."""
+        definition = self._builder.finish([self._symbol(tensor) for tensor in outputs])
+        devices = self._argument_devices + [tensor._spec.device for tensor in self.captured]
+        devices = sorted((each for each in devices if not each.composite), key=lambda each: not each.virtual)
+        home = (devices or self._dispatcher.placer.devices)[0].full_name
+        nodes = [replace(node, device=None) if node.device == home else node for node in definition.nodes]
+        return replace(definition, nodes=nodes), home
+
+    def _symbol(self, tensor: Tensor) -> Symbol:
+        if isinstance(tensor._value, Symbol):
+            return tensor._value
+        if id(tensor) not in self._captures:
+            self._dispatcher.check_owns(tensor, "a tensor that the function uses")
+            shape = tensor._spec.shape if tensor._spec.device.virtual else tensor.shape
+            self._captures[id(tensor)] = self._builder.add_parameter(tensor.dtype, shape)
+            self.captured.append(tensor)
+        return self._captures[id(tensor)]
+
+    def _present_shape(self, read: Node, handle: Tensor) -> Shape | None:
+        """The shape of a captured variable's value now, if it has one."""
+        if isinstance(handle._value, Symbol):
+            return None
+        thread = self._dispatcher.thread
+        thread.executor.wait()
+        with thread.diverted(None):
+            try:
+                (value,) = self._dispatcher.execute("ReadVariableOp", [handle], read.attrs, read.device)
+                return value.shape
+            except Error:
+                return None
