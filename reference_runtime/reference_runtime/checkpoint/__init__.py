@@ -1,0 +1,7 @@
+"""Checkpoints in TensorFlow's V2 format, on disk or at any fsspec URL, without TensorFlow."""
+
+from reference_runtime.checkpoint.exporting import Export, export
+from reference_runtime.checkpoint.reader import Checkpoint, MissingTensorError, open
+from reference_runtime.checkpoint.writer import write
+
+__all__ = ["Checkpoint", "Export", "MissingTensorError", "export", "open", "write"]

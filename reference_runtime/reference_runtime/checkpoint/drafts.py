@@ -1,0 +1,108 @@
+"""A checkpoint that is being written, and the writing of its data files."""
+
+import contextlib
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping
+from types import TracebackType
+from typing import Self, TypeAlias
+
+import msgspec
+
+from reference_runtime.checkpoint import encoding, naming
+from reference_runtime.checkpoint.encoding import Encoded
+from reference_runtime.checkpoint.index import Entry, key_of
+from reference_runtime.checkpoint.storage import Storage, reporting
+from reference_runtime.errors import Error, InvalidArgumentError
+
+Tensors: TypeAlias = Mapping[str, object] | Iterable[tuple[str, object]]
+
+
+class Draft(msgspec.Struct, frozen=True):
+    url: str
+    stage: str
+    """The path of the staging prefix."""
+    shards: int | None
+    """None if that is known only at the end, which can cost `publish` one more copy of each shard."""
+    update_state: bool
+    timeout: float
+
+    @property
+    def prefix(self) -> str:
+        return naming.unstaged(self.stage)
+
+    @property
+    def state_file(self) -> str:
+        return posixpath.join(posixpath.dirname(self.stage), naming.STATE_FILE)
+
+    def shard_file(self, number: int) -> str:
+        if self.shards is None:
+            return f"{self.stage}.part-{number:05d}"
+        return naming.data_file(self.stage, number, self.shards)
+
+
+class Shard(msgspec.Struct):
+    """What a worker has written."""
+
+    stage: str
+    number: int
+    size: int = 0
+    entries: dict[str, Entry] = {}
+
+
+class ShardWriter:
+    def __init__(self, storage: Storage, draft: Draft, number: int) -> None:
+        self.shard = Shard(draft.stage, number)
+        self._creating = storage.create(draft.shard_file(number))
+        self._doing = f"cannot write shard {number} of {storage.describe(draft.prefix)}"
+
+    def __enter__(self) -> Self:
+        with reporting(self._doing):
+            self._file = self._creating.__enter__()
+        return self
+
+    def add(self, name: str, tensor: Encoded) -> None:
+        shard, size = self.shard, tensor.size
+        with reporting(self._doing):
+            for piece in tensor.pieces:
+                self._file.write(piece.data)
+        shard.entries[name] = Entry(tensor.dtype, tensor.shape, shard.number, shard.size, size, tensor.crc)
+        shard.size += size
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        # An error from the caller's own iterator passes as it is, and is not hidden by one from closing.
+        with reporting(self._doing) if error is None else contextlib.suppress(OSError):
+            self._creating.__exit__(kind, error, traceback)
+
+
+def encoded(tensors: Tensors) -> Iterator[tuple[str, Encoded]]:
+    """Lets go of each tensor before it asks for the next, so that only one need be in memory."""
+    if isinstance(tensors, str | bytes) or not isinstance(tensors, Iterable):
+        raise InvalidArgumentError(f"expected a mapping of names to arrays, not a {type(tensors).__name__}")
+    seen: set[str] = set()
+    for pair in tensors.items() if isinstance(tensors, Mapping) else tensors:
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise InvalidArgumentError(f"expected a pair of a name and an array, not a {type(pair).__name__}")
+        name = pair[0]
+        _check_name(name, seen)
+        seen.add(name)
+        try:
+            tensor = encoding.encode(pair[1])
+        except Error as error:
+            raise type(error)(f"cannot save tensor {name!r}: {error}") from None
+        del pair
+        yield name, tensor
+        del tensor
+
+
+def _check_name(name: object, seen: set[str]) -> None:
+    # The empty key is the header's, and those that start with a NUL are for slices.
+    if not isinstance(name, str) or name[:1] in ("", "\0"):
+        raise InvalidArgumentError(f"{name!r} is no name: that is a string, not empty, not starting with NUL")
+    if name in seen:
+        raise InvalidArgumentError(f"tensor {name!r} is given twice")
+    with contextlib.suppress(UnicodeEncodeError):
+        if key_of(name).decode(errors="surrogateescape") == name:
+            return
+    raise InvalidArgumentError(f"the name {name!r} has no UTF-8 form")

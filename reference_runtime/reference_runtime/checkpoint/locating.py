@@ -1,0 +1,161 @@
+"""From whatever a user passes to the checkpoint that they mean, or to an error that says what is there."""
+
+import contextlib
+import posixpath
+import re
+from typing import NamedTuple, NoReturn
+
+from reference_runtime.checkpoint import foreign, naming, state
+from reference_runtime.checkpoint.storage import File, Storage
+from reference_runtime.errors import DataLossError, InvalidArgumentError, NotFoundError
+
+_SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_V1_SHARD = re.compile(r"-[\d?]{5}-of-\d{5}\Z")
+_MAX_NAMED = 8
+
+
+class Found(NamedTuple):
+    prefix: str
+    index_file: File
+
+
+def locate(storage: Storage, path: str, *, folder_first: bool) -> Found:
+    """The usual cases need no listing, which is slow in a large folder and impossible on a web server."""
+    folder, name = posixpath.split(path)
+    if folder_first and (found := _in_folder(storage, path)):
+        return found
+    if found := _first(storage, naming.prefix_of(path), path):
+        return found
+    if name in (naming.STATE_FILE, *_SAVED_MODEL_FILES) and (file := storage.open_if_any(path)):
+        _refuse_foreign(storage, path, file)
+        found = _in_folder(storage, folder)
+    elif not folder_first:
+        found = _in_folder(storage, path)
+    return found or _staged(storage, naming.prefix_of(path)) or _explain(storage, path)
+
+
+def _first(storage: Storage, *prefixes: str) -> Found | None:
+    for prefix in dict.fromkeys(prefixes):
+        if index := storage.open_if_any(prefix + naming.INDEX):
+            return Found(prefix, index)
+    return None
+
+
+def _staged(storage: Storage, prefix: str) -> Found | None:
+    """While a checkpoint is being replaced it has no index, and its successor is whole under another name."""
+    folder, name = posixpath.split(prefix)
+    stage = naming.checkpoints_among(_names(storage, folder)).get(name)
+    return _first(storage, posixpath.join(folder, stage), prefix) if stage else None
+
+
+def _in_folder(storage: Storage, folder: str) -> Found | None:
+    recorded = state.load(storage, posixpath.join(folder, naming.STATE_FILE))
+    if recorded and recorded.latest:
+        return _follow(storage, folder, recorded.latest)
+    variables = posixpath.join(folder, "variables", "variables")
+    if found := _first(storage, variables):
+        return found
+    files = _names(storage, folder)
+    if "variables" in files and (found := _staged(storage, variables)):
+        return found
+    checkpoints = naming.checkpoints_among(files)
+    if len(checkpoints) > 1:
+        raise InvalidArgumentError(
+            f"{storage.describe(folder)} has several checkpoints, and no state file that names the latest. "
+            f"Give one of them: {_some(list(checkpoints))}"
+        )
+    return _first(storage, *(posixpath.join(folder, name) for name in checkpoints.values()))
+
+
+def _follow(storage: Storage, folder: str, latest: str) -> Found:
+    """An absolute path is tried last: in a folder that was copied, it leads to the original."""
+    beside = posixpath.join(folder, state.last_part(latest))
+    tidy = re.sub(r"(?<![:/])/{2,}", "/", latest)
+    if state.is_absolute(latest):
+        paths = [beside, storage.path_of(tidy, folder)]
+    else:
+        paths = [_descend(storage, folder, tidy), beside]
+    prefixes = [form for path in paths if path for form in (path, naming.prefix_of(path))]
+    # A writer may have begun or finished replacing it since the state file was read.
+    published = naming.unstaged(beside)
+    if found := _first(storage, *prefixes, published) or _staged(storage, published):
+        return found
+    _refuse_v1(storage, beside)
+    raise NotFoundError(
+        f"{storage.describe(posixpath.join(folder, naming.STATE_FILE))} names {latest!r} as the latest "
+        f"checkpoint, but there is no {storage.describe(beside + naming.INDEX)}{_neighbours(storage, beside)}"
+    )
+
+
+def _descend(storage: Storage, folder: str, relative: str) -> str | None:
+    if not storage.remote:
+        return posixpath.join(folder, relative.removeprefix("./"))
+    relative = posixpath.normpath(relative)
+    while relative.startswith("../"):
+        folder, relative = posixpath.dirname(folder), relative[3:]
+        if not folder or folder.endswith(":"):  # That would be another bucket or host.
+            return None
+    return posixpath.join(folder, relative)
+
+
+def _explain(storage: Storage, path: str) -> NoReturn:
+    shown, prefix = storage.describe(path), naming.prefix_of(path)
+    if prefix == path:
+        _refuse_v1(storage, path)
+        if storage.open_if_any(path):
+            raise InvalidArgumentError(
+                f"{shown} is not a TensorFlow checkpoint: that is a PREFIX.index with its PREFIX.data-* files"
+            )
+    if files := sorted(_names(storage, path)):
+        for name in [name for name in files if name.lower().endswith(foreign.SUFFIXES)][:_MAX_NAMED]:
+            if file := storage.open_if_any(posixpath.join(path, name)):
+                _refuse_foreign(storage, posixpath.join(path, name), file)
+        if any(name in files for name in _SAVED_MODEL_FILES):
+            raise NotFoundError(f"the SavedModel {shown} has no variables/variables.index")
+        if naming.STATE_FILE in files and storage.open_if_any(posixpath.join(path, naming.STATE_FILE)):
+            raise DataLossError(f"{shown} has no .index file, and its state file names no checkpoint")
+        raise NotFoundError(
+            f"the folder {shown} has no state file and no .index file. It has: {_some(files)}"
+        )
+    raise NotFoundError(
+        f"no checkpoint at {shown}: there is no {storage.describe(prefix + naming.INDEX)}"
+        f"{_neighbours(storage, prefix)}"
+    )
+
+
+def _refuse_v1(storage: Storage, path: str) -> None:
+    """Or any other file that is known: a V1 checkpoint is at the prefix itself, or in numbered shards."""
+    folder, name = posixpath.split(_V1_SHARD.sub("", path))
+    shards = sorted(file for file in _names(storage, folder) if _V1_SHARD.sub("", file) == name)
+    for candidate in [path, *(posixpath.join(folder, shard) for shard in shards[:1])]:
+        if file := storage.open_if_any(candidate):
+            _refuse_foreign(storage, candidate, file)
+
+
+def _refuse_foreign(storage: Storage, path: str, file: File) -> None:
+    if what := foreign.identify(file):
+        raise InvalidArgumentError(
+            f"{storage.describe(path)} is not a TensorFlow V2 checkpoint. It is {what}"
+        )
+
+
+def _neighbours(storage: Storage, prefix: str) -> str:
+    folder, name = posixpath.split(prefix)
+    files = _names(storage, folder)
+    if any(file.startswith(f"{name}.data-") for file in files):
+        return ". Its data is there, so the index was not copied, or its writer did not finish"
+    others = list(naming.checkpoints_among(files))
+    return f". The folder has: {_some(others)}" if others else ""
+
+
+def _names(storage: Storage, folder: str) -> list[str]:
+    """A listing only widens the search, so it is done without where it is not allowed."""
+    if folder or storage.describe("").count("://") > 1:  # The root of an archive, but not a list of buckets.
+        with contextlib.suppress(PermissionError):
+            return storage.names(folder)
+    return []
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(map(repr, names[:_MAX_NAMED])) + more

@@ -1,0 +1,289 @@
+"""An open checkpoint."""
+
+import contextlib
+import difflib
+import hashlib
+import itertools
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
+from typing import Any, NoReturn, Self
+
+import msgspec
+
+from reference_runtime.checkpoint import datatypes, foreign, naming, table
+from reference_runtime.checkpoint.connect import connect
+from reference_runtime.checkpoint.data import MAX_RUN, NOTHING_FETCHED, DataFiles, Fetched, Progress
+from reference_runtime.checkpoint.encoding import NDArray
+from reference_runtime.checkpoint.index import Entry, Header, Index
+from reference_runtime.checkpoint.locating import Found, locate
+from reference_runtime.checkpoint.storage import (
+    DEFAULT_TIMEOUT,
+    File,
+    Location,
+    Options,
+    Storage,
+    absolute,
+    read,
+    reporting,
+)
+from reference_runtime.checkpoint.wire import Damaged
+from reference_runtime.dtypes import DType, Shape
+from reference_runtime.errors import (
+    AbortedError,
+    DataLossError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    UnimplementedError,
+)
+
+_BATCH_SIZE = 8 * MAX_RUN
+_LARGE_INDEX = 4 * 2**20
+_MAX_COMPARED_NAMES = 2_000
+
+
+class MissingTensorError(NotFoundError, KeyError):
+    """A NOT_FOUND that is also the KeyError of a mapping."""
+
+    __str__ = NotFoundError.__str__  # KeyError's would quote the message.
+
+
+class Source(msgspec.Struct, frozen=True):
+    """All that `read_source` needs to read one tensor, as plain data. It holds no storage options."""
+
+    url: str
+    prefix: str
+    header: Header
+    name: str
+    entry: Entry
+
+
+def open(url: Location, storage_options: Options = None, *, timeout: float = DEFAULT_TIMEOUT) -> "Checkpoint":
+    """Opens a checkpoint, reading only its index.
+
+    url: a path or fsspec URL of the prefix, of one of its files, of a folder of checkpoints (for the latest)
+        or of a SavedModel.
+    storage_options: for the URL's filesystem.
+    timeout: the longest wait, in seconds, for any one step on a remote store.
+    """
+    url = absolute(url)
+    storage, path = connect(url, storage_options, timeout)
+    with reporting(f"cannot open {storage.describe(path)}"):
+        return Checkpoint(url, storage, locate(storage, path, folder_first=url.endswith("/")))
+
+
+def read_source(
+    source: Source, storage_options: Options = None, *, timeout: float = DEFAULT_TIMEOUT
+) -> NDArray:
+    """The tensor that `Checkpoint.source` described, in any process, without reading the index again."""
+    storage, _ = connect(source.url, storage_options, timeout)
+    with contextlib.closing(DataFiles(storage, source.prefix, source.header)) as data:
+        return data.read(source.name, source.entry)
+
+
+class Checkpoint(Mapping[str, NDArray]):
+    """A read-only mapping from names, sorted by their UTF-8 bytes, to arrays. Threads may share it.
+
+    Each lookup reads and checks the tensor anew, and returns an array that belongs to the caller.
+    """
+
+    # Mapping's equality would read every tensor.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __init__(self, url: str, storage: Storage, found: Found) -> None:
+        self._url = url
+        self._storage = storage
+        self._path = found.prefix
+        self._closed = False
+        self.prefix = storage.describe(found.prefix)
+        """The path or URL of the checkpoint that was found."""
+        self._index_name = storage.describe(found.prefix + naming.INDEX)
+        try:
+            data = _read_index(found.index_file)
+            self._index = Index(data)
+        except Damaged as damage:
+            hint = foreign.lfs_hint(found.index_file)
+            raise DataLossError(f"{self._index_name} is damaged: {damage}{hint}") from None
+        except InvalidArgumentError as error:
+            raise InvalidArgumentError(f"cannot read {self._index_name}: {error}") from None
+        self._digest = hashlib.sha256(data).digest()
+        self._data = DataFiles(storage, found.prefix, self._index.header)
+
+    @property
+    def shards(self) -> int:
+        return self._index.header.shards
+
+    def shape(self, name: str) -> Shape:
+        return self._entry(name).shape
+
+    def dtype(self, name: str) -> DType:
+        """NumPy's: plain integers for a quantized tensor, and `object` for strings and variants."""
+        return datatypes.FIXED_WIDTH.get(self._entry(name).dtype, datatypes.OBJECT)
+
+    def dtype_name(self, name: str) -> str:
+        """TensorFlow's, such as "float32", "qint8", "string" or "variant"."""
+        return datatypes.name_of(self._entry(name).dtype)
+
+    def nbytes(self, name: str) -> int:
+        """What the tensor takes in the data files."""
+        return sum(part.size for part in self._entry(name).stored())
+
+    def source(self, name: str) -> Source:
+        return Source(self._url, self._path, self._index.header, name, self._entry(name))
+
+    def __getitem__(self, name: str) -> NDArray:
+        return self._read(name, self._entry(name), NOTHING_FETCHED)
+
+    def get(self, name: str, default: Any = None, /) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401  This is get.
+
+    def read_many(self, names: Iterable[str]) -> Iterator[tuple[str, NDArray]]:
+        """Names and arrays, in the order given. From a remote store, small tensors share requests."""
+        for name, fetched in self._fetching_ahead(names):
+            yield name, self._read(name, self._entry(name), fetched)
+
+    def verify(
+        self, names: Iterable[str] | None = None, progress: Progress | None = None
+    ) -> dict[str, Error]:
+        """Checks these tensors or all, variants too, and returns what is wrong with each that fails.
+
+        `progress` is called with the number of bytes checked since its last call.
+        """
+        problems: dict[str, Error] = {}
+        for name, fetched in self._fetching_ahead(self if names is None else names):
+            try:
+                self._verify(name, fetched, progress or (lambda count: None))
+            except MissingTensorError:
+                raise
+            except (DataLossError, NotFoundError, UnimplementedError) as error:
+                problems[name] = type(error)(*error.args)  # Without the traceback, which holds buffers.
+        if problems:
+            self._check_not_replaced()
+        return problems
+
+    def items(self) -> ItemsView[str, NDArray]:
+        return _Items(self)
+
+    def values(self) -> ValuesView[NDArray]:
+        return _Values(self)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._index.records)
+
+    def __len__(self) -> int:
+        return len(self._index.records)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._index.records
+
+    def close(self) -> None:
+        """Closes the data files. Names, shapes and dtypes stay available."""
+        self._closed = True
+        self._data.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Checkpoint {self.prefix} with {len(self)} tensors>"
+
+    def _entry(self, name: str) -> Entry:
+        try:
+            return self._index.entry(name)
+        except KeyError:
+            self._refuse_name(name)
+        except Damaged as damage:
+            raise DataLossError(f"tensor {name!r} in {self._index_name} is damaged: {damage}") from None
+
+    def _refuse_name(self, name: object) -> NoReturn:
+        similar: list[str] = []
+        if isinstance(name, str) and 0 < len(name) < 200:
+            similar = list(itertools.islice((known for known in self if name.lower() in known.lower()), 3))
+            if not similar and len(self) <= _MAX_COMPARED_NAMES:
+                similar = difflib.get_close_matches(name, self)
+        hint = f". Did you mean {' or '.join(map(repr, similar))}?" if similar else ""
+        raise MissingTensorError(f"no tensor {name!r} in {self.prefix}{hint}") from None
+
+    def _read(self, name: str, entry: Entry, fetched: Fetched) -> NDArray:
+        self._check_open()
+        try:
+            return self._data.read(name, entry, fetched)
+        except (DataLossError, NotFoundError):
+            self._check_not_replaced()
+            raise
+
+    def _verify(self, name: str, fetched: Fetched, progress: Progress) -> None:
+        self._check_open()
+        left = self.nbytes(name)
+
+        def advance(count: int) -> None:
+            nonlocal left
+            count = min(count, left)  # A tensor that is fetched again counts once.
+            left -= count
+            progress(count)
+
+        try:
+            self._data.verify(name, self._entry(name), fetched, advance)
+        finally:
+            advance(left)
+
+    def _fetching_ahead(self, names: Iterable[str]) -> Iterator[tuple[str, Fetched]]:
+        if isinstance(names, str):
+            raise InvalidArgumentError(f"expected several names, not the one string {names!r}")
+        if not self._storage.remote:
+            yield from zip(names, itertools.repeat(NOTHING_FETCHED))
+            return
+        remaining = iter(names)
+        while True:
+            batch, entries, size = [], [], 0
+            for name in remaining:
+                batch.append(name)
+                with contextlib.suppress(KeyError, Damaged):  # Reported when its turn comes.
+                    entry = self._index.entry(name)
+                    parts = [part for part in entry.stored() if part.size <= MAX_RUN]
+                    if (more := sum(part.size for part in parts)) <= _BATCH_SIZE:
+                        entries += parts
+                        size += more
+                if size >= _BATCH_SIZE:
+                    break
+            if not batch:
+                return
+            self._check_open()
+            yield from zip(batch, itertools.repeat(self._data.fetch(entries)))
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise FailedPreconditionError(f"the checkpoint {self.prefix} is closed")
+
+    def _check_not_replaced(self) -> None:
+        """Data that does not match the index is not damaged if the index has gone out of date."""
+        with contextlib.suppress(OSError, Damaged):
+            index = self._storage.open_if_any(self._path + naming.INDEX)
+            if index is None or hashlib.sha256(_read_index(index)).digest() != self._digest:
+                raise AbortedError(
+                    f"{self.prefix} was replaced or deleted after it was opened: open it again"
+                )
+
+
+def _read_index(file: File) -> bytes:
+    if file.size > _LARGE_INDEX:
+        table.check_magic(read(file, file.size - table.FOOTER_SIZE, table.FOOTER_SIZE))
+    return read(file, 0, file.size)
+
+
+class _Items(ItemsView[str, NDArray]):
+    _mapping: Checkpoint
+
+    def __iter__(self) -> Iterator[tuple[str, NDArray]]:
+        return self._mapping.read_many(self._mapping)
+
+
+class _Values(ValuesView[NDArray]):
+    _mapping: Checkpoint
+
+    def __iter__(self) -> Iterator[NDArray]:
+        return (array for _, array in self._mapping.read_many(self._mapping))

@@ -1,0 +1,150 @@
+"""Checkpoints at an fsspec URL, through blockfs.
+
+blockfs gives deadlines, retries, reads that are pinned to one version, and writes that publish all or
+nothing. Its cache is off, since whole blocks would make a tensor cost more than its own bytes.
+"""
+
+import contextlib
+import errno
+import posixpath
+import re
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import fsspec
+import numpy as np
+
+import blockfs
+from reference_runtime.checkpoint.storage import MISSING, Options, Storage, is_url
+from reference_runtime.checkpoint.wire import Bytes
+from reference_runtime.errors import InvalidArgumentError
+
+_REQUEST_SIZE = 8 * 2**20
+_CREDENTIALS = re.compile(r"(?<=://)[^/]*:[^/]*@|\?.*=.*")
+_ORIGIN = re.compile(r"[^/]*://[^/]*")
+
+
+@contextlib.contextmanager
+def _os_errors() -> Iterator[None]:
+    try:
+        yield
+    except blockfs.ObjectChanged as error:
+        raise OSError(errno.ESTALE, str(error)) from error
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # Clients have exceptions of their own.
+        raise OSError(f"{type(error).__name__}: {error}") from error
+
+
+class RemoteFile:
+    def __init__(self, storage: "RemoteStorage", path: str) -> None:
+        self._storage = storage
+        self._path = path
+        # A handle has a position, so each serves one thread at a time. They hold nothing that needs closing.
+        self._idle = [self._open()]
+        self.size: int = self._idle[0].size
+
+    def read_into(self, buffer: Bytes, offset: int) -> None:
+        self._storage.map(
+            lambda start: self._fetch(buffer[start : start + _REQUEST_SIZE], offset + start),
+            range(0, len(buffer), _REQUEST_SIZE),
+        )
+
+    @_os_errors()
+    def _open(self) -> Any:
+        return self._storage.fs.open(self._path, "rb")
+
+    @_os_errors()
+    def _fetch(self, buffer: Bytes, offset: int) -> None:
+        try:
+            handle = self._idle.pop()
+        except IndexError:
+            handle = self._open()
+        if handle.size != self.size:
+            raise blockfs.ObjectChanged(
+                f"{self._storage.describe(self._path)} was replaced after it was opened"
+            )
+        handle.seek(offset)
+        buffer[:] = np.frombuffer(handle.read(len(buffer)), np.uint8)
+        self._idle.append(handle)
+
+
+class RemoteStorage(Storage):
+    remote = True
+    chunk_size = 8 * _REQUEST_SIZE
+
+    def __init__(self, url: str, options: Options, timeout: float) -> None:
+        try:
+            fs, self.path = fsspec.url_to_fs(url, **(options or {}))
+            if not isinstance(fs, blockfs.BlockFileSystem):
+                fs = blockfs.BlockFileSystem(
+                    fs, max_bytes=0, timeout=timeout, skip_instance_cache=not fs.cachable
+                )
+        except OSError:
+            raise
+        except Exception as error:
+            raise InvalidArgumentError(f"cannot use {without_credentials(url)}: {error}") from error
+        self.fs = fs
+        self._scheme = url.partition("://")[0]
+        self._chain = url[url.index("::", len(self._scheme)) :] if re.search(r"://.*::.*://", url) else ""
+
+    def describe(self, path: str) -> str:
+        return without_credentials(path if is_url(path) else f"{self._scheme}://{path}{self._chain}")
+
+    def path_of(self, absolute: str, near: str) -> str | None:
+        # What a file says must never send the user's credentials to another host or bucket.
+        theirs, ours = _ORIGIN.match(absolute), _ORIGIN.match(self.describe(near))
+        if theirs and ours and theirs[0] == ours[0] and "::" not in absolute and "/../" not in absolute:
+            return str(self.fs._strip_protocol(absolute))
+        return None
+
+    def open(self, path: str) -> RemoteFile:
+        return RemoteFile(self, path)
+
+    @_os_errors()
+    def names(self, folder: str) -> list[str]:
+        try:
+            paths = [path.rstrip("/") for path in self.fs.ls(folder, detail=False)]
+        except MISSING:
+            return []
+        return [posixpath.basename(path) for path in paths if path != folder]
+
+    @_os_errors()
+    def is_folder(self, path: str) -> bool:
+        return bool(self.fs.isdir(path))
+
+    @_os_errors()
+    def make_folder(self, path: str) -> None:
+        # Stores whose paths start with a bucket need no folders, and s3fs would make a misspelt bucket.
+        if path.startswith("/"):
+            self.fs.makedirs(path, exist_ok=True)
+
+    @contextlib.contextmanager
+    def create(self, path: str) -> Iterator[BinaryIO]:
+        with _os_errors():
+            file = self.fs.open(path, "wb")
+        with file:
+            yield file
+            with _os_errors():
+                file.close()
+
+    @_os_errors()
+    def put(self, path: str, data: bytes, scratch: str) -> None:
+        self.fs.pipe_file(path, data)
+
+    @_os_errors()
+    def copy(self, source: str, target: str, *, keep_source: bool) -> None:
+        try:
+            self.fs.cp_file(source, target)
+        except NotImplementedError:
+            with self.fs.open(target, "wb") as file:
+                self.fs.get_file(source, outfile=file)
+
+    @_os_errors()
+    def remove(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self.fs.rm_file(path)
+
+
+def without_credentials(url: str) -> str:
+    return _CREDENTIALS.sub("", url)

@@ -1,0 +1,154 @@
+"""What checkpoints need of a place to keep files, and how its failures become status codes."""
+
+import contextlib
+import errno
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, BinaryIO, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+
+from reference_runtime import errors
+from reference_runtime.checkpoint.wire import Bytes
+
+T = TypeVar("T")
+R = TypeVar("R")
+Location: TypeAlias = str | os.PathLike[str]
+Options: TypeAlias = Mapping[str, Any] | None
+
+DEFAULT_TIMEOUT = 60.0
+MISSING = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
+
+_PARALLEL_REQUESTS = 8
+_SCHEME = re.compile(r"([A-Za-z][\w+.-]*(?:::[\w+.-]+)*)://")
+_BY_ERRNO: dict[int | None, type[errors.Error]] = {
+    errno.ENOSPC: errors.ResourceExhaustedError,
+    errno.EDQUOT: errors.ResourceExhaustedError,
+    errno.EFBIG: errors.ResourceExhaustedError,
+    errno.EMFILE: errors.ResourceExhaustedError,
+    errno.EROFS: errors.PermissionDeniedError,
+    errno.ENAMETOOLONG: errors.InvalidArgumentError,
+    errno.EINVAL: errors.InvalidArgumentError,
+    errno.ELOOP: errors.InvalidArgumentError,
+    errno.ESTALE: errors.AbortedError,
+}
+_BY_CLASS: dict[type[OSError], type[errors.Error]] = {
+    FileNotFoundError: errors.NotFoundError,
+    PermissionError: errors.PermissionDeniedError,
+    TimeoutError: errors.DeadlineExceededError,
+    FileExistsError: errors.FailedPreconditionError,
+    IsADirectoryError: errors.FailedPreconditionError,
+    NotADirectoryError: errors.FailedPreconditionError,
+}
+
+
+class File(Protocol):
+    """Open for reading by any number of threads, until the last reference to it is dropped."""
+
+    size: int
+
+    def read_into(self, buffer: Bytes, offset: int) -> None:
+        """Fills the buffer, which the caller has checked against `size`."""
+
+
+class Storage(ABC):
+    """Methods fail with OSError, and what they change is durable once they return."""
+
+    remote: bool
+    chunk_size: int
+    """How much to read before checksumming it."""
+
+    @abstractmethod
+    def describe(self, path: str) -> str:
+        """The path as a user would give it, without credentials."""
+
+    @abstractmethod
+    def path_of(self, absolute: str, near: str) -> str | None:
+        """The path for an absolute path or URL, if that is on the same disk, bucket or host as `near`."""
+
+    @abstractmethod
+    def open(self, path: str) -> File: ...
+
+    @abstractmethod
+    def names(self, folder: str) -> list[str]:
+        """What is in a folder. Nothing, if it is missing."""
+
+    @abstractmethod
+    def is_folder(self, path: str) -> bool: ...
+
+    @abstractmethod
+    def make_folder(self, path: str) -> None: ...
+
+    @abstractmethod
+    def create(self, path: str) -> contextlib.AbstractContextManager[BinaryIO]:
+        """A file to write. If the writer dies, part of it may be left."""
+
+    @abstractmethod
+    def put(self, path: str, data: bytes, scratch: str) -> None:
+        """Makes or replaces a file in one step, by way of the path `scratch` if need be."""
+
+    @abstractmethod
+    def copy(self, source: str, target: str, *, keep_source: bool) -> None:
+        """Not in one step. Without `keep_source`, the source may or may not be left."""
+
+    @abstractmethod
+    def remove(self, path: str) -> None:
+        """A missing file is no error."""
+
+    def open_if_any(self, path: str) -> File | None:
+        try:
+            return self.open(path)
+        except MISSING:
+            return None
+
+    def map(self, call: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """Side by side, where there is latency to hide."""
+        if not self.remote or len(items) < 2:
+            return [call(item) for item in items]
+        with ThreadPoolExecutor(_PARALLEL_REQUESTS, "checkpoint") as pool:
+            return list(pool.map(call, items))
+
+
+def read(file: File, offset: int, size: int) -> bytes:
+    """Fewer bytes at the end of the file."""
+    buffer = np.empty(max(min(size, file.size - offset), 0), np.uint8)
+    file.read_into(buffer, offset)
+    return buffer.tobytes()
+
+
+def absolute(location: Location) -> str:
+    """A path or URL that means the same in any process. A final slash, which marks a folder, is kept."""
+    text = os.fspath(location) if isinstance(location, os.PathLike) else location
+    if not isinstance(text, str) or not text or "\0" in text:
+        raise errors.InvalidArgumentError(f"expected the path or URL of a checkpoint, not {location!r}")
+    if scheme := _SCHEME.match(text):
+        protocol, rest = scheme[1].lower(), text[scheme.end() :]
+        if protocol not in ("file", "local"):
+            return f"{protocol}://{rest}"
+        text = rest
+    # Not abspath, which would resolve ".." without regard to symbolic links.
+    path = os.path.join(os.getcwd(), text) if text[:1] not in ("/", "~") else os.path.expanduser(text)
+    return re.sub(r"/(\.?/)*(\.$)?", "/", path if os.path.isabs(path) else os.path.join(os.getcwd(), path))
+
+
+def is_url(text: str) -> bool:
+    return _SCHEME.match(text) is not None
+
+
+def as_status(error: OSError | MemoryError, doing: str) -> errors.Error:
+    if isinstance(error, MemoryError):
+        return errors.ResourceExhaustedError(f"{doing}: out of memory")
+    by_class = (status for cls, status in _BY_CLASS.items() if isinstance(error, cls))
+    status = _BY_ERRNO.get(error.errno) or next(by_class, errors.UnavailableError)
+    return status(f"{doing}: {error}")
+
+
+@contextlib.contextmanager
+def reporting(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, MemoryError) as error:
+        raise as_status(error, doing) from error

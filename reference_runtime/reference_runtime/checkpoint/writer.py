@@ -1,0 +1,69 @@
+"""Writing a whole checkpoint from one process."""
+
+import contextlib
+
+from reference_runtime.checkpoint import staging
+from reference_runtime.checkpoint.connect import connect
+from reference_runtime.checkpoint.drafts import Draft, Shard, ShardWriter, Tensors, encoded
+from reference_runtime.checkpoint.storage import DEFAULT_TIMEOUT, Location, Options, Storage
+from reference_runtime.errors import InvalidArgumentError
+
+
+def write(
+    url: Location,
+    tensors: Tensors,
+    storage_options: Options = None,
+    *,
+    shards: int | None = None,
+    max_shard_bytes: int | None = None,
+    update_state: bool = True,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> str:
+    """Writes or replaces the checkpoint with the prefix `url`, one tensor at a time. Returns the prefix.
+
+    tensors: a mapping from names to arrays, or any iterable of such pairs.
+    shards: the number of data files, by default one. Each tensor goes to the one that is smallest so far.
+    max_shard_bytes: instead, start another data file before this size is passed. No tensor is split.
+    update_state: whether the folder's state file is to name this checkpoint as the latest.
+    timeout: the longest wait, in seconds, for any one step on a remote store.
+    """
+    if max_shard_bytes is None:
+        shards = 1 if shards is None else shards
+    elif shards is not None:
+        raise InvalidArgumentError("give shards or max_shard_bytes, but not both")
+    elif type(max_shard_bytes) is not int or max_shard_bytes < 1:
+        raise InvalidArgumentError(f"max_shard_bytes must be a whole number above 0, not {max_shard_bytes!r}")
+    draft = staging.begin(url, shards, storage_options, update_state=update_state, timeout=timeout)
+    storage, _ = connect(draft.url, storage_options, timeout)
+    try:
+        if max_shard_bytes is None:
+            written = _spread(storage, draft, tensors)
+        else:
+            written = _fill_in_turn(storage, draft, tensors, max_shard_bytes)
+    except BaseException:
+        staging.abandon(draft, storage_options)
+        raise
+    return staging.publish(draft, written, storage_options)
+
+
+def _spread(storage: Storage, draft: Draft, tensors: Tensors) -> list[Shard]:
+    with contextlib.ExitStack() as stack:
+        writers = [stack.enter_context(ShardWriter(storage, draft, n)) for n in range(draft.shards or 1)]
+        for name, tensor in encoded(tensors):
+            min(writers, key=lambda writer: writer.shard.size).add(name, tensor)
+            del tensor
+    return [writer.shard for writer in writers]
+
+
+def _fill_in_turn(storage: Storage, draft: Draft, tensors: Tensors, limit: int) -> list[Shard]:
+    with contextlib.ExitStack() as stack:
+        writer = stack.enter_context(ShardWriter(storage, draft, 0))
+        written = [writer.shard]
+        for name, tensor in encoded(tensors):
+            if writer.shard.size and writer.shard.size + tensor.size > limit:
+                stack.close()
+                writer = stack.enter_context(ShardWriter(storage, draft, len(written)))
+                written.append(writer.shard)
+            writer.add(name, tensor)
+            del tensor
+    return written
