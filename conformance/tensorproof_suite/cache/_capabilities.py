@@ -14,8 +14,6 @@ from tensorproof_suite._waiting import wait_until
 from tensorproof_suite.cache._rig import SILENCE, Rig
 from tensorproof_suite.cache._source import Clock
 
-_GLANCE = 1.0  # Seconds, for a sign that shows at once if it is there.
-
 
 def _probe(sign: Callable[[Rig], object]) -> Callable[[Any], bool]:
     """The sign gets a cache of four 8-byte blocks, and a file `a`. A sign that raises is absent."""
@@ -80,12 +78,12 @@ def _fetches_on_another_thread(rig: Rig) -> bool:
 def _overlaps_two_fetches(rig: Rig) -> bool:
     gates = [rig.source.hold("a", offset) for offset in (0, 8)]
     rig.start("read", "a", 0, 16)
-    return wait_until(lambda: all(gate.arrived.is_set() for gate in gates), _GLANCE)
+    return wait_until(lambda: all(gate.arrived.is_set() for gate in gates), SILENCE)
 
 
 def _forgets_the_parents_fetch(rig: Rig) -> bool:
     rig.start_held(rig.source.hold("a", 0), "a", 0, 8)
-    return bool(in_child(lambda: rig.cache.read("a", 0, 8), _GLANCE))
+    return bool(in_child(lambda: rig.cache.read("a", 0, 8), SILENCE))
 
 
 FLUSH = _method("flush", "`flush()` drops every block.")
