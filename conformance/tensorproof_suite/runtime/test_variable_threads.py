@@ -10,7 +10,8 @@ from tensorproof.checks import expect
 from tensorproof_suite.runtime._support.cases import cases, each
 from tensorproof_suite.runtime._support.compare import expect_array
 from tensorproof_suite.runtime._support.dtypes import FLOAT32, f32
-from tensorproof_suite.runtime._support.modes import Clause
+from tensorproof_suite.runtime._support.executors import Executor
+from tensorproof_suite.runtime._support.modes import SYNC, Clause, only
 from tensorproof_suite.runtime._support.threads import together
 from tensorproof_suite.runtime._support.variables import Variable
 
@@ -43,12 +44,15 @@ def momentum_steps(var, accum, rate):
     return repeatedly(var.update, "ResourceApplyMomentum", accum.handle, *operands, attrs=LOCKING)
 
 
-@Clause(
+VAR_07 = Clause(
     "VAR-07",
     """An op locks its variables in one global order, whatever that of its arguments. Threads that run
     ResourceApplyMomentum with use_locking on (a, b) and on (b, a), or round a ring, all finish and lose
     nothing.""",
 )
+
+
+@VAR_07
 @cases("names", {"pair": "ab", "ring": "abc"})
 def test_lock_order(runtime, names):
     ring = zeros(runtime, *names)
@@ -56,6 +60,20 @@ def test_lock_order(runtime, names):
     together(runtime, *tasks, *tasks)
     for variable in ring:
         variable.expect(filled(2 * STEPS))
+
+
+@VAR_07
+@only(SYNC)
+def test_lock_order_among_executors(runtime):
+    a, b = zeros(runtime, "a", "b")
+
+    def on_own_executor(steps):
+        executor = Executor(runtime, asynchronous=True)
+        return lambda: (executor.perform(steps), executor.call("wait"))
+
+    together(runtime, *(on_own_executor(momentum_steps(*pair, rate=0)) for pair in [(a, b), (b, a)] * 2))
+    a.expect(filled(2 * STEPS))
+    b.expect(filled(2 * STEPS))
 
 
 @Clause(

@@ -95,6 +95,9 @@ class Context:
         note_call(lambda: show_call(method, arguments))
         return found(*map(unwrap, arguments))
 
+    def offers(self, method: str) -> bool:
+        return getattr(self._context, method, None) is not None
+
     def _method(self, name: str) -> Any:
         found = getattr(self._context, name, None)
         if found is None:
@@ -115,6 +118,10 @@ class Context:
         found = [name for name in names if name.endswith(f"/device:CPU:{index}")]
         expect(found, expected=f"a device whose name ends in /device:CPU:{index}", got=names)
         return found[0]
+
+    def custom_name(self, index: int = 0) -> str:
+        """A full name, beside the first CPU's, under which to register a custom or parallel device."""
+        return f"{self.cpu().removesuffix('CPU:0')}CUSTOM:{index}"
 
     def accelerator(self, index: int = 0) -> str:
         names = self.optional("accelerator_devices")
@@ -168,11 +175,21 @@ class Context:
         handle, tensor.handle = tensor.handle, None
         return handle
 
+    def borrow(self, handle: Handle) -> Tensor:
+        """A handle that the backend has lent, and that is not ours to release."""
+        return Tensor(handle, f"lent{next(self._numbers)}", lambda: "a handle that the backend lent")
+
     def obtain(self, method: str, *arguments: object) -> Tensor:
         """Call a method of an optional protocol that returns a handle."""
         found = self._method(method)
         name, origin = self._note(lambda: show_call(method, arguments))
         return self._track(found(*map(unwrap, arguments)), name, origin)
+
+    def obtain_several(self, count: int | None, method: str, *arguments: object) -> list[Tensor]:
+        found = self._method(method)
+        return self.collect(
+            lambda: show_call(method, arguments), lambda: found(*map(unwrap, arguments)), count
+        )
 
     def tensors(self, inputs: Inputs, device: str | None = None) -> list[Any]:
         """`inputs`, with each array replaced by a tensor on `device`."""
@@ -241,7 +258,7 @@ class Context:
 
 def unwrap(argument: object) -> Any:
     """The argument as the backend takes it, with handles in place of tensors."""
-    if isinstance(argument, list) and any(isinstance(each, Tensor | list) for each in argument):
+    if isinstance(argument, list) and any(isinstance(each, Wrapper | list) for each in argument):
         return [unwrap(each) for each in argument]
     return argument.handle if isinstance(argument, Wrapper) else argument
 

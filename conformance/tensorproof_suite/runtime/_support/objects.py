@@ -33,9 +33,8 @@ class Owned(Noted):
         super().__init__(name, runtime.optional(maker, *arguments))
         expect(hasattr(self.handle, "close"), expected="an object with close()", got=self.handle)
         self._runtime = runtime
-        self._closed = False
+        self._closed = self._outlives_context = False
         runtime.on_close(self._close_with_context)
-        self._outlives_context = False
 
     def outliving(self, owner: Runtime) -> Self:
         """Leave it open when its context closes; `owner` closes it at the latest."""

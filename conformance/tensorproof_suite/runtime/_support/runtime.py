@@ -2,20 +2,27 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Self
 
 import numpy as np
 
-from tensorproof import Code, StatusError
+from tensorproof import Backend, Code, ContextOptions, StatusError
 from tensorproof.checks import Caught, Mismatch, expect_status
 from tensorproof_suite.runtime._support.compare import EXACT, Tolerance, expect_array, show_type
 from tensorproof_suite.runtime._support.context import Attrs, Context, Inputs, Tensor
 from tensorproof_suite.runtime._support.dtypes import Array
+from tensorproof_suite.runtime._support.modes import ACCELERATOR, ASYNC, Mode
 
 INVALID = (Code.INVALID_ARGUMENT,)
 INVALID_OR_NOT_FOUND = (Code.INVALID_ARGUMENT, Code.NOT_FOUND)
 
 
 class Runtime(Context):
+    @classmethod
+    def in_mode(cls, backend: Backend, mode: Mode) -> Self:
+        options = ContextOptions(asynchronous=mode is ASYNC, accelerators=int(mode is ACCELERATOR))
+        return cls(backend, options, accelerated=mode is ACCELERATOR)
+
     def run(
         self, op: str, inputs: Inputs, attrs: Attrs | None = None, *, device: str | None = None
     ) -> Tensor:

@@ -4,12 +4,16 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Any
 
 from tensorproof.checks import Mismatch
 from tensorproof_suite.runtime._support.context import Context
 
 # Well inside the deadline of a case, so that a deadlock is reported as one.
 PATIENCE_SECONDS = 30.0
+# What a call that should wait is given in which to return early. No sound backend depends on it.
+_GLANCE_SECONDS = 0.05
 
 
 def together(context: Context, *tasks: Callable[[], object], patience: float = PATIENCE_SECONDS) -> None:
@@ -42,3 +46,40 @@ def together(context: Context, *tasks: Callable[[], object], patience: float = P
         raise Mismatch(expected="every thread to finish", got=got) from next(iter(errors), None)
     if errors:
         raise errors[0]
+
+
+class Background:
+    """A call on a thread of its own, for one that waits until the case lets it go on."""
+
+    def __init__(self, context: Context, what: str, action: Callable[[], object]) -> None:
+        context.start()
+        self._context = context
+        self._what = what
+        self._outcome: Future[object] = Future()
+        context.on_close(self._abandon_if_stuck)
+        threading.Thread(target=self._perform, args=[action], daemon=True).start()
+
+    def _perform(self, action: Callable[[], object]) -> None:
+        try:
+            self._outcome.set_result(action())
+        except BaseException as error:
+            self._outcome.set_exception(error)
+
+    def _abandon_if_stuck(self) -> None:
+        if not self._outcome.done():
+            self._context.abandon()
+
+    def expect_waiting(self) -> None:
+        if wait([self._outcome], _GLANCE_SECONDS).done:
+            raise Mismatch(expected=f"{self._what} to wait", got=f"{self._outcome.result()!r} at once")
+
+    def result(self) -> Any:
+        """What the call returned, or its error."""
+        if not wait([self._outcome], PATIENCE_SECONDS).done:
+            raise Mismatch(expected=f"{self._what} to end", got=f"no answer in {PATIENCE_SECONDS:g} s")
+        return self._outcome.result()
+
+
+def promptly(context: Context, what: str, action: Callable[[], object]) -> Any:
+    """Make a call, on another thread, that a faulty backend would never return from."""
+    return Background(context, what, action).result()

@@ -1,0 +1,105 @@
+"""The reference with one bug put in, and the clauses run against it in this process."""
+
+from contextlib import closing
+from dataclasses import replace
+from functools import cache, partial
+from importlib import import_module
+
+import pytest
+
+from tensorproof import StatusError, load_backend
+from tensorproof.catalogue import load_catalogue
+from tensorproof.checks import Mismatch
+from tensorproof.clauses import clause_of
+from tensorproof_suite.runtime._support.runtime import Runtime
+
+KINDS = {
+    "new_executor": "executor",
+    "thread_executor": "executor",
+    "new_cancellation_manager": "manager",
+    "new_trace": "trace",
+    "new_op": "op",
+}
+
+
+class Forwarder:
+    def __init__(self, real, kind, overrides):
+        self.real, self.kind, self.overrides = real, kind, overrides
+
+    def __getattr__(self, name):
+        method = getattr(self.real, name)
+        if override := self.overrides.get(f"{self.kind}.{name}"):
+            method = partial(override, self.real)
+
+        def call(*arguments):
+            result = method(*(each.real if isinstance(each, Forwarder) else each for each in arguments))
+            return Forwarder(result, KINDS[name], self.overrides) if name in KINDS else result
+
+        return call
+
+
+class Bug:
+    name = "buggy"
+
+    def __init__(self):
+        self.overrides, self.options = {}, {}
+
+    def replace(self, method, override=None):
+        """`override` gets the real object and the arguments of `method`, such as "executor.wait"."""
+        if override is None:
+            return partial(self.replace, method)
+        self.overrides[method if "." in method else f"context.{method}"] = override
+        return override
+
+    def rewrite(self, change):
+        """`change` gets each call of execute as a dict, and alters it."""
+
+        @self.replace("execute")
+        def execute(context, op, inputs, attrs, device, room):
+            call = {"op": op, "inputs": inputs, "attrs": attrs, "device": device, "room": room}
+            change(call)
+            return context.execute(*call.values())
+
+    def context(self, options):
+        real = load_reference().context(replace(options, **self.options))
+        return Forwarder(real, "context", self.overrides)
+
+    def is_caught_by(self, *clause_ids):
+        """Each clause has a case that fails, and that passes through the same wrapper without the bug."""
+        for clause_id in clause_ids:
+            failing = next((case for case in cases_of(clause_id) if self.fails(*case)), None)
+            assert failing, f"{clause_id} missed the bug"
+            Bug().run(*failing)
+
+    def fails(self, test, mode, arguments):
+        try:
+            self.run(test, mode, arguments)
+        except (Mismatch, StatusError):
+            return True
+        return False
+
+    def run(self, test, mode, arguments):
+        with closing(Runtime.in_mode(self, mode)) as runtime:
+            test(runtime, **arguments)
+
+
+@cache
+def load_reference():
+    return load_backend("reference")
+
+
+catalogue = cache(load_catalogue)
+
+
+def cases_of(clause_id):
+    listing = catalogue()[clause_id]
+    for test in vars(import_module(listing.module)).values():
+        if clause_of(test) == listing.clause:
+            names, rows = next(mark.args for mark in test.pytestmark if mark.name == "parametrize")
+            for mode, *values in rows:
+                yield test, mode, dict(zip(names[1:], values, strict=True))
+
+
+@pytest.fixture
+def bug():
+    return Bug()
