@@ -70,7 +70,7 @@ def main() -> None:
     x, y = random.random((2, 2), np.float32), random.random((256, 256), np.float32)
     print(f"Python {platform.python_version()}, NumPy {np.__version__}, {platform.machine()}\n")
     print(f"{'statement':56} {'µs':>6} {'NumPy':>6} {'ratio':>6}  range")
-    with rr.Context() as ctx:
+    with rr.Context(gpus=0) as ctx:
         tensors = {"a": ctx.tensor(x), "big": ctx.tensor(y), "axis": ctx.tensor(0)}
         names = {"np": np, "ctx": ctx, "x": x, "y": y, **tensors}
         for case in CASES:

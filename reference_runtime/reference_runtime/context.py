@@ -139,20 +139,19 @@ class Context:
             device = value.device
         if isinstance(value, Variable):
             value = value.read()
-        spec = value._spec if isinstance(value, Tensor) else None
-        # Such a tensor may have no values that could pass through the host.
-        if (
-            spec
-            and dtype is None
-            and (spec.device.virtual or spec.pending)
-            and spec.device.full_name == device
-        ):
-            variable = self.variable_handle(name, spec.dtype, spec.shape, device)
+        if isinstance(value, Tensor) and dtype is None and self._is_opaque_on(value, device):
+            variable = self.variable_handle(name, value.dtype, value._spec.shape, device)
         else:
             value = as_array(value, None if dtype is None else dtypes.as_dtype(dtype))
             variable = self.variable_handle(name, value.dtype, value.shape, device)
         variable.assign(value)
         return variable
+
+    def _is_opaque_on(self, tensor: Tensor, device: str | None) -> bool:
+        """A pending, traced or parallel tensor has no values that could pass through the host just now."""
+        home = tensor._spec.device
+        ours = home.dispatcher is self._dispatcher and home.full_name == device
+        return ours and (home.virtual or tensor._spec.pending)
 
     def variable_handle(
         self, name: str | None, dtype: DTypeLike, shape: Sequence[int] | None = (), device: str | None = None

@@ -13,7 +13,6 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
@@ -161,15 +160,17 @@ class OpQueue:
         self._bell.put(None)
 
     def close(self) -> Failure | None:
-        """Let the jobs finish, and end the thread. If one is stuck, or on Ctrl-C, the rest are cancelled."""
+        """Let the jobs finish, and end the thread. If one is stuck, or on Ctrl-C, the rest are skipped."""
         era = self._era
+        reason: Error = CancelledError("the executor was closed before the op could run")
         try:
             self.stop()
-            with suppress(Error):
-                self._wait_for_job(-1)
+            self._wait_for_job(-1)
+        except Error as error:
+            reason = error
         finally:
             if self._jobs and not era.failure:
-                era.failure = Failure(CancelledError("the executor was closed before the op could run"))
+                era.failure = Failure(reason)
         if not self._jobs and self._thread.is_alive():
             self._thread.join(self._patience)
         return era.failure

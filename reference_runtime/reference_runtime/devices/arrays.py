@@ -6,7 +6,7 @@ import math
 import sys
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -80,6 +80,8 @@ class ArrayDevice(Device):
         if len(inputs) in (1, 2) and (spec := self._only_output(node, call)):
             return _short_runner(node.op.kernel, call, len(inputs), spec, source)
         on_values = self._value_runner(node, call, source)
+        if len(inputs) == 1:
+            return lambda x: on_values(x._value)
         return lambda *tensors: on_values(*[tensor._value for tensor in tensors])
 
     def close(self) -> None:
@@ -93,20 +95,19 @@ class ArrayDevice(Device):
 
     def _value_runner(self, node: Node, call: Call, source: str) -> Callable[..., list[Tensor]]:
         kernel, one_output, quiet = node.op.kernel, node.op.has_one_output, QUIET.copy
-        spec, asarray, backing = self._only_output(node, call), call.xp.asarray, self.backing_for(node)
+        spec, backing = self._only_output(node, call), self.backing_for(node)
+        asarray = call.xp.asarray
+        if RESOURCE in node.output_dtypes:
+            asarray = partial(_unless_handle, asarray)
+
+        def wrap(result: Any) -> Tensor:
+            array = asarray(result)
+            return Tensor(array, spec or self.spec(array.dtype, array.shape, False, backing))
 
         def run(*values: Array) -> list[Tensor]:
             try:
                 result = quiet().run(kernel, call, *values)
-                if spec is not None:
-                    return [Tensor(asarray(result), spec)]
-                outputs = []
-                for dtype, value in zip(
-                    node.output_dtypes, [result] if one_output else result or (), strict=True
-                ):
-                    array = value if dtype == RESOURCE else asarray(value)
-                    outputs.append(Tensor(array, self.spec(dtype, array.shape, False, backing)))
-                return outputs
+                return [wrap(result)] if one_output else list(map(wrap, result or ()))
             except Exception as error:
                 raise attributed(error, source) from None
 
@@ -157,6 +158,10 @@ class ArrayDevice(Device):
 
     def _wrap(self, value: Array) -> Tensor:
         return Tensor(value, self.spec(value.dtype, value.shape))
+
+
+def _unless_handle(asarray: Callable[[Array], Array], value: Array) -> Array:
+    return value if value.dtype == RESOURCE else asarray(value)
 
 
 def _short_runner(kernel: Kernel, call: Call, arity: int, spec: Spec, source: str) -> Runner:

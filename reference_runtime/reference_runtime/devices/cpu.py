@@ -29,6 +29,9 @@ class CpuDevice(ArrayDevice):
     def download(self, value: NDArray[Any]) -> NDArray[Any]:
         return value
 
+    def to_host(self, tensor: Tensor) -> NDArray[Any]:
+        return tensor._value  # type: ignore[no-any-return]
+
     def export_dlpack(self, tensor: Tensor, **options: Any) -> object:
         return dlpack.export_array(tensor._value, **options)
 

@@ -1,7 +1,7 @@
 """The threads of a parallel device.
 
-- A round is one task for each thread. Rounds are queued whole, under one lock, so every thread meets them in
-  the same order and collectives of different callers cannot interleave.
+- A round is one task for each thread, and starts only when the last has finished on them all. Otherwise a
+  collective of a cancelled round could meet one of the next, and mix their values.
 - The first failure of a round cancels its other tasks, and is the one reported. The caller still waits for
   them all, so nothing of a round runs after its error has been raised.
 - An idle thread holds nothing of its last round, and so nothing of the context.
@@ -12,6 +12,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from reference_runtime.cancellation import CancellationManager, on_cancel
@@ -29,7 +30,9 @@ class _Round:
     def __init__(self, task: Callable[[int], Any], size: int) -> None:
         self.task = task
         self.results: list[Any] = [None] * size
+        self.unstarted = set(range(size))
         self.unfinished = size
+        self.finished = SimpleQueue[None]()
         self.error: Error | None = None
         self.manager = CancellationManager()
 
@@ -38,10 +41,9 @@ class Crew:
     def __init__(self, name: str, size: int, patience: float) -> None:
         self._name = name
         self._patience = patience
-        self._lock = threading.RLock()  # guards the queues, `_stopping`, and each round's count and error
-        self._work_queued = threading.Condition(self._lock)
-        self._round_finished = threading.Condition(self._lock)
-        self._queues = [deque[_Round]() for _ in range(size)]
+        self._lock = threading.RLock()  # guards the queue, `_stopping`, and each round's progress and error
+        self._changed = threading.Condition(self._lock)
+        self._rounds: deque[_Round] = deque()
         self._stopping = False
         self._threads = [
             threading.Thread(target=self._serve, args=[index], name=f"rr-component-{index}", daemon=True)
@@ -58,16 +60,18 @@ class Crew:
             raise InvalidArgumentError(f"a component of {self._name} cannot run an op on that device itself")
         round = _Round(task, len(self._threads))
         try:
-            with on_cancel(round.manager.cancel), self._lock:
-                if self._stopping:
-                    raise FailedPreconditionError(f"{self._name} is closed")
-                for queue in self._queues:
-                    queue.append(round)
-                self._work_queued.notify_all()
-                if not self._round_finished.wait_for(lambda: not round.unfinished, self._patience):
-                    raise round.error or DeadlineExceededError(
-                        f"{round.unfinished} part(s) of {self._name} still ran after {self._patience:g} s"
-                    )
+            with on_cancel(round.manager.cancel):
+                with self._lock:
+                    if self._stopping:
+                        raise FailedPreconditionError(f"{self._name} is closed")
+                    self._rounds.append(round)
+                    self._changed.notify_all()
+                round.finished.get(timeout=self._patience)
+        except Empty:
+            late = DeadlineExceededError(f"{self._name} was still busy after {self._patience:g} s")
+            error = round.error or late
+            round.manager.cancel()
+            raise error from None
         except BaseException:  # Ctrl-C too: free the threads for the next round
             round.manager.cancel()
             raise
@@ -82,7 +86,7 @@ class Crew:
         """Have the threads end after the queued rounds."""
         with self._lock:
             self._stopping = True
-            self._work_queued.notify_all()
+            self._changed.notify_all()
 
     def close(self) -> None:
         self.stop()
@@ -91,13 +95,14 @@ class Crew:
                 thread.join(self._patience)
 
     def _serve(self, index: int) -> None:
-        queue = self._queues[index]
+        rounds = self._rounds
         while True:
             with self._lock:
-                self._work_queued.wait_for(lambda: queue or self._stopping)
-                if not queue:
+                self._changed.wait_for(lambda: index in rounds[0].unstarted if rounds else self._stopping)
+                if not rounds:
                     return
-            self._take_part(queue.popleft(), index)
+                rounds[0].unstarted.remove(index)
+            self._take_part(rounds[0], index)
 
     def _take_part(self, round: _Round, index: int) -> None:
         try:
@@ -110,4 +115,6 @@ class Crew:
         with self._lock:
             round.unfinished -= 1
             if not round.unfinished:
-                self._round_finished.notify_all()
+                self._rounds.popleft().finished.put(None)
+                if self._rounds or self._stopping:
+                    self._changed.notify_all()

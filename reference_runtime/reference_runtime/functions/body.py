@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from reference_runtime.dtypes import DType, Shape
@@ -16,6 +18,7 @@ from reference_runtime.ops.definition import Arg, Attrs, OpDef
 MAX_NESTING = 64
 
 _V = TypeVar("_V")
+_MEASURES: dict[str, Callable[[Shape], object]] = {"Shape": list, "Size": math.prod, "Rank": len}
 
 
 class Known(NamedTuple):
@@ -26,10 +29,12 @@ class Known(NamedTuple):
 
 
 def infer(node: Node, inputs: Sequence[Known]) -> list[Known]:
-    """A constant's value is followed as far as the axes and sizes that it gives."""
+    """The values of constants and of shapes are followed, since they give other ops' axes and sizes."""
     shapes = node.inferred_shapes([each.shape for each in inputs], [each.value for each in inputs])
     if node.op.name == "Const":
         return [Known(shapes[0], node.attrs["value"].array)]
+    if node.op.name in _MEASURES and (shape := inputs[0].shape) is not None and -1 not in shape:
+        return [Known(shapes[0], np.array(_MEASURES[node.op.name](shape)))]
     return list(inputs) if node.op.name == "Identity" else [Known(shape) for shape in shapes]
 
 

@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from reference_runtime.devices.base import Device
-from reference_runtime.dtypes import Shape
+from reference_runtime.dtypes import INDICES, Shape
 from reference_runtime.errors import Error
 from reference_runtime.functions.body import Known
 from reference_runtime.functions.builder import FunctionBuilder, Symbol
 from reference_runtime.functions.definition import FunctionDef
 from reference_runtime.ops.binding import Node
+from reference_runtime.ops.shapes import MAX_RANK
 from reference_runtime.plans import Plan
 from reference_runtime.tensor import Tensor
 
@@ -76,8 +77,8 @@ class Tracer:
             return tensor._value
         if id(tensor) not in self._captures:
             self._dispatcher.check_owns(tensor, "a tensor that the function uses")
-            shape = tensor._spec.shape if tensor._spec.device.virtual else tensor.shape
-            self._captures[id(tensor)] = self._builder.add_parameter(tensor.dtype, shape)
+            known = _known(tensor)
+            self._captures[id(tensor)] = replace(self._builder.add_parameter(tensor.dtype), known=known)
             self.captured.append(tensor)
         return self._captures[id(tensor)]
 
@@ -93,3 +94,12 @@ class Tracer:
                 return value.shape
             except Error:
                 return None
+
+
+def _known(captured: Tensor) -> Known:
+    """With its values, if it could be an axis or a shape."""
+    spec = captured._spec
+    if spec.device.virtual or spec.device.composite:
+        return Known(spec.shape)
+    small = captured.dtype in INDICES and captured.ndim <= 1 and captured.size <= MAX_RANK
+    return Known(captured.shape, captured.numpy() if small else None)

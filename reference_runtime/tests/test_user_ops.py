@@ -1,0 +1,116 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import reference_runtime as rr
+
+TWO_VARIABLES = {"source": "resource", "target": "resource"}
+
+
+def transfer(call, source, target, amount):
+    with call.lock(source, None, target) as (giver, nothing, taker):
+        assert nothing is None
+        giver.value = giver.value - amount
+        taker.value = taker.value + amount
+        if giver.value < call.attrs["floor"]:
+            raise rr.OutOfRangeError("overdrawn")
+        return giver.value + taker.value
+
+
+@pytest.fixture
+def bank():
+    with rr.Context(gpus=0, simulated_accelerators=1) as ctx:
+        inputs = {**TWO_VARIABLES, "amount": "T"}
+        ctx.register_op("Transfer", transfer, inputs=inputs, outputs={"total": "T"}, attrs={"floor": 0})
+        yield ctx
+
+
+@pytest.mark.parametrize("device", ["CPU:0", "SIMULATED:0"])
+def test_opposite_orders_neither_deadlock_nor_show_half_an_update(bank, device):
+    a, b = bank.variable(1000, device=device), bank.variable(1000, device=device)
+
+    def run(pair):
+        return {int(bank.execute("Transfer", [*pair, 1])[0]) for _ in range(200)}
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(run, [(a, b), (b, a)] * 2, timeout=120)) == [{2000}] * 4
+    assert (int(a), int(b)) == (1000, 1000)
+
+
+def test_a_variable_given_twice_is_locked_once(bank):
+    a = bank.variable(5)
+    assert int(bank.execute("Transfer", [a, a, 2])[0]) == 10
+
+
+def test_a_kernel_that_fails_changes_no_variable(bank):
+    a, b = bank.variable(5), bank.variable(0)
+    with pytest.raises(rr.OutOfRangeError, match=r"^Transfer on .*: overdrawn"):
+        bank.execute("Transfer", [a, b, 3], {"floor": 4})
+    assert (int(a), int(b)) == (5, 0)
+
+
+def lock(call, *resources, then=lambda *variables: None):
+    with call.lock(*resources) as variables:
+        then(*variables)
+
+
+def unavailable(*arguments):
+    raise rr.UnavailableError("gone")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "error", "message"),
+    [
+        (lambda call, v, x: lock(call, x), rr.InvalidArgumentError, "only an input of type 'resource'"),
+        (
+            lambda call, v, x: lock(call, v, then=lambda _: lock(call, v)),
+            rr.FailedPreconditionError,
+            "one call",
+        ),
+        (
+            lambda call, v, x: lock(call, v, then=lambda held: setattr(held, "value", 1)),
+            rr.InvalidArgumentError,
+            "is float64, not int64",
+        ),
+        (
+            lambda call, v, x: lock(call, v, then=lambda held: held.value.fill(0)),
+            rr.InternalError,
+            "read-only",
+        ),
+        (lambda call, v, x: x.fill(0), rr.InternalError, "read-only"),
+        (lambda call, v, x: x.astype("int8"), rr.InternalError, "output 'y' is int8"),
+        (lambda call, v, x: x[:1], rr.InternalError, r"not float64 \(2,\) as declared"),
+        (unavailable, rr.InternalError, "UNAVAILABLE.*gone"),
+    ],
+)
+def test_a_kernel_that_breaks_a_rule_is_told_which(ctx, kernel, error, message):
+    inputs = {"v": "resource", "x": "T"}
+    ctx.register_op("Bad", kernel, inputs=inputs, outputs={"y": "T"}, shapes=lambda attrs, v, x: [x])
+    v, x = ctx.variable(1.0), ctx.tensor([1.0, 2.0])
+    for run in lambda x: ctx.execute("Bad", [v, x]), ctx.function(lambda x: ctx.execute("Bad", [v, x])):
+        with pytest.raises(error, match=message):
+            run(x)
+    assert (float(v), x.numpy().tolist()) == (1, [1, 2])
+
+
+def test_an_op_that_communicates_may_be_unavailable(ctx):
+    ctx.register_op("Fetch", unavailable, inputs={}, outputs={}, communicates=True)
+    with pytest.raises(rr.UnavailableError):
+        ctx.execute("Fetch")
+
+
+def test_an_output_does_not_follow_the_kernels_own_buffer(ctx):
+    buffer = np.zeros(2)
+    ctx.register_op("Both", lambda call: (buffer, 1), inputs={}, outputs={"a": "float64", "b": np.int64})
+    a, b = ctx.execute("Both")
+    buffer += 1
+    assert (a.numpy().tolist(), int(b)) == ([0, 0], 1)
+
+
+def test_an_op_belongs_to_one_context_and_takes_no_name_in_use(bank, ctx):
+    with pytest.raises(rr.NotFoundError):
+        ctx.new_op("Transfer")
+    for name in "Transfer", "MatMul":
+        with pytest.raises(rr.AlreadyExistsError):
+            bank.register_op(name, transfer, inputs={}, outputs={})
