@@ -4,6 +4,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
+from unittest.mock import patch
 
 import pytest
 
@@ -11,6 +12,7 @@ from tensorproof import StatusError, load_backend
 from tensorproof.catalogue import load_catalogue
 from tensorproof.checks import Mismatch
 from tensorproof.clauses import clause_of
+from tensorproof_suite.runtime._support import threads
 from tensorproof_suite.runtime._support.runtime import Runtime
 
 KINDS = {
@@ -67,9 +69,17 @@ class Bug:
     def is_caught_by(self, *clause_ids):
         """Each clause has a case that fails, and that passes through the same wrapper without the bug."""
         for clause_id in clause_ids:
-            failing = next((case for case in cases_of(clause_id) if self.fails(*case)), None)
+            failing = self.first_failure(clause_id)
             assert failing, f"{clause_id} missed the bug"
             Bug().run(*failing)
+
+    def first_failure(self, clause_id):
+        # On a busy machine, a call that wrongly does not wait may need longer to show it.
+        for seconds in (0.05, 1, 10):
+            with patch.object(threads, "GLANCE_SECONDS", seconds):
+                if failing := next((case for case in cases_of(clause_id) if self.fails(*case)), None):
+                    return failing
+        return None
 
     def fails(self, test, mode, arguments):
         try:

@@ -13,7 +13,7 @@ from tensorproof_suite.runtime._support.context import Context
 # Well inside the deadline of a case, so that a deadlock is reported as one.
 PATIENCE_SECONDS = 30.0
 # What a call that should wait is given in which to return early. No sound backend depends on it.
-_GLANCE_SECONDS = 0.05
+GLANCE_SECONDS = 0.05
 
 
 def together(context: Context, *tasks: Callable[[], object], patience: float = PATIENCE_SECONDS) -> None:
@@ -70,7 +70,7 @@ class Background:
             self._context.abandon()
 
     def expect_waiting(self) -> None:
-        if wait([self._outcome], _GLANCE_SECONDS).done:
+        if wait([self._outcome], GLANCE_SECONDS).done:
             raise Mismatch(expected=f"{self._what} to wait", got=f"{self._outcome.result()!r} at once")
 
     def result(self) -> Any:
