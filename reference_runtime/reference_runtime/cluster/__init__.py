@@ -1,1 +1,0 @@
-"""Workers in other processes, and the devices that stand for them in a context."""
