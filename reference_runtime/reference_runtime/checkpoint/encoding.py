@@ -136,6 +136,8 @@ def encode(value: object) -> Encoded:
 def _as_array(value: object) -> NDArray:
     try:
         array = np.asarray(value)
+    except UnicodeDecodeError:  # Both text and bytes.
+        return np.asarray(value, object)
     except (TypeError, ValueError) as error:
         raise InvalidArgumentError(f"it cannot be made an array: {error}") from None
     # NumPy's fixed-width strings drop trailing NULs, and would take a number among strings for text.

@@ -54,9 +54,11 @@ def identify(file: File) -> str | None:
         return "a TensorFlow Lite model"
     if head[5:10] == b'\0\0\0{"':
         return "a safetensors file: load it with the safetensors package"
+    if known := [what for magic, what in _BY_START.items() if head.startswith(magic)]:
+        return known[0]
     if head[:1] == b"\x80" and head[1:2] in (b"\2", b"\3", b"\4", b"\5") and tail.endswith(b"."):
         return "a Python pickle"
-    return next((what for magic, what in _BY_START.items() if head.startswith(magic)), None)
+    return None
 
 
 def lfs_hint(file: File) -> str:

@@ -1,4 +1,4 @@
-"""Fuzzes the checkpoint reader under a memory cap: `python fuzz.py [--seconds N] CORPUS_FOLDER`. Needs atheris.
+"""Fuzzes the checkpoint reader under a memory cap: `python fuzz.py [--seconds N] CORPUS`. Needs atheris.
 
 An input's first byte says what the rest is: a whole index, a block or a Snappy block (given right checksums
 here, or no mutation would reach the parser behind them), a data file, or a state file. Anything but a value
@@ -83,8 +83,10 @@ def check(case):
     for name in checkpoint:
         try:
             array = checkpoint[name]
-        except REFUSALS as error:
-            assert name in problems or isinstance(error, rr.UnimplementedError), error
+        except rr.UnimplementedError:
+            continue
+        except REFUSALS:
+            assert name in problems
             continue
         assert name not in problems
         assert (array.shape, array.dtype) == (checkpoint.shape(name), checkpoint.dtype(name))
