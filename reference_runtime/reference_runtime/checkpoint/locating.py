@@ -22,8 +22,10 @@ class Found(NamedTuple):
 def locate(storage: Storage, path: str, *, folder_first: bool) -> Found:
     """The usual cases need no listing, which is slow in a large folder and impossible on a web server."""
     folder, name = posixpath.split(path)
-    if folder_first and (found := _in_folder(storage, path)):
+    if (folder_first or storage.is_origin(path)) and (found := _in_folder(storage, path)):
         return found
+    if storage.is_origin(path):
+        raise NotFoundError(f"{storage.describe(path)} has no state file and no .index file at its top")
     if found := _first(storage, naming.prefix_of(path), path):
         return found
     if name in (naming.STATE_FILE, *_SAVED_MODEL_FILES) and (file := storage.open_if_any(path)):
@@ -95,7 +97,7 @@ def _descend(storage: Storage, folder: str, relative: str) -> str | None:
         folder, relative = posixpath.dirname(folder), relative[3:]
         if not folder or folder.endswith(":"):  # That would be another bucket or host.
             return None
-    return posixpath.join(folder, relative)
+    return None if relative == ".." else posixpath.join(folder, relative)
 
 
 def _explain(storage: Storage, path: str) -> NoReturn:

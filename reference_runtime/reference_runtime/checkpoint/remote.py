@@ -95,8 +95,12 @@ class RemoteStorage(Storage):
         # What a file says must never send the user's credentials to another host or bucket.
         theirs, ours = _ORIGIN.match(absolute), _ORIGIN.match(self.describe(near))
         if theirs and ours and theirs[0] == ours[0] and "::" not in absolute and "/../" not in absolute:
-            return str(self.fs._strip_protocol(absolute))
+            path = str(self.fs._strip_protocol(absolute))
+            return None if self.is_origin(path) else path
         return None
+
+    def is_origin(self, path: str) -> bool:
+        return not self._chain and "/" not in path.rpartition("://")[2]
 
     def open(self, path: str) -> RemoteFile:
         return RemoteFile(self, path)

@@ -50,7 +50,7 @@ def begin(
     shown = storage.describe(prefix)
     draft = Draft(url, naming.new_stage(prefix), shards, update_state, timeout)
     with reporting(f"cannot write {shown}"):
-        if url.endswith("/") or storage.is_folder(prefix):
+        if url.endswith("/") or storage.is_origin(prefix) or storage.is_folder(prefix):
             raise InvalidArgumentError(f"{shown} is a folder: give a prefix in it, such as {shown}/ckpt-1")
         if (bare := naming.unstaged(naming.prefix_of(prefix))) != prefix:
             raise InvalidArgumentError(f"{shown} names a part of a checkpoint: give {storage.describe(bare)}")

@@ -98,6 +98,10 @@ class Storage(ABC):
     def remove(self, path: str) -> None:
         """A missing file is no error."""
 
+    def is_origin(self, path: str) -> bool:
+        """Whether the path is a bare host or bucket, which a suffix would turn into another."""
+        return False
+
     def open_if_any(self, path: str) -> File | None:
         try:
             return self.open(path)

@@ -1,6 +1,9 @@
+import functools
+import http.server
 import io
 import pickle
 import shutil
+import threading
 import zipfile
 
 import handmade
@@ -85,6 +88,17 @@ def test_a_state_file_does_not_lead_to_another_bucket(server):
             rr.checkpoint.open("gs://bucket", server.storage_options)
 
     assert {request.bucket for request in server.requests} == {"bucket"}
+
+
+def test_the_top_of_a_web_server_is_a_folder_and_never_a_prefix(tmp_path):
+    rr.checkpoint.write(tmp_path / "m", {"w": 1})
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as web:
+        threading.Thread(target=web.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            assert rr.checkpoint.open(f"http://127.0.0.1:{web.server_port}")["w"] == 1
+        finally:
+            web.shutdown()
 
 
 def test_an_older_checkpoint_is_never_taken_for_a_missing_latest(place):
