@@ -15,6 +15,7 @@ from blockfs import _fork, _options
 from blockfs._block import BlockState
 from blockfs._errors import BadReply, FetchTimeout
 from blockfs._fetcher import Claim, Fetch, Fetcher, inconsistent
+from blockfs._parallel import stop_if_interrupted
 from blockfs._table import BlockTable
 
 _FETCHES_PER_READ = 16
@@ -113,8 +114,11 @@ class BlockCache:
                 fetcher.timeouts += 1
             raise
 
-    def prefetch(self, key: Hashable, offset: int, size: int, *, file_size: int | None = None) -> None:
-        """Starts to fetch as much of a range as there is room for. Its errors reach no reader."""
+    def prefetch(self, key: Hashable, offset: int, size: int, *, file_size: int | None = None) -> int:
+        """Starts to fetch as much of a range as there is room for, and returns the offset where that ends.
+
+        Its errors reach no reader.
+        """
         offset, size = _options.count("offset", offset), _options.count("size", size)
         end = offset + min(size, self.max_bytes // 2)
         if file_size is not None:
@@ -122,8 +126,11 @@ class BlockCache:
         if self.enabled and offset < end:
             self._keep_pruning()
             for index in self._indices(offset, end):
-                if not self._fetcher.prefetch(self._claim(key, index, file_size)):
+                claim = self._claim(key, index, file_size)
+                if not self._fetcher.prefetch(claim):
                     break
+                offset = claim.offset + claim.length
+        return offset
 
     def validate(self, key: Hashable, signature: object) -> bool:
         """Notes the version of `key`. If that differs from the last one noted, drops its blocks: False."""
@@ -183,6 +190,7 @@ class BlockCache:
         claims: deque[Claim] = deque()
         result = io.BytesIO()  # Unlike a join, it needs no second copy of a large read.
         while index < stop or claims:
+            stop_if_interrupted()
             while index < stop and len(claims) < window:
                 claim = self._claim(key, index, file_size)
                 if not fetcher.claim(claim, wait=not claims):

@@ -53,6 +53,8 @@ current: ContextVar[Deadline] = ContextVar("blockfs deadline")
 
 def on_loop(loop: asyncio.AbstractEventLoop, call: Callable[[], Awaitable[T]], deadline: Deadline) -> T:
     """At the deadline the call is cancelled."""
+    if asyncio._get_running_loop() is loop:
+        raise RuntimeError("blockfs cannot be called on fsspec's own event loop: use asyncio.to_thread")
 
     async def run() -> T:
         current.set(deadline)

@@ -20,6 +20,7 @@ from typing import Any
 
 from blockfs._block import Attempt, Block, BlockState
 from blockfs._errors import BadReply, FetchTimeout
+from blockfs._pace import Pace
 from blockfs._table import BlockTable
 from blockfs._workers import Workers
 
@@ -47,6 +48,7 @@ class Fetcher:
         self._fetch = fetch
         self._timeout = timeout
         self._clock = clock
+        self._pace = Pace(timeout)
         self.table = table
         self.workers = Workers("blockfs-fetch")
         self.closed = False
@@ -54,8 +56,8 @@ class Fetcher:
         self._make_lock()
 
     def _make_lock(self) -> None:
-        # Guards the table, its blocks, the counters and the queue. It is an RLock only because a Condition
-        # takes one back without being interruptible, where Ctrl-C could leave a plain Lock unowned.
+        # Guards the table, its blocks, the counters, the pace and the queue. It is an RLock only because a
+        # Condition takes one back without being interruptible, where Ctrl-C could leave a Lock unowned.
         self.lock = threading.RLock()
         self._room = threading.Condition(self.lock)
         self._queue: deque[object] = deque()  # Readers that wait for room, served in order.
@@ -82,11 +84,14 @@ class Fetcher:
                 raise
 
     def claim(self, claim: Claim, *, wait: bool) -> bool:
-        """Finds the block or starts its fetch. If there is no room, waits for some or returns False."""
+        """Finds the block or starts its fetch. With `wait` it queues for room, if there is none.
+
+        Without, the block is not needed yet, and False says that the budget or the link is full.
+        """
         with self.lock:
             self._prune()
             found = self._find(claim)
-            if not found and not self._start(claim):
+            if not found and not ((wait or self._link_has_room()) and self._start(claim)):
                 if not wait:
                     return False
                 self._queue_for_room(claim)
@@ -103,7 +108,7 @@ class Fetcher:
             self._prune()
             self.abandon_overdue()
             modest = 2 * (self.table.bytes_in_flight + claim.length) <= self.table.max_bytes
-            return bool(self._find(claim)) or (modest and self._start(claim))
+            return bool(self._find(claim)) or (modest and self._link_has_room() and self._start(claim))
 
     def collect(self, claim: Claim) -> bytes:
         with self.lock:
@@ -126,7 +131,8 @@ class Fetcher:
         now = time.monotonic()
         for attempt in [attempt for attempt in self.table.attempts if attempt.deadline <= now]:
             error = self._timed_out(attempt.block.key, attempt.offset, attempt.length)
-            logger.warning("Abandoning a fetch: %s", error)
+            logger.info("Abandoning a fetch: %s", error)
+            self._pace.timed_out()
             self._fail(attempt, error)
 
     def close(self) -> None:
@@ -138,6 +144,9 @@ class Fetcher:
             self._room.notify_all()
         self.workers.stop()
         self.workers.join()
+
+    def _link_has_room(self) -> bool:
+        return self.table.bytes_in_flight < self._pace.allowance
 
     def _prune(self) -> None:
         if self.table.max_staleness is not None:
@@ -196,6 +205,7 @@ class Fetcher:
         if not attempt.live:  # It was abandoned while it queued for a thread.
             return
         try:
+            mark = self._pace.mark()
             data = _checked(self._fetch(block.key, attempt.offset, attempt.length), attempt)
             with self.lock:
                 if not attempt.live:
@@ -204,6 +214,7 @@ class Fetcher:
                     self.table.remove(block.key)
                     raise inconsistent(block.key)
                 self.table.finish(attempt, data, self._clock())
+                self._pace.arrived(mark, len(data))
                 self._room.notify_all()
         except BaseException as error:  # KeyboardInterrupt too: waiters must not be stranded.
             logger.debug("Fetching %r at %d failed: %r", block.key, attempt.offset, error)

@@ -13,13 +13,15 @@ import fsspec
 from fsspec.compression import compr
 from fsspec.core import get_compression
 
-from blockfs import _bulk, _options
+from blockfs import _options
 from blockfs._cache import CacheStats
 from blockfs._drivers import make_driver
 from blockfs._drivers.terms import Recipe, os_error
 from blockfs._errors import ObjectChanged
 from blockfs._instances import InstanceCache, shared_store
 from blockfs._metadata import strip_protocol
+from blockfs._parallel import side_by_side
+from blockfs._plan import Plan
 from blockfs._reader import Reader
 from blockfs._store import Settings, Store
 from blockfs._transfers import Transfers, open_mode
@@ -82,10 +84,14 @@ class BlockFileSystem(Transfers, metaclass=InstanceCache):
             retries=_options.count("retries", retries),
         )
         recipe = _recipe(fs, target_protocol, target_options)
-        self._store = shared_store(
-            [recipe.cls, fs, recipe.options, vars(settings)],
-            lambda: Store(make_driver(recipe, settings.timeout, settings.retries), settings),
-        )
+        # An archive's filesystem is a snapshot, made when it is opened. fsspec marks such as not cachable.
+        self.cachable = fs is not None or recipe.cls.cachable
+
+        def make() -> Store:
+            return Store(make_driver(recipe, settings.timeout, settings.retries), settings)
+
+        arguments = [recipe.cls, fs, recipe.options, vars(settings)]
+        self._store = shared_store(arguments, make) if self.cachable else make()
         self._driver = driver = self._store.driver
         self.root_marker = recipe.cls.root_marker
         self.version_aware = bool(recipe.options.get("version_aware"))
@@ -169,9 +175,7 @@ class BlockFileSystem(Transfers, metaclass=InstanceCache):
 
         def read() -> list[bytes]:
             version = store.latest(path, **_selector(options))
-            return _bulk.side_by_side(
-                lambda s: store.read_range(version, *s.indices(version.size)[:2]), slices
-            )
+            return side_by_side(lambda s: store.read_range(version, *s.indices(version.size)[:2]), slices)
 
         return _on_one_version(read)
 
@@ -197,18 +201,21 @@ class BlockFileSystem(Transfers, metaclass=InstanceCache):
 
         def read(path: str) -> None:
             slices = [slice(starts[place], ends[place]) for place in places[path]]
-            outcome = _bulk.attempt(self._cat_slices, path, slices, kwargs)
-            if isinstance(outcome, Exception) and on_error != "return":
-                raise outcome
-            for number, place in enumerate(places[path]):
-                results[place] = outcome if isinstance(outcome, Exception) else outcome[number]
+            try:
+                outcomes: list[Any] = self._cat_slices(path, slices, kwargs)
+            except Exception as error:
+                if on_error != "return":
+                    raise
+                outcomes = [error] * len(slices)
+            for place, outcome in zip(places[path], outcomes, strict=True):
+                results[place] = outcome
 
-        _bulk.side_by_side(read, list(places))
+        side_by_side(read, list(places))
         return results
 
     def cat(self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Any) -> Any:
         start, end = kwargs.pop("start", None), kwargs.pop("end", None)
-        plan = _bulk.Plan(self)
+        plan = Plan(self)
         paths = plan.expand_path(self._path(path), recursive=recursive)
         if not isinstance(path, list) and paths == [self._path(path)]:
             return self.cat_file(path, start, end, **kwargs)
@@ -225,7 +232,7 @@ class BlockFileSystem(Transfers, metaclass=InstanceCache):
 
     def pipe(self, path: Any, value: Any = None, **kwargs: Any) -> None:
         files = path if isinstance(path, dict) else {path: value}
-        _bulk.side_by_side(lambda name: self.pipe_file(name, files[name], **kwargs), list(files))
+        side_by_side(lambda name: self.pipe_file(name, files[name], **kwargs), list(files))
 
     def touch(self, path: Any, truncate: bool = True, **kwargs: Any) -> None:
         try:

@@ -84,7 +84,7 @@ class InstanceCache(type(AbstractFileSystem)):  # type: ignore[misc]
             fs = super().__call__(*args, skip_instance_cache=True, **kwargs)
         finally:
             _private.reset(token)
-        if not skip_instance_cache:
+        if fs.cachable and not skip_instance_cache:
             with _lock:
                 cls._cache[key], cls._latest = fs, key
                 forgotten = _forget_oldest(cls._cache)

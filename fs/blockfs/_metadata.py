@@ -92,16 +92,14 @@ class Metadata(ChainedFileSystem):  # type: ignore[misc]
             found = super().find(path, maxdepth, withdirs, detail=True, **kwargs)
         else:
             try:
-                found = self._driver.call("find", path, withdirs=True, detail=True, **kwargs)
+                found = _as_tree(path, self._driver.call("find", path, detail=True, **kwargs))
             except MISSING:
                 found = {}
-        entries = {}
-        for name, info in sorted(found.items()):
-            if self._driver.lists_trees and name.endswith("/") and not info.get("size"):
-                name = name.rstrip("/")  # The placeholder that consoles make for a folder.
-                info = found.get(name) or {"name": name, "size": 0, "type": "directory"}
-            if withdirs or info.get("type") != "directory":
-                entries[name] = info or self.info(name)
+        entries = {
+            name: info or self.info(name)
+            for name, info in sorted(found.items())
+            if withdirs or info.get("type") != "directory"
+        }
         return entries if detail else list(entries)
 
     def glob(self, path: Any, maxdepth: int | None = None, **kwargs: Any) -> Any:
@@ -154,6 +152,20 @@ class Metadata(ChainedFileSystem):  # type: ignore[misc]
 
     def _isfilestore(self) -> bool:
         return bool(self._driver.inner._isfilestore())
+
+
+def _as_tree(root: str, objects: dict[str, Info]) -> dict[str, Info]:
+    """A bucket's objects and the directories that they imply. Where both have one name, the object wins."""
+    tree: dict[str, Info] = {}
+    parents: set[str] = set()
+    for name, info in objects.items():
+        if not name.endswith("/") or info.get("size"):  # Else a placeholder, as consoles make for a folder.
+            tree[name] = info
+        while len(name := name.rpartition("/")[0]) >= len(root) and name not in parents:
+            parents.add(name)
+            if not name.endswith("/"):
+                tree.setdefault(name, {"name": name, "size": 0, "type": "directory"})
+    return tree
 
 
 def _omit_if_missing(error: OSError) -> None:

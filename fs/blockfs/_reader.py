@@ -127,17 +127,14 @@ class Reader(io.BufferedIOBase):
     def _read_ahead(self, version: Version, start: int, end: int) -> None:
         """Keeps twice as far ahead as the run has come, so that a short run costs little."""
         store = self._store
-        goal = end + min(2 * (start - self._run_start), store.settings.read_ahead)
-        if goal <= self._asked or goal == end or not store.cache.enabled:
+        goal = min(end + min(2 * (start - self._run_start), store.settings.read_ahead), self.size)
+        if goal <= self._asked or goal <= end or version.copy is not None or not store.cache.enabled:
             return
         store.streams.add(self)
         # Blocks that were read ahead must not push one another out before they are read.
         goal = min(goal, end + store.settings.max_bytes // (4 * len(store.streams)))
         if goal > self._asked:
-            store.prefetch(version, max(start, self._asked), goal)
-            self._asked = goal + -goal % self.blocksize
-            if goal <= version.tail.start < self._asked:
-                self._asked = version.tail.start
+            self._asked = store.prefetch(version, max(start, self._asked), goal)
 
     def _refuse(self) -> Version:
         raise ValueError("I/O operation on closed file")

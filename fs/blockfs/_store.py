@@ -15,7 +15,8 @@ import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import google_crc32c
@@ -59,7 +60,7 @@ class Extent:
 
 @dataclass(eq=False)
 class Version:
-    """A file's bytes as they were at one time: two extents in the cache, or else a private copy."""
+    """A file's bytes as they were at one time: two extents in the cache, or else one whole copy."""
 
     stat: Stat
     size: int
@@ -74,7 +75,7 @@ class Store:
         self.driver = driver
         self.settings = settings
         self.cache = BlockCache(
-            lambda extent, offset, size: driver.read(extent.stat, extent.start + offset, size),
+            partial(_fetch, driver),
             block_size=settings.block_size,
             max_bytes=settings.max_bytes,
             max_staleness=settings.max_staleness,
@@ -93,6 +94,23 @@ class Store:
 
     def latest(self, path: str, **options: Any) -> Version:
         """The version of `path`, or the one that `options` select, as of this call."""
+        version = self._look_up(path, options)
+        if version.stat.token is not None and not version.stat.encoded:
+            return version
+        try:
+            copy = self._cached_copy(version) or _download(self.driver, version.stat)
+        except ObjectChanged:
+            self._retire(version)
+            raise
+        return replace(version, size=len(copy), copy=copy)
+
+    def _cached_copy(self, version: Version) -> bytes:
+        """An encoded file is cached if it decodes to less than a block. Otherwise this is empty."""
+        if version.stat.token is None or not self.cache.enabled or version.size >= self.cache.block_size:
+            return b""
+        return self.cache.read(version.body, 0, self.cache.block_size)
+
+    def _look_up(self, path: str, options: dict[str, Any]) -> Version:
         name = f"{path}\0{options}" if options else path
         began = time.monotonic()
         with self._lock:
@@ -107,7 +125,7 @@ class Store:
                 self._drop(name)
             raise
         if stat.token is None:
-            return self._copy_of(stat)
+            return self._divide(stat, began)
         with self._lock:
             # If something was written meanwhile, this answer may be older than that, and must not be reused.
             checked_at = began if invalidations == self._invalidations else -float("inf")
@@ -145,12 +163,14 @@ class Store:
             self._retire(version)
             raise
 
-    def prefetch(self, version: Version, start: int, end: int) -> None:
+    def prefetch(self, version: Version, start: int, end: int) -> int:
+        """Returns how far it got."""
         for extent in (version.body, version.tail):
-            offset = max(start - extent.start, 0)
+            offset = start - extent.start
             size = min(end - extent.start, extent.size) - offset
-            if size > 0:
-                self.cache.prefetch(extent, offset, size, file_size=extent.size)
+            if offset >= 0 and size > 0:
+                start = extent.start + self.cache.prefetch(extent, offset, size, file_size=extent.size)
+        return start
 
     def verify(self, version: Version, crc: int) -> None:
         """Takes the CRC-32C of all of a version's bytes. A checksum cannot vouch for less."""
@@ -208,8 +228,15 @@ class Store:
         body, tail = Extent(stat, 0, split, label), Extent(stat, split, stat.size - split, label)
         return Version(stat, stat.size, body, tail, checked_at)
 
-    def _copy_of(self, stat: Stat) -> Version:
-        with contextlib.closing(Spool()) as spool:
-            self.driver.download(stat, spool)
-            nothing = Extent(stat, 0, 0, self.driver.describe(stat.path))
-            return Version(stat, spool.size, nothing, nothing, 0, copy=spool.contents())
+
+def _fetch(driver: Driver, extent: Extent, offset: int, size: int) -> bytes:
+    if not extent.stat.encoded:
+        return driver.read(extent.stat, extent.start + offset, size)
+    copy = _download(driver, extent.stat)
+    return copy[:] if len(copy) < size else b""
+
+
+def _download(driver: Driver, stat: Stat) -> bytes | mmap.mmap:
+    with contextlib.closing(Spool()) as spool:
+        driver.download(stat, spool)
+        return spool.contents()

@@ -12,11 +12,11 @@ from typing import Any, BinaryIO
 from fsspec.callbacks import DEFAULT_CALLBACK
 from fsspec.utils import isfilelike, stringify_path
 
-from blockfs import _bulk
-from blockfs._bulk import Pair, Plan
 from blockfs._drivers.local import draft_of
 from blockfs._drivers.terms import Upload
 from blockfs._metadata import Metadata
+from blockfs._parallel import Pair, for_pairs, side_by_side
+from blockfs._plan import Plan, refuse_move_into_itself
 from blockfs._spool import CHUNK
 from blockfs._writer import WRITE_MODES
 
@@ -54,7 +54,7 @@ class Transfers(Metadata):
 
         directories, files = self._plan(Plan(self), path1, path2, recursive, maxdepth)
         self._make_targets(directories)
-        _bulk.for_pairs(copy_file, files)
+        for_pairs(copy_file, files)
 
     def mv(
         self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any
@@ -62,12 +62,12 @@ class Transfers(Metadata):
         if path1 == path2 or (isinstance(path1, str) and self._path(path1) == self._path(path2)):
             return
         directories, files = self._plan(Plan(self, links_are_files=True), path1, path2, recursive, maxdepth)
-        _bulk.refuse_move_into_itself(directories)
+        refuse_move_into_itself(directories)
         self._make_targets(directories)
         with self._store.changing(*(source for source, _ in files)):
-            _bulk.for_pairs(lambda old, new: self._transfer(self._driver.move, old, new, kwargs), files)
+            for_pairs(lambda old, new: self._transfer(self._driver.move, old, new, kwargs), files)
         if maxdepth is None:
-            self._remove_directories([source for source, target in directories if source != target])
+            self._driver.remove_directories([source for source, target in directories if source != target])
 
     def rm_file(self, path: Any) -> None:
         path = self._path(path)
@@ -77,27 +77,22 @@ class Transfers(Metadata):
     def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None) -> None:
         plan = Plan(self, links_are_files=True)
         paths = plan.expand_path(self._path(path), recursive=recursive, maxdepth=maxdepth)
-        files = [name for name in paths if not plan.was_directory(name)]
         if not recursive:
-            _bulk.side_by_side(self.rm_file, files)
+            side_by_side(self.rm_file, [name for name in paths if not plan.was_directory(name)])
             return
-        step = self._driver.removes_at_once
-        _bulk.side_by_side(self._remove_batch, [files[at : at + step] for at in range(0, len(files), step)])
-        directories = [name for name in paths if plan.was_directory(name)]
-        self._remove_directories(directories)
-        for name in directories:
-            if self._driver.lists_trees and "/" not in name:
-                self.rmdir(name)  # A bucket.
-
-    def _remove_batch(self, paths: list[str]) -> None:
-        with self._store.changing(*paths):
-            self._driver.remove_batch(paths)
+        buckets = {name for name in paths if self._driver.lists_trees and "/" not in name}
+        files = [name for name in paths if not plan.was_directory(name) and name not in buckets]
+        with self._store.changing(*files):
+            self._driver.remove_listed(files)
+        self._driver.remove_directories([name for name in paths if plan.was_directory(name)])
+        for bucket in buckets:
+            self.rmdir(bucket)
 
     def _plan(
         self, plan: Plan, source: Any, target: Any, recursive: bool, maxdepth: int | None
     ) -> tuple[list[Pair], list[Pair]]:
         pairs = plan.pairs("copy", self._keep_slash(source), self._keep_slash(target), recursive, maxdepth)
-        return _bulk.split(plan, [(self._path(source), self._path(target)) for source, target in pairs])
+        return plan.split(pairs)
 
     def _keep_slash(self, path: Any) -> Any:
         """A path without its protocol, but with the final slash that marks a directory."""
@@ -115,10 +110,6 @@ class Transfers(Metadata):
             return
         with self._store.changing(target):
             how(source, target, **options)
-
-    def _remove_directories(self, paths: list[str]) -> None:
-        for depth in sorted({path.count("/") for path in paths}, reverse=True):
-            _bulk.side_by_side(self._driver.remove_directory, [p for p in paths if p.count("/") == depth])
 
     # To and from the local disk
 
@@ -207,7 +198,7 @@ def _with_progress(transfer: Callable[..., None], pairs: list[Pair], callback: A
         with lock:
             callback.relative_update(1)
 
-    _bulk.for_pairs(work, pairs)
+    for_pairs(work, pairs)
 
 
 @contextlib.contextmanager

@@ -1,3 +1,4 @@
+import logging
 import os
 import random
 import threading
@@ -100,6 +101,18 @@ def _fresh_and_quick(monkeypatch):
 def server():
     with GcsServer(buckets=["bkt"]) as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def s3_options():
+    from moto.server import ThreadedMotoServer
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    moto.start()
+    host, port = moto.get_host_and_port()
+    yield {"key": "testing", "secret": "testing", "endpoint_url": f"http://{host}:{port}"}
+    moto.stop()
 
 
 @pytest.fixture

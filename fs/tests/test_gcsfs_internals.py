@@ -30,8 +30,9 @@ def test_the_installed_gcsfs_has_the_private_calls_that_the_driver_uses(cls):
     assert fits(cls), f"gcsfs {gcsfs.__version__} has changed: update blockfs/_drivers/gcs_client.py"
 
 
-def test_the_extended_class_can_be_asked_whether_a_bucket_is_zonal():
-    assert inspect.iscoroutinefunction(ExtendedGcsFileSystem._is_zonal_bucket)
+@pytest.mark.parametrize("question", ["_is_zonal_bucket", "_is_bucket_hns_enabled"])
+def test_the_extended_class_can_be_asked_what_kind_a_bucket_is(question):
+    assert inspect.iscoroutinefunction(getattr(ExtendedGcsFileSystem, question))
 
 
 def test_the_users_own_client_is_left_as_it_was(server):

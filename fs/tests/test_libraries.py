@@ -145,6 +145,28 @@ def test_chained_urls(server, options, url):
         assert file.read() == "héllo"
 
 
+def test_a_member_of_an_archive_is_read_from_the_latest_archive(tmp_path):
+    for data in (b"old", b"newer"):
+        with zipfile.ZipFile(tmp_path / "new.zip", "w") as archive:
+            archive.writestr("member", data)
+        (tmp_path / "new.zip").replace(tmp_path / "a.zip")
+
+        with fsspec.open(f"blockfs::zip://member::file://{tmp_path}/a.zip") as file:
+            assert file.read() == data
+
+
+@pytest.mark.parametrize("new", [b"B" * 4, b"B" * 16])
+def test_a_stale_cache_underneath_gives_a_whole_version(server, options, tmp_path, new):
+    fs, path = fsspec.url_to_fs(
+        "blockfs::simplecache::gs://bkt/f", simplecache={"cache_storage": str(tmp_path)}, **options
+    )
+    server.put("bkt", "f", old := b"A" * 8)
+    assert fs.cat_file(path) == old
+    server.put("bkt", "f", new)
+
+    assert fs.cat_file(path) in (old, new)
+
+
 def test_a_url_can_be_a_pattern_or_a_mapping_with_options_for_each_layer(options):
     mapping = fsspec.get_mapper(f"{ROOT}/d", blockfs={"block_size": "2B"}, **options)
     mapping.update({"a.txt": b"one", "b.txt": b"two", "c.bin": b"three"})

@@ -162,6 +162,24 @@ def test_a_gzip_encoded_object_reads_decoded_and_is_not_block_cached(server, fs,
     assert fs.cache_stats().bytes_cached == 0
 
 
+def test_a_gzip_encoded_object_that_fits_a_block_is_fetched_once_a_version(server, connect, background):
+    fs = connect(block_size=1024, max_bytes=4096)
+    for fetches, data in enumerate([b"A" * 1000, b"B" * 1000], 1):
+        server.put("bkt", "f", gzip.compress(data), "gzip")
+
+        assert list(background.map(fs.cat_file, ["bkt/f"] * 8)) == [data] * 8
+        assert operations(server).count("read") == fetches
+        assert fs.cache_stats().bytes_cached == 1000
+
+
+@pytest.mark.parametrize("size", [0, 1023, 1024, 1025])
+def test_a_gzip_encoded_object_is_never_cut_to_a_block(server, connect, size):
+    server.put("bkt", "f", gzip.compress(bytes(size)), "gzip")
+    fs = connect(block_size=1024, max_bytes=4096)
+
+    assert fs.cat_file("bkt/f") == fs.cat_file("bkt/f") == bytes(size)
+
+
 @pytest.mark.parametrize("stored", [b"not gzip", gzip.compress(b"data" * 100)[:-6]], ids=["plain", "cut"])
 def test_an_object_falsely_marked_as_gzip_is_an_error(server, fs, stored):
     server.put("bkt", "f", stored, "gzip")

@@ -1,24 +1,12 @@
 """blockfs over s3fs, against moto."""
 
-import logging
 import uuid
 
 import fsspec
 import pytest
-from moto.server import ThreadedMotoServer
 
 from blockfs import BlockFileSystem, ObjectChanged
 from blockfs._spool import CHUNK
-
-
-@pytest.fixture(scope="module")
-def s3_options():
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    moto.start()
-    host, port = moto.get_host_and_port()
-    yield {"key": "testing", "secret": "testing", "endpoint_url": f"http://{host}:{port}"}
-    moto.stop()
 
 
 @pytest.fixture(scope="module")

@@ -14,12 +14,13 @@ import aiohttp
 import google_crc32c
 from fsspec import AbstractFileSystem
 
-from blockfs._drivers import replies
+from blockfs._drivers import gcs_batch, replies
 from blockfs._drivers.gcs_client import GcsClient
 from blockfs._drivers.gcs_upload import GcsUpload, check_options, options_to_keep
-from blockfs._drivers.generic import BucketDriver
+from blockfs._drivers.generic import BucketDriver, Driver
 from blockfs._drivers.terms import Info, Stat, Upload, os_error
 from blockfs._errors import BadReply
+from blockfs._parallel import side_by_side
 from blockfs._spool import CHUNK, Spool
 
 T = TypeVar("T")
@@ -28,6 +29,7 @@ _OBJECT = "b/{}/o/{}"
 
 class GcsDriver(BucketDriver):
     appends = True
+    removes_at_once = gcs_batch.MAX_CALLS
 
     def _connect(self, given: AbstractFileSystem | None) -> AbstractFileSystem:
         inner = super()._connect(given)
@@ -49,9 +51,9 @@ class GcsDriver(BucketDriver):
 
     def stat(self, path: str, **options: Any) -> Stat:
         info = self._describe_object(path, options.get("generation"))
-        token = None if info.get("contentEncoding") == "gzip" else info["generation"]
+        encoded = info.get("contentEncoding") == "gzip"  # That can be edited within a generation.
         crc = int.from_bytes(base64.b64decode(info["crc32c"]), "big") if info.get("crc32c") else None
-        return Stat(path, info["size"], token, info, crc)
+        return Stat(path, info["size"], (info["generation"], encoded), info, crc, encoded)
 
     def _describe_bucket(self, bucket: str) -> Info:
         """gcsfs's `info` reports an empty bucket as missing if its first request fails."""
@@ -103,11 +105,11 @@ class GcsDriver(BucketDriver):
             encoded = reply.headers.get("Content-Encoding") == "gzip"
             length, crc = await replies.read_whole(reply, spool, gunzip=encoded)
             # If something on the way has transcoded it, the stored length and checksum do not apply.
-            if encoded == (stat.info.get("contentEncoding") == "gzip"):
+            if encoded == stat.encoded:
                 replies.check_length(length, stat.size)
                 _check_crc(stat, crc)
 
-        self._get(stat, {"Accept-Encoding": "gzip" if stat.token is None else "identity"}, body)
+        self._get(stat, {"Accept-Encoding": "gzip" if stat.encoded else "identity"}, body)
 
     def _get(
         self, stat: Stat, headers: dict[str, str], body: Callable[[aiohttp.ClientResponse], Awaitable[T]]
@@ -163,7 +165,8 @@ class GcsDriver(BucketDriver):
                 if old.info.get("contentEncoding", "identity") != "identity":
                     raise OSError(errno.EINVAL, "Cannot append to an object with a content encoding", path)
                 self.download(old, joined)
-                options = {**options_to_keep(old.info), **upload.options, "if_generation_match": old.token}
+                options = {**options_to_keep(old.info), **upload.options}
+                options["if_generation_match"] = old.info["generation"]
             while chunk := upload.source.read(CHUNK):
                 joined.write(chunk)
             whole = replace(upload, source=joined.rewound(), size=joined.size, options=options)
@@ -182,11 +185,14 @@ class GcsDriver(BucketDriver):
         except FileExistsError:
             raise self.changed(source) from None
 
-    def remove_directory(self, path: str) -> None:
-        super().remove_directory(path)
-        if "/" in path:
-            with contextlib.suppress(FileNotFoundError):
-                self.call("rmdir", path)  # A real folder, if the bucket is hierarchical.
+    def _remove_batch(self, paths: list[str]) -> None:
+        left = gcs_batch.delete(self, self._client, paths) if len(paths) > 1 else paths
+        side_by_side(self._remove_if_present, left)
+
+    def remove_directories(self, paths: list[str]) -> None:
+        super().remove_directories(paths)
+        if hasattr(self.inner, "_is_bucket_hns_enabled"):  # Then they may be real folders.
+            Driver.remove_directories(self, [path for path in paths if "/" in path])
 
 
 def _check_crc(stat: Stat, crc: int) -> None:

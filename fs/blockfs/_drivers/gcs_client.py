@@ -91,7 +91,7 @@ class GcsClient:
             async with session.request(
                 method,
                 url,
-                params=self._fs._get_params(params),
+                params=self.parameters(params),
                 headers=self._authorized(headers, what),
                 json=json,
                 data=data,
@@ -106,6 +106,10 @@ class GcsClient:
                 return await read(reply)
 
         return await replies.with_retries(attempt, f"{method} {what}", self._retries)
+
+    def parameters(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Those that are not None, and the project to bill if the requester pays."""
+        return dict(self._fs._get_params(given))
 
     def _authorized(self, headers: dict[str, str] | None, what: str) -> Any:
         from gcsfs.retry import HttpError, NonRetryableError

@@ -18,6 +18,7 @@ from blockfs import _deadline, _fork
 from blockfs._drivers import inspection
 from blockfs._drivers.terms import Info, Recipe, Stat, Upload, os_error
 from blockfs._errors import ObjectChanged
+from blockfs._parallel import side_by_side, stop_if_interrupted
 from blockfs._spool import CHUNK, Spool
 from blockfs._workers import Workers
 
@@ -38,7 +39,7 @@ class Driver:
     thread_safe = False  # If not, a synchronous filesystem gets one call at a time.
     lists_trees = False  # Whether the inner `find` is faster than a walk, and hides no errors.
     globs = False  # Whether patterns mean something of their own to the inner `glob`.
-    removes_at_once = 1  # The most paths that `remove_batch` takes.
+    removes_at_once = 1  # The most paths that `_remove_batch` takes.
     private_client = False  # Whether to make our own client, with no listing cache, and leave the user's be.
 
     def __init__(self, recipe: Recipe, timeout: float, retries: int) -> None:
@@ -91,9 +92,11 @@ class Driver:
         return self.on_thread(what, lambda: getattr(inner, method)(*args, **kwargs))
 
     def on_loop(self, what: str, call: Callable[[], Awaitable[T]]) -> T:
+        stop_if_interrupted()
         return _deadline.on_loop(self.inner.loop, call, _deadline.Deadline(self.timeout, what))
 
     def on_thread(self, what: str, call: Callable[[], T]) -> T:
+        stop_if_interrupted()
         deadline = _deadline.Deadline(self.timeout, what)
 
         def in_turn() -> T:
@@ -145,6 +148,8 @@ class Driver:
             (key, value) for key, value in sorted(info.items()) if value and key.lower() in _VERSION_KEYS
         ]
         in_parts = marks and info.get("size") is not None and info.get("contentEncoding") != "gzip"
+        if inspection.has_own_cache(self.inner):
+            in_parts = False
         return Stat(path, info.get("size") or 0, marks if in_parts else None, info)
 
     def read(self, stat: Stat, offset: int, size: int) -> bytes:
@@ -160,6 +165,7 @@ class Driver:
         return data
 
     def download(self, stat: Stat, spool: Spool) -> None:
+        """In one call, since a handle might join ranges of different versions."""
         spool.write(self.call("cat_file", stat.path))
 
     def changed(self, path: str) -> ObjectChanged:
@@ -218,11 +224,18 @@ class Driver:
     def remove(self, path: str) -> None:
         self.call("rm_file", path)
 
-    def remove_batch(self, paths: list[str]) -> None:
+    def remove_listed(self, paths: list[str]) -> None:
         """For files that were listed a moment ago. One that has gone since is as good as removed."""
+        step = self.removes_at_once
+        side_by_side(self._remove_batch, [paths[at : at + step] for at in range(0, len(paths), step)])
+
+    def _remove_batch(self, paths: list[str]) -> None:
         for path in paths:
-            with contextlib.suppress(FileNotFoundError):
-                self.remove(path)
+            self._remove_if_present(path)
+
+    def _remove_if_present(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self.remove(path)
 
     def mkdir(self, path: str, **options: Any) -> None:
         self.call("mkdir", path, **options)
@@ -234,10 +247,15 @@ class Driver:
         """For a directory that files are about to be put in."""
         self.makedirs(path, exist_ok=True)
 
-    def remove_directory(self, path: str) -> None:
-        """For a directory whose files have just gone, and which may have gone with them."""
-        with contextlib.suppress(FileNotFoundError):
-            self.call("rmdir", path)
+    def remove_directories(self, paths: list[str]) -> None:
+        """For directories whose files have just gone, and which may have gone with them."""
+
+        def remove(path: str) -> None:
+            with contextlib.suppress(FileNotFoundError):
+                self.call("rmdir", path)
+
+        for depth in sorted({path.count("/") for path in paths}, reverse=True):
+            side_by_side(remove, [path for path in paths if path.count("/") == depth])
 
 
 class InProcessDriver(Driver):
@@ -260,7 +278,6 @@ class BucketDriver(Driver):
     def make_directory(self, path: str) -> None:
         """Objects need none, and s3fs would make a bucket that was only misspelt."""
 
-    def remove_directory(self, path: str) -> None:
-        if "/" in path:
-            with contextlib.suppress(FileNotFoundError):
-                self.call("rm_file", f"{path}/")  # The placeholder that consoles make for a folder.
+    def remove_directories(self, paths: list[str]) -> None:
+        """Removes the placeholders that consoles make for folders."""
+        self.remove_listed([f"{path}/" for path in paths if "/" in path])

@@ -6,6 +6,7 @@ import contextlib
 from typing import Any
 
 from fsspec import AbstractFileSystem
+from fsspec.implementations.cached import CachingFileSystem
 
 
 def layers(fs: AbstractFileSystem) -> list[AbstractFileSystem]:
@@ -18,6 +19,11 @@ def layers(fs: AbstractFileSystem) -> list[AbstractFileSystem]:
 
 def is_async(fs: AbstractFileSystem) -> bool:
     return all(layer.async_impl for layer in layers(fs))
+
+
+def has_own_cache(fs: AbstractFileSystem) -> bool:
+    """Such a filesystem describes the latest version of a file, but may give the bytes of an older one."""
+    return any(isinstance(layer, CachingFileSystem) for layer in layers(fs))
 
 
 def has_own_files(fs: AbstractFileSystem) -> bool:

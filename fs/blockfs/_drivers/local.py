@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import errno
 import os
@@ -17,6 +18,7 @@ from blockfs._drivers.terms import Stat, Upload, os_error
 
 # Kernels stamp files from a clock that may tick only every 10 ms.
 _TICK_SECONDS = 0.011
+_drafts: dict[str, int] = {}  # Those being written, and by which process.
 
 
 class LocalDriver(InProcessDriver):
@@ -100,6 +102,7 @@ def draft_of(path: str, *, exclusive: bool) -> Iterator[BinaryIO]:
         _check_replaceable(target, exclusive)
     draft = os.path.join(os.path.dirname(target), f".blockfs-{secrets.token_hex(8)}")
     try:
+        _drafts[draft] = os.getpid()
         with open(draft, "xb") as file:
             with contextlib.suppress(FileNotFoundError):
                 shutil.copymode(target, draft)
@@ -110,8 +113,21 @@ def draft_of(path: str, *, exclusive: bool) -> Iterator[BinaryIO]:
             raise os_error(error.errno, path) from None
         raise
     finally:
-        with contextlib.suppress(OSError):
-            os.unlink(draft)
+        _remove_draft(draft)
+
+
+def _remove_draft(draft: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(draft)
+    _drafts.pop(draft, None)
+
+
+@atexit.register
+def _remove_drafts() -> None:
+    """After Ctrl-C the interpreter may exit while other threads still have drafts open."""
+    for draft, pid in _drafts.copy().items():
+        if pid == os.getpid():
+            _remove_draft(draft)
 
 
 def _token(status: os.stat_result) -> object:

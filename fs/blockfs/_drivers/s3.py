@@ -82,7 +82,7 @@ class S3Driver(BucketDriver):
         self.stat(path)  # S3 reports success for a key that it does not have.
         super().remove(path)
 
-    def remove_batch(self, paths: list[str]) -> None:
+    def _remove_batch(self, paths: list[str]) -> None:
         inner = self.inner
         objects: dict[str, list[dict[str, str]]] = {}
         for bucket, key, _ in map(inner.split_path, paths):

@@ -35,13 +35,14 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Stat:
-    """One version of a file. With no `token` it cannot be read safely in parts, and is downloaded whole."""
+    """One version of a file. With no `token`, or if `encoded`, it cannot be read safely in parts."""
 
     path: str
     size: int
     token: object
     info: Info
     crc32c: int | None = None
+    encoded: bool = False  # Then `size` and `crc32c` are those of the stored bytes, not of those read.
 
 
 @dataclass(frozen=True)

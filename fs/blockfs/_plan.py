@@ -1,48 +1,18 @@
-"""Operations on many files: which files they mean, and running them side by side."""
+"""Which files a pattern, a tree or a list of them means."""
 
 from __future__ import annotations
 
 import errno
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from fsspec import AbstractFileSystem
 from fsspec.callbacks import NoOpCallback
 
+from blockfs._parallel import Pair
+
 if TYPE_CHECKING:
     from blockfs._metadata import Metadata
-
-T = TypeVar("T")
-R = TypeVar("R")
-Pair = tuple[str, str]
-
-_THREADS = 16
-
-
-def side_by_side(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Results in order. After a failure no more work starts, and what has started is waited for."""
-    if len(items) <= 1:
-        return [work(item) for item in items]
-    with ThreadPoolExecutor(_THREADS, thread_name_prefix="blockfs-bulk") as pool:
-        return list(pool.map(work, items))
-
-
-def for_pairs(work: Callable[[str, str], object], pairs: Sequence[Pair]) -> None:
-    """Side by side, unless a path comes up twice as a target, or as both, so that order matters."""
-    targets = {target for _, target in pairs}
-    if len(targets) == len(pairs) and targets.isdisjoint(source for source, _ in pairs):
-        side_by_side(lambda pair: work(*pair), pairs)
-    else:
-        for pair in pairs:
-            work(*pair)
-
-
-def attempt(work: Callable[..., R], *args: Any, **kwargs: Any) -> R | Exception:
-    try:
-        return work(*args, **kwargs)
-    except Exception as error:
-        return error
 
 
 class Plan:
@@ -74,6 +44,17 @@ class Plan:
         """From the listings made so far, with no request."""
         return self._types.get(path) == "directory"
 
+    def split(self, pairs: Iterable[Pair]) -> tuple[list[Pair], list[Pair]]:
+        """The directories and the files."""
+        directories: list[Pair] = []
+        files: list[Pair] = []
+        for source, target in pairs:
+            # An object can have content although its name ends in a slash.
+            slash = "/" if source.endswith("/") and self._types.get(source) == "file" else ""
+            source, target = self._strip_protocol(source) + slash, self._strip_protocol(target) + slash
+            (directories if self.was_directory(source) else files).append((source, target))
+        return directories, files
+
     def expand_path(self, *args: Any, **kwargs: Any) -> list[str]:
         return list(AbstractFileSystem.expand_path(self, *args, **kwargs))
 
@@ -102,15 +83,6 @@ class Plan:
     def _note(self, found: dict[str, dict[str, Any]]) -> list[str]:
         self._types.update((name, info.get("type", "file")) for name, info in found.items())
         return list(found)
-
-
-def split(plan: Plan, pairs: Iterable[Pair]) -> tuple[list[Pair], list[Pair]]:
-    """The directories and the files."""
-    directories: list[Pair] = []
-    files: list[Pair] = []
-    for pair in pairs:
-        (directories if plan.was_directory(pair[0]) else files).append(pair)
-    return directories, files
 
 
 def refuse_move_into_itself(directories: Sequence[Pair]) -> None:

@@ -1,0 +1,40 @@
+"""The filesystem clauses over the other stores. A plain `tensorproof run` covers GCS."""
+
+import json
+import os
+import subprocess
+import sys
+
+import fsspec
+import pytest
+
+EVERY_CLAUSE = bool(os.environ.get("BLOCKFS_ALL_CLAUSES"))
+# Copying, moving, removing and publishing, which each driver does in its own way.
+DRIVER_CLAUSES = (
+    "FSY-14a,FSY-14b,FSY-16a,FSY-16b,FSY-17a,FSY-17b,FSY-19,FSY-20,FSY-21,FSY-46,"
+    "FSS-15,FSS-35,FSS-36a,FSS-36b,FSS-36c"
+)
+
+
+def expect_conformance(url, folder, *arguments):
+    command = [sys.executable, "-m", "tensorproof", "run", "-n", "1", "--filesystem", url, *arguments]
+    if not EVERY_CLAUSE:
+        command += ["--clause", DRIVER_CLAUSES]
+    run = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=900, check=False)
+
+    assert run.returncode == 0, run.stdout + run.stderr
+
+
+@pytest.mark.timeout(1000)
+@pytest.mark.parametrize("protocol", ["file", "memory"])
+def test_blockfs_conforms_in_process(protocol, tmp_path):
+    expect_conformance(f"blockfs::{protocol}://{tmp_path}/root", tmp_path)
+
+
+@pytest.mark.timeout(1000)
+@pytest.mark.skipif(not EVERY_CLAUSE, reason="moto is slow: set BLOCKFS_ALL_CLAUSES=1")
+def test_blockfs_conforms_over_s3(s3_options, tmp_path):
+    fsspec.filesystem("s3", **s3_options).mkdir("scratch")
+    options = json.dumps({"s3": s3_options})
+
+    expect_conformance("blockfs::s3://scratch", tmp_path, "--storage-options", options, "--timeout", "300")
