@@ -7,6 +7,7 @@ from ml_dtypes import bfloat16
 
 from reference_runtime.builder import Op
 from reference_runtime.cancellation import CancellationManager
+from reference_runtime.cluster.spec import ClusterSpec
 from reference_runtime.context import Context
 from reference_runtime.devices.custom import CustomDevice
 from reference_runtime.devices.names import DeviceName
@@ -43,12 +44,24 @@ from reference_runtime.variable import Variable
 
 if TYPE_CHECKING:
     from reference_runtime import checkpoint as checkpoint
+    from reference_runtime.cluster.fork_server import ForkServer
+    from reference_runtime.cluster.launcher import Cluster
+    from reference_runtime.cluster.local import LocalCluster
+    from reference_runtime.cluster.on_ray import RayCluster
 else:
+    _LAUNCHERS = {
+        "Cluster": "launcher",
+        "ForkServer": "fork_server",
+        "LocalCluster": "local",
+        "RayCluster": "on_ray",
+    }
 
     def __getattr__(name):
         # On first use, so that a program without checkpoints does not pay for importing them.
         if name == "checkpoint":
             return importlib.import_module("reference_runtime.checkpoint")
+        if name in _LAUNCHERS:
+            return getattr(importlib.import_module(f"{__name__}.cluster.{_LAUNCHERS[name]}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
@@ -57,6 +70,8 @@ __all__ = [
     "AlreadyExistsError",
     "CancellationManager",
     "CancelledError",
+    "Cluster",
+    "ClusterSpec",
     "Code",
     "Context",
     "CustomDevice",
@@ -67,6 +82,7 @@ __all__ = [
     "Error",
     "Executor",
     "FailedPreconditionError",
+    "ForkServer",
     "Function",
     "FunctionBuilder",
     "FunctionDef",
@@ -74,6 +90,7 @@ __all__ = [
     "InternalError",
     "InvalidArgumentError",
     "KernelCall",
+    "LocalCluster",
     "NotFoundError",
     "Op",
     "OutOfRangeError",
@@ -82,6 +99,7 @@ __all__ = [
     "Parameter",
     "PermissionDeniedError",
     "Placement",
+    "RayCluster",
     "ResourceExhaustedError",
     "Symbol",
     "Tensor",

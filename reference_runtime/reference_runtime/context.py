@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from numpy.typing import DTypeLike
 
@@ -28,6 +29,10 @@ from reference_runtime.placement import Placement, Placer, as_placement
 from reference_runtime.tensor import Tensor
 from reference_runtime.variable import Variable
 
+if TYPE_CHECKING:
+    from reference_runtime.cluster.membership import Membership
+    from reference_runtime.cluster.spec import Joinable
+
 _D = TypeVar("_D", bound=CustomDevice)
 
 
@@ -37,7 +42,8 @@ class Context:
     `gpus` is None for all that there are. `placement` says what becomes of an input that is not on its op's
     device. With `soft_placement`, an op aimed at an absent device runs on the first one of the same task.
     `asynchronous` and `in_flight_limit` describe the context's own executor. `timeout` bounds each wait of an
-    op, in seconds.
+    op, and for a silent worker, in seconds. `cluster` is joined at once. With `isolate_session_state` the
+    variables on its workers are this context's own, and end with it; without, clients share them by name.
     """
 
     def __init__(
@@ -52,8 +58,13 @@ class Context:
         asynchronous: bool = False,
         in_flight_limit: int = DEFAULT_IN_FLIGHT_LIMIT,
         timeout: float = 60.0,
+        cluster: Joinable | None = None,
+        isolate_session_state: bool = False,
     ) -> None:
         timeout = seconds("timeout", timeout)
+        self._isolated = switch("isolate_session_state", isolate_session_state)
+        self._membership: Membership | None = None
+        self._joining = threading.Lock()  # there is one membership
         self._placer = Placer(as_placement(placement), switch("soft_placement", soft_placement))
         self._dispatcher = Dispatcher(
             self._placer, Executors(timeout, asynchronous, in_flight_limit), timeout
@@ -64,6 +75,8 @@ class Context:
             self._dispatcher.change_devices(
                 local_devices(self._dispatcher, LOCAL_TASK, *counts, accelerator_memory)
             )
+            if cluster is not None:
+                self.set_cluster(cluster)
         except BaseException:
             self._dispatcher.close()
             raise
@@ -140,6 +153,8 @@ class Context:
         if isinstance(value, Variable):
             value = value.read()
         if isinstance(value, Tensor) and dtype is None and self._is_opaque_on(value, device):
+            if not value._spec.pending:
+                value._spec.device.learn_shape(value)
             variable = self.variable_handle(name, value.dtype, value._spec.shape, device)
         else:
             value = as_array(value, None if dtype is None else dtypes.as_dtype(dtype))
@@ -148,10 +163,10 @@ class Context:
         return variable
 
     def _is_opaque_on(self, tensor: Tensor, device: str | None) -> bool:
-        """A pending, traced or parallel tensor has no values that could pass through the host just now."""
+        """Its values cannot pass through the host just now (pending, traced, parallel), or need not."""
         home = tensor._spec.device
         ours = home.dispatcher is self._dispatcher and home.full_name == device
-        return ours and (home.virtual or tensor._spec.pending)
+        return ours and (home.virtual or home.own_memory or tensor._spec.pending)
 
     def variable_handle(
         self, name: str | None, dtype: DTypeLike, shape: Sequence[int] | None = (), device: str | None = None
@@ -216,6 +231,30 @@ class Context:
         """A new device that runs each of its ops on all of `components` at once."""
         return self.register_device(ParallelDevice(self._dispatcher, components), name)
 
+    def set_cluster(self, cluster: Joinable, *, timeout: float | None = None) -> None:
+        """Join its workers in new sessions, and end any earlier ones. If that fails, nothing has changed."""
+        self._cluster().set(cluster, timeout)
+
+    def update_cluster(self, cluster: Joinable, *, timeout: float | None = None) -> None:
+        """Follow the workers that were added, removed or replaced. What is on the others stays."""
+        self._cluster().update(cluster, timeout)
+
+    def leave_cluster(self) -> None:
+        """End the sessions, and have local devices only."""
+        self._cluster().leave()
+
+    def check_alive(self, task: str, *, timeout: float | None = None) -> bool:
+        """Whether a worker answers at the address of a task, given by its name or that of a device."""
+        return self._cluster().check_alive(task, timeout)
+
+    def _cluster(self) -> Membership:
+        from reference_runtime.cluster.membership import Membership  # most programs never need the wire
+
+        self._dispatcher.check_open()
+        with self._joining:
+            self._membership = self._membership or Membership(self._dispatcher, self._isolated)
+        return self._membership
+
     @property
     def executor(self) -> Executor:
         """The calling thread's."""
@@ -245,7 +284,7 @@ class Context:
     def close(self) -> None:
         """Refuse further ops, finish those queued, cancel their waits, end every thread, drop the variables.
 
-        It raises an op's error only if nothing else has. Tensors stay readable. Closing again does nothing.
+        It raises an op's error only if nothing else has. Local tensors stay readable. It may be repeated.
         """
         if failure := self._dispatcher.close():
             raise failure.deliver()

@@ -9,9 +9,10 @@ nothing left to check.
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
@@ -19,7 +20,14 @@ from reference_runtime.arguments import Inputs, as_tensors, flatten, is_tensor_l
 from reference_runtime.caches import remember
 from reference_runtime.collectives import Collectives
 from reference_runtime.devices.base import Device
-from reference_runtime.errors import Error, FailedPreconditionError, InvalidArgumentError, attributed
+from reference_runtime.devices.names import DeviceName
+from reference_runtime.errors import (
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    attributed,
+    detached,
+)
 from reference_runtime.executors import Executors
 from reference_runtime.library import Library
 from reference_runtime.op_queue import Failure
@@ -33,6 +41,16 @@ from reference_runtime.tensor import Tensor
 _MAX_CACHED_TENSORS = 256
 
 
+class Pipeline(Protocol):
+    """Ops that go on in other processes after their executors are done with them."""
+
+    def sync(self, began: float) -> Error | None:
+        """Wait for them, for a caller who has waited since `began`. An error is given once."""
+
+    def close(self) -> Error | None:
+        """Let them finish, and give an op's error that nothing has raised."""
+
+
 class Dispatcher:
     """The road, and all that a context's devices share."""
 
@@ -44,6 +62,7 @@ class Dispatcher:
         self.library = Library(on_removal=self.forget_plans)
         self.rendezvous = Rendezvous()
         self.collectives = Collectives()
+        self.pipelines: list[Pipeline] = []
         self.closed = False
         self._plans: dict[Hashable, Plan] = {}  # replaced to drop them, so that a late one is dropped too
         self._lock = threading.Lock()  # the devices do not change after `closed` is set
@@ -115,11 +134,16 @@ class Dispatcher:
     def tracing(self) -> bool:
         return self.thread.sink not in (None, self.thread.executor._queue)
 
-    def change_devices(self, add: Sequence[Device] = (), remove: Sequence[Device] = ()) -> None:
-        """In one step. A removed device is closed, and ops refuse its tensors even if its name is reused."""
+    def change_devices(
+        self, add: Sequence[Device] = (), remove: Sequence[Device] = (), task: DeviceName | None = None
+    ) -> None:
+        """In one step. A removed device is closed, and ops refuse its tensors even if its name is reused.
+
+        `task` is a new name for this process.
+        """
         with self._lock:
             self.check_open()
-            self.placer.change(add, remove)
+            self.placer.change(add, remove, task)
         self.forget_plans()
         for device in remove:
             device.close()
@@ -142,22 +166,31 @@ class Dispatcher:
 
     def sync(self) -> None:
         self.check_open()
-        with ExitStack() as rest:
-            for device in self.placer.named.values():
-                rest.callback(device.sync)
-            self.executors.sync()
+        began, errors = time.monotonic(), list[Error | None]()
+        for wait in self.executors.sync, *(device.sync for device in self.placer.named.values()):
+            try:
+                wait()
+            except Error as error:
+                errors.append(error)
+        errors += [pipeline.sync(began) for pipeline in self.pipelines]
+        if any(errors):
+            raise detached(next(filter(None, errors)))
 
     def close(self) -> Failure | None:
         """Each step is taken even if another is interrupted, and is harmless to take again."""
         with self._lock:
             self.closed = True
+        errors: list[Error | None] = []
         with ExitStack() as rest:
+            for pipeline in self.pipelines:
+                rest.callback(lambda pipeline: errors.append(pipeline.close()), pipeline)
             for device in self.placer.named.values():  # closed in reverse: each before those that it uses
                 rest.callback(device.close)
             self.forget_plans()
             self.rendezvous.close()
             self.collectives.close()
-            return self.executors.close()
+            failure = self.executors.close()
+        return failure or next((Failure(error) for error in errors if error), None)
 
     def _as_tensors(
         self, name: str, given: Sequence[Any], attrs: Mapping[str, object] | None, requested: str | None

@@ -77,6 +77,9 @@ class Executor:
 class ThreadState(threading.local):
     """Where the calling thread's ops go. Without a sink they run at once."""
 
+    serves_a_queue = False
+    """Whether this is an asynchronous executor's own thread."""
+
     def __init__(self, executors: Executors) -> None:
         self.use(executors._default)
 
@@ -152,3 +155,4 @@ def _run_ops_at_once(reference: weakref.ref[ThreadState]) -> None:
     """For an executor's own thread, where a hook may start ops. It must not keep the context alive."""
     if (state := reference()) is not None:
         state.use(Executor())
+        state.serves_a_queue = True

@@ -7,6 +7,7 @@ import logging
 import reprlib
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from enum import StrEnum
 from typing import NoReturn
 
@@ -54,11 +55,20 @@ class Placer:
     def policy(self) -> Placement:
         return self.thread.override or self._policy
 
-    def change(self, add: Sequence[Device], remove: Sequence[Device]) -> None:
-        named = {name: device for name, device in self.named.items() if device not in remove}
-        for device in add:
-            if named.setdefault(device.name, device) is not device:
-                raise AlreadyExistsError(f"there is a device named {device.full_name} already")
+    def change(self, add: Sequence[Device], remove: Sequence[Device], task: DeviceName | None) -> None:
+        """Those in `add` go last, even if they were there. The others, unless virtual, move to `task`."""
+        moving = {*add, *remove}
+        names = {
+            device: name if task is None or device.virtual else replace(name, job=task.job, task=task.task)
+            for name, device in self.named.items()
+            if device not in moving
+        }
+        named: dict[DeviceName, Device] = {}
+        for device, name in (names | {device: device.name for device in add}).items():
+            if named.setdefault(name, device) is not device:
+                raise AlreadyExistsError(f"there is a device named {name} already")
+        for device, name in names.items():
+            device.name, device.full_name = name, str(name)
         self.named = named
         self.devices = tuple(device for device in named.values() if device.listed)
 

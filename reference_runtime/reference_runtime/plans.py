@@ -116,7 +116,10 @@ def mirrored(tensor: Tensor, target: Device) -> Tensor:
         tensor._mirrors = {}
     mirror = tensor._mirrors.get(target)
     if mirror is None:
-        mirror = tensor._mirrors[target] = source.send(tensor, target)
+        mirror, present = source.send(tensor, target), target.dispatcher.placer.named
+        # A long-lived tensor must not keep a mirror for each worker that has ever been replaced.
+        kept = {each: copy for each, copy in tensor._mirrors.copy().items() if present.get(each.name) is each}
+        tensor._mirrors = kept | {target: mirror}
     return mirror
 
 

@@ -47,5 +47,14 @@ class Rendezvous:
                 del self._queues[key]
             return queue.popleft()
 
+    def values(self) -> list[NDArray[Any]]:
+        """Those that were sent, and not yet received."""
+        with self._monitor.lock:
+            return [value for queue in self._queues.values() for value in queue]
+
+    def clear(self) -> None:
+        with self._monitor.lock:
+            self._queues.clear()
+
     def close(self) -> None:
         self._monitor.close()

@@ -91,6 +91,11 @@ class VariableStore:
                 with suppress(RuntimeError):  # this thread did not get it
                     cell.lock.release()
 
+    def values(self) -> list[Array]:
+        with self._lock:
+            values = [cell.value for cell in self._cells.values()]
+        return [value for value in values if value is not None]
+
     def close(self) -> None:
         with self._lock:
             for cell in list(self._cells.values()):

@@ -62,7 +62,7 @@ class Tensor(Operand):
         return self._spec.backing.full_name
 
     def numpy(self) -> NDArray[Any]:
-        """A new array with the tensor's values. It works after the context is closed, too."""
+        """A new array with the tensor's values. Unless a worker has them, it outlives the context."""
         if self.dtype == dtypes.RESOURCE:
             raise InvalidArgumentError("a variable's handle has no values; read the variable")
         try:
@@ -76,7 +76,9 @@ class Tensor(Operand):
 
     def mirrors(self) -> list[str]:
         """The devices on which ops have left a copy, which lives as long as this tensor."""
-        return [device.full_name for device in list(getattr(self._ready(), "_mirrors", ()))]
+        present = self._spec.device.dispatcher.placer.named
+        devices: list[Device] = list(getattr(self._ready(), "_mirrors", ()))
+        return [device.full_name for device in devices if present.get(device.name) is device]
 
     def debug_info(self) -> DebugInfo:
         return DebugInfo(on_device_shape=self._ready().shape)

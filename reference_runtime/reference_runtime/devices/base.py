@@ -132,6 +132,9 @@ class Device(ABC):
         """For a tensor whose spec has no shape."""
         raise UnimplementedError(f"the tensor on {self.full_name} has no one shape")
 
+    def learn_shape(self, tensor: Tensor) -> None:  # noqa: B027
+        """Give such a tensor a spec with a shape, if it has one shape."""
+
     @abstractmethod
     def summarize(self, tensor: Tensor) -> str:
         """The values, for `repr`."""

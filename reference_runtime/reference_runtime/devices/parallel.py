@@ -65,7 +65,10 @@ class ParallelDevice(CustomDevice):
             raise InvalidArgumentError(
                 f"the parts of a tensor on {self.name} must have one dtype, not {kinds}"
             )
-        return self._joined([part._ready() for part in parts])
+        parts = [part._ready() for part in parts]
+        for part in parts:
+            part._spec.device.learn_shape(part)
+        return self._joined(parts)
 
     def unpack(self, tensor: Operand, expected: int | None = None) -> list[Tensor]:
         """The parts of a tensor here, or of a variable's value. There must be as many as `expected`."""

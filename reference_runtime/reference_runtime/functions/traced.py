@@ -85,7 +85,8 @@ class Function:
         if isinstance(leaf, Tensor):
             self._dispatcher.check_owns(leaf, "an argument")
             if leaf._spec.shape is None and not self._dispatcher.tracing:
-                return leaf._ready()  # its shape is part of the signature
+                leaf = leaf._ready()  # its shape is part of the signature
+                leaf._spec.device.learn_shape(leaf)
         return leaf
 
     def _trace(self, arguments: Any) -> _Trace:

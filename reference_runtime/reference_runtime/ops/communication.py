@@ -54,6 +54,7 @@ define(
     {"tensor_type": ANY_TYPE, **_CHANNEL},
     lambda attrs: None,
     _receive,
+    waits=True,
 )
 
 
@@ -137,6 +138,7 @@ define(
     },
     shapes.unchanged,
     _reduce,
+    waits=True,
 )
 define(
     "CollectiveGather",
@@ -145,6 +147,8 @@ define(
     {**_GROUP, "shape": replace(SHAPE, default=None)},
     _gathered_shape,
     _gather,
+    waits=True,
 )
-define("CollectiveBcastSend", _INPUT, _DATA, {**_GROUP, "shape": SHAPE}, _broadcast_shape, _broadcast)
-define("CollectiveBcastRecv", [], _DATA, {**_GROUP, "shape": SHAPE}, _broadcast_shape, _broadcast)
+_BROADCAST = {**_GROUP, "shape": SHAPE}
+define("CollectiveBcastSend", _INPUT, _DATA, _BROADCAST, _broadcast_shape, _broadcast, waits=True)
+define("CollectiveBcastRecv", [], _DATA, _BROADCAST, _broadcast_shape, _broadcast, waits=True)

@@ -72,6 +72,8 @@ class OpDef:
     """Whether inputs on other devices are copied under every placement policy."""
     host_output: bool = False
     """Whether the output follows from the inputs' shapes, and so is made in host memory on any device."""
+    waits: bool = False
+    """Whether it may wait, for another op or for I/O. A worker then runs it beside its client's other ops."""
     body: Body | None = None
     """Set for a function, which has nodes in place of a kernel. Its rule takes None for an unknown shape."""
 
@@ -120,9 +122,11 @@ def define(
     no_kernel: frozenset[DType] = frozenset(),
     may_copy: bool = False,
     host_output: bool = False,
+    waits: bool = False,
 ) -> None:
     assert name not in OPS, f"{name} is declared twice"
-    OPS[name] = OpDef(name, inputs, outputs, attrs, shape_rule, kernel, no_kernel, may_copy, host_output)
+    traits = no_kernel, may_copy, host_output, waits
+    OPS[name] = OpDef(name, inputs, outputs, attrs, shape_rule, kernel, *traits)
 
 
 def in_float32(kernel: Kernel) -> Kernel:

@@ -1,0 +1,291 @@
+"""Notices, questions and answers, both ways over one channel.
+
+- What is posted or asked arrives in that order, and one thread handles it in that order. So an answer also
+  confirms all that went before its question.
+- A caller never touches the socket: it appends to the outbox, which a thread writes in batches. Neither a
+  deadline nor Ctrl-C can cut a frame short, and the link outlives both.
+- A question that may wait is answered on a thread of its own, which the asker can cancel.
+- A wait ends when the other side has been silent for `timeout`. A side that is working sends pulses.
+- A link that is lost stays lost, and every call then raises the reason.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Protocol, TypeVar
+
+from reference_runtime.cancellation import CancellationManager
+from reference_runtime.cluster import messages
+from reference_runtime.cluster.answering import Answerers
+from reference_runtime.cluster.messages import Answer, Cancel, Done, Failure, Item, Notice, Question, Reply
+from reference_runtime.cluster.wire import Channel, ProtocolError
+from reference_runtime.errors import CancelledError, DeadlineExceededError, Error, UnavailableError, detached
+from reference_runtime.waiting import Latch
+
+STALL_GRACE = 60.0
+"""A transfer may stand still this much longer than the timeout before the connection is given up."""
+
+_MAX_BATCH = 256
+_MAX_BACKLOG = 4096
+_CANCEL_GRACE = 1.0
+
+_A = TypeVar("_A")
+
+
+class Handler(Protocol):
+    """Called on the thread that reads. An exception ends the link."""
+
+    def notice(self, notice: Notice, /) -> Failure | None:
+        """A failure is sent back as a notice."""
+
+    def answer(self, question: Question, /) -> Answer | Callable[[], Answer]:
+        """The answer or, if that may take a wait, a function that gives it."""
+
+
+class Call(Latch):
+    """A question that was asked, or a place in the outbox."""
+
+    __slots__ = ("answer", "id", "mark", "started", "waits")
+
+    def __init__(self, id: int, mark: int, waits: bool = False) -> None:
+        Latch.__init__(self)
+        self.id = id
+        self.mark = mark
+        self.waits = waits
+        self.started = time.monotonic()
+        self.answer: Answer | None = None
+
+
+class Link:
+    def __init__(self, channel: Channel, peer: str, timeout: float, handler: Handler) -> None:
+        self.peer = peer
+        self.timeout = timeout
+        self.lost: Error | None = None
+        self.posted = self.confirmed = 0
+        """How many notices have been posted, releases aside, and how many are known to have been handled."""
+        self.releasing = False
+        """Set by each release, and cleared by whoever confirms them."""
+        self.failures: dict[int, Failure] = {}
+        """Those that came as notices, and have not been raised since, by serial number."""
+        self._channel = channel
+        self._handler = handler
+        self._outbox: deque[Item | Call] = deque()
+        self._bell = SimpleQueue[None]()
+        self._idle = self._handling = self._handled = self._waits_refused = False
+        self._ids = itertools.count(1)
+        self._calls: dict[int, Call] = {}
+        self._gave_up = 0.0
+        self._answerers = Answerers(self._reply)
+        self._reader = threading.Thread(target=self.serve, name="rr-link-reader", daemon=True)
+        channel.admit(timeout + STALL_GRACE)
+
+    def start(self) -> Link:
+        self._reader.start()
+        return self
+
+    def post(self, notice: Notice) -> None:
+        if len(self._outbox) > _MAX_BACKLOG:
+            self.flush()
+        self.check()
+        self._enqueue(notice)
+        self.posted += 1
+
+    def announce(self, notice: Notice) -> None:
+        """A notice that needs no confirmation, and is no loss if the link is."""
+        self._enqueue(notice)
+
+    def release(self, id: int, *, promptly: bool) -> None:
+        """It takes no lock and never raises, so a finalizer may call it. Unhurried, it goes within 1 s."""
+        if self.lost is None:
+            (self._enqueue if promptly else self._outbox.append)(id)
+            self.releasing = True
+
+    def flush(self) -> None:
+        """Wait until all that was posted has been written."""
+        call = self._new_call()
+        self._enqueue(call)
+        self.wait(call, Done)
+
+    def ask(self, question: Question, *, waits: bool = False) -> Call:
+        """`waits` marks a question that `refuse_waits` cancels."""
+        call = self._new_call(waits)
+        self._enqueue(messages.Request(call.id, question, self._answerers.current))
+        if waits and self._waits_refused:
+            self._enqueue(Cancel(call.id))
+        return call
+
+    def call(self, question: Question, expected: type[_A], *, waits: bool = False) -> _A:
+        return self.wait(self.ask(question, waits=waits), expected)
+
+    def wait(self, call: Call, expected: type[_A], deadline: float = math.inf) -> _A:
+        try:
+            self._await(call, deadline)
+        except CancelledError:
+            # It may have finished meanwhile, and a Recv that fails must take nothing.
+            self._enqueue(Cancel(call.id))
+            with CancellationManager().scope():
+                if not call.wait(min(self.timeout, _CANCEL_GRACE)):
+                    raise CancelledError(f"cancelled while waiting for {self.peer}") from None
+        finally:
+            if not call.is_set and self._calls.pop(call.id, None) is call:
+                self._enqueue(Cancel(call.id))
+                self._answerers.cancel_children(call.id)
+        answer = call.answer
+        if isinstance(answer, expected):
+            return answer
+        if isinstance(answer, Failure):
+            self.failures.pop(answer.serial, None)
+            raise answer.error()
+        self.end(UnavailableError(f"{self.peer} gave an answer of the wrong kind"))
+        raise self.reason()
+
+    def check(self) -> None:
+        if self.lost is not None:
+            raise self.reason()
+
+    def reason(self) -> Error:
+        assert self.lost is not None
+        return detached(self.lost)
+
+    def overdue(self, since: float = 0.0) -> bool:
+        """Whether a wait has run out after that time, with nothing heard since."""
+        return self._gave_up > max(since, self._channel.progressed)
+
+    def refuse_waits(self) -> None:
+        self._waits_refused = True
+        for call in self._calls.copy().values():
+            if call.waits:
+                self._enqueue(Cancel(call.id))
+
+    def end(self, reason: Error) -> None:
+        """It never waits, so a finalizer may call it. The first reason stands."""
+        self.lost = self.lost or reason
+        self._channel.shut_down()
+
+    def close(self, reason: Error) -> None:
+        self.end(reason)
+        if self._reader.is_alive() and self._reader is not threading.current_thread():
+            self._reader.join(self.timeout)
+
+    def serve(self) -> None:
+        """Read and handle until the link is lost, then end its other threads and close the channel."""
+        writer = threading.Thread(target=self._write, name="rr-link-writer", daemon=True)
+        try:
+            writer.start()
+            while self.lost is None:
+                self._handle(self._channel.receive())
+        except Exception as error:
+            self._lose(error)
+        finally:
+            self._bell.put(None)
+            self._answerers.cancel_all()
+            while self._calls:
+                with suppress(KeyError):
+                    self._calls.popitem()[1].set()
+            self._channel.close()
+            self._answerers.join(self.timeout)
+            if writer.is_alive():
+                writer.join(self.timeout)
+            self._outbox.clear()
+
+    def _new_call(self, waits: bool = False) -> Call:
+        call = Call(next(self._ids), self.posted, waits)
+        self._calls[call.id] = call
+        if self.lost is not None:  # tested afterwards, so that the reader sees the call or this sees the loss
+            self._calls.pop(call.id, None)
+            call.set()
+        return call
+
+    def _await(self, call: Call, deadline: float) -> None:
+        while not call.is_set:
+            now, patient_until = time.monotonic(), max(call.started, self._channel.progressed) + self.timeout
+            if now >= min(patient_until, deadline):
+                self._gave_up = now
+                silence = now - self._channel.progressed if deadline < call.started else now - call.started
+                raise DeadlineExceededError(f"{self.peer} has not answered for {silence:.3g} s")
+            call.wait(min(patient_until, deadline) - now)
+
+    def _enqueue(self, item: Item | Call) -> None:
+        if self.lost is None:
+            self._outbox.append(item)
+            if self._idle:
+                self._idle = False
+                self._bell.put(None)
+
+    def _handle(self, items: list[Item]) -> None:
+        for item in items:
+            if type(item) is Reply:
+                if call := self._calls.pop(item.id, None):
+                    self.confirmed = max(self.confirmed, call.mark)
+                    call.answer = item.answer
+                    call.set()
+            elif type(item) is Failure:
+                if len(self.failures) < _MAX_BACKLOG:
+                    self.failures.setdefault(item.serial, item)
+            elif type(item) is Cancel:
+                self._answerers.cancel(item.request)
+            elif type(item) is not messages.Pulse:
+                self._handling = self._handled = True
+                if type(item) is messages.Request:
+                    self._respond(item)
+                elif failure := self._handler.notice(item):  # type: ignore[arg-type]
+                    self._channel.send([failure])
+                self._handling = False
+
+    def _respond(self, request: messages.Request) -> None:
+        if request.parent and request.parent not in self._calls:
+            # A worker that thaws must not join a later collective with the share of an abandoned one.
+            return self._reply(request.id, Failure.of(CancelledError("the op was abandoned")))
+        answer = self._handler.answer(request.question)
+        if callable(answer):
+            return self._answerers.start(request, answer)
+        return self._reply(request.id, answer)
+
+    def _reply(self, id: int, answer: Answer) -> None:
+        try:
+            self._channel.send([Reply(id, answer)])
+        except Exception as error:
+            self._lose(error)
+
+    def _write(self) -> None:
+        tick, pulsed = min(self.timeout / 4, 1.0), time.monotonic()
+        try:
+            while self.lost is None:
+                self._write_batch()
+                if time.monotonic() >= pulsed + tick:
+                    working, self._handled = self._handled or self._handling or self._answerers.busy, False
+                    pulsed = time.monotonic()
+                    if working:
+                        self._channel.send([messages.Pulse()])
+                self._idle = True
+                if not self._outbox:
+                    with suppress(Empty):
+                        self._bell.get(timeout=tick)
+                self._idle = False
+        except Exception as error:
+            self._lose(error)
+
+    def _write_batch(self) -> None:
+        batch: list[Item] = []
+        flushing = None
+        while self._outbox and len(batch) < _MAX_BATCH and flushing is None:
+            if isinstance(item := self._outbox.popleft(), Call):
+                flushing = item
+            else:
+                batch.append(item)
+        if batch:
+            self._channel.send(batch)
+        if flushing is not None and self._calls.pop(flushing.id, None) is flushing:
+            flushing.answer = Done()
+            flushing.set()
+
+    def _lose(self, error: Exception) -> None:
+        known = isinstance(error, OSError) and not isinstance(error, ProtocolError)
+        self.end(UnavailableError(f"{self.peer} is gone: {error if known else repr(error)}"))

@@ -1,0 +1,183 @@
+"""Workers wherever Ray has room.
+
+Each has an actor as its keeper, which starts it as a child process on the actor's node. The keeper can signal
+a worker that is frozen, and replace one without Ray scheduling anything. If the worker ends unasked, so does
+the keeper, and Ray restarts both, as it does when their node is lost. Tensors never pass through Ray.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from reference_runtime.cluster.fork_server import Action, ForkServer
+from reference_runtime.cluster.launcher import Cluster
+from reference_runtime.cluster.local import LocalSlot
+from reference_runtime.errors import (
+    DeadlineExceededError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    UnavailableError,
+)
+from reference_runtime.options import seconds
+
+# Without these, a local Ray reports usage, and dials a public address in order to learn its own.
+_STAY_ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+
+
+class RayCluster(Cluster):
+    """`LocalCluster`'s interface, on the Ray that this process has joined with `ray.init`.
+
+    Without one it joins `address` or, without that, starts a Ray on loopback; closing undoes either.
+    `actor_options` are Ray's, for each worker. `timeout` bounds each wait for Ray, in seconds.
+    """
+
+    def __init__(
+        self,
+        workers: int = 1,
+        *,
+        cpus: int = 1,
+        job: str = "worker",
+        secret: str | None = None,
+        address: str | None = None,
+        actor_options: Mapping[str, object] | None = None,
+        timeout: float = 120.0,
+    ) -> None:
+        super().__init__(workers, cpus, job, secret)
+        self._timeout = seconds("timeout", timeout)
+        self._options = {
+            "num_cpus": 0,
+            "scheduling_strategy": "SPREAD",
+            "max_restarts": -1,
+            "max_task_retries": -1,
+            **(actor_options or {}),
+        }
+        with self._starting():
+            self._resources.enter_context(RaySession(address or os.environ.get("RAY_ADDRESS")))
+
+    def _new_slot(self) -> _RaySlot:
+        ray = importlib.import_module("ray")
+        try:
+            keeper = ray.remote(_Keeper).options(**self._options).remote(self._cpus, self._secret)
+        except (TypeError, ValueError) as error:
+            raise InvalidArgumentError(f"actor_options: {error}") from None
+        return _RaySlot(ray, keeper, f"worker {self._added}", self._timeout)
+
+
+class RaySession:
+    """Joins or starts Ray, unless the program has, for as long as any of these is entered."""
+
+    _lock = threading.Lock()  # guards the next two
+    _users = 0
+    _started = False
+
+    def __init__(self, address: str | None = None) -> None:
+        self._address = address
+
+    def __enter__(self) -> None:
+        if self._address is None:
+            for name, value in _STAY_ON_LOOPBACK.items():  # Ray reads them when it is imported
+                os.environ.setdefault(name, value)
+        try:
+            ray = importlib.import_module("ray")
+        except ImportError as error:
+            raise FailedPreconditionError(f"RayCluster needs the extra tensorproof[ray]: {error}") from None
+        with RaySession._lock:
+            if not ray.is_initialized():
+                local = {"address": "local", "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+                try:
+                    ray.init(**(local if self._address is None else {"address": self._address}))
+                except (OSError, ValueError, RuntimeError) as error:
+                    raise UnavailableError(f"cannot start or join Ray: {error}") from None
+                RaySession._started = True
+            RaySession._users += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with RaySession._lock:
+            RaySession._users -= 1
+            if RaySession._started and not RaySession._users:
+                RaySession._started = False
+                importlib.import_module("ray").shutdown()
+
+
+class _RaySlot:
+    def __init__(self, ray: Any, keeper: Any, name: str, timeout: float) -> None:
+        self._ray = ray
+        self._keeper = keeper
+        self._name = name
+        self._timeout = timeout
+
+    def where(self) -> tuple[str, int]:
+        address, pid = self._get(self._keeper.where.remote())
+        return address, pid
+
+    def signal(self, action: Action) -> bool:
+        return bool(self._get(self._keeper.signal.remote(action)))
+
+    def replace(self, same_address: bool) -> None:
+        self._get(self._keeper.replace.remote(same_address))
+
+    def close(self) -> None:
+        if self._ray.is_initialized():  # any call would start it again
+            with suppress(Error):
+                self._get(self._keeper.close.remote(), min(self._timeout, 10.0))
+            self._ray.kill(self._keeper)
+
+    def _get(self, result: Any, timeout: float | None = None) -> Any:
+        try:
+            return self._ray.get(result, timeout=timeout or self._timeout)
+        except self._ray.exceptions.GetTimeoutError:
+            raise DeadlineExceededError(
+                f"Ray has not placed {self._name}, or it did not answer, within {self._timeout:g} s"
+            ) from None
+        except self._ray.exceptions.RayError as error:
+            raise UnavailableError(
+                f"{self._name}, on Ray: {getattr(error, 'cause', None) or error}"
+            ) from None
+
+
+class _Keeper:
+    def __init__(self, cpus: int, secret: str) -> None:
+        host = importlib.import_module("ray.util").get_node_ip_address()
+        self._fork_server = ForkServer()
+        self._slot = LocalSlot(self._fork_server, host, cpus, secret)
+        self._lock = threading.RLock()  # the watch does not look in the middle of a change
+        self._wanted = True
+        threading.Thread(target=self._watch, name="rr-keeper", daemon=True).start()
+
+    def where(self) -> tuple[str, int]:
+        self._end_if_crashed()  # then Ray asks the next keeper
+        return self._slot.where()
+
+    def signal(self, action: Action) -> bool:
+        with self._lock:
+            self._wanted &= action not in ("kill", "stop")
+            return self._slot.signal(action)
+
+    def replace(self, same_address: bool) -> None:
+        with self._lock:
+            self._slot.replace(same_address)
+            self._wanted = True
+
+    def close(self) -> None:
+        with self._lock:
+            self._wanted = False
+            self._fork_server.close()
+
+    def _watch(self) -> None:
+        while True:
+            time.sleep(0.5)
+            self._end_if_crashed()
+
+    def _end_if_crashed(self) -> None:
+        with self._lock:
+            with suppress(Error):
+                if not self._wanted or self._slot.signal("look"):
+                    return
+            os._exit(1)

@@ -1,0 +1,74 @@
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+
+import pytest
+
+import reference_runtime as rr
+
+PATIENCE = 60
+
+
+@pytest.fixture(scope="session")
+def fork_server():
+    with rr.ForkServer() as server:
+        yield server
+
+
+@pytest.fixture
+def cluster(fork_server):
+    with rr.LocalCluster(workers=2, cpus=2, fork_server=fork_server) as workers:
+        yield workers
+
+
+@pytest.fixture
+def join(cluster):
+    """Opens contexts on the cluster, and closes them."""
+    with ExitStack() as opened:
+        yield lambda **options: opened.enter_context(rr.Context(gpus=0, **{"cluster": cluster, **options}))
+
+
+@pytest.fixture
+def ctx(join):
+    return join()
+
+
+@pytest.fixture
+def eventually():
+    """For what happens in another process, which has no way to say so."""
+
+    def poll(condition):
+        deadline = time.monotonic() + PATIENCE
+        while not condition():
+            assert time.monotonic() < deadline, "it never happened"
+            time.sleep(0.01)
+
+    return poll
+
+
+@pytest.fixture
+def python():
+    """Starts interpreters, with pipes of text, and ends them."""
+    with ExitStack() as running:
+
+        def start(*arguments, **options):
+            pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+            process = subprocess.Popen([sys.executable, *arguments], text=True, **pipes, **options)
+            running.enter_context(process)
+            running.callback(process.kill)
+            return process
+
+        yield start
+
+
+@pytest.fixture
+def route():
+    """The attributes of a Send; with a dtype, of its Recv."""
+
+    def attrs(ctx, sender, receiver, dtype=None, name="x"):
+        pair = {"send_device": sender, "recv_device": receiver, "tensor_name": name}
+        pair["send_device_incarnation"] = ctx.incarnation(sender)
+        return pair if dtype is None else {**pair, "tensor_type": dtype}
+
+    return attrs

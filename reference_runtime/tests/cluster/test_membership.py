@@ -1,0 +1,198 @@
+"""Changes of the cluster, and faults, beyond the clauses."""
+
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+import reference_runtime as rr
+from reference_runtime.cluster.link import Link
+
+BRIEF = 0.3
+
+
+@pytest.fixture
+def impatient(cluster, join):
+    """A context with a brief timeout, which has had all the time it needed to join."""
+
+    def open_one(**options):
+        ctx = join(cluster=None, timeout=BRIEF, **options)
+        ctx.set_cluster(cluster, timeout=60)
+        return ctx
+
+    return open_one
+
+
+def patiently(call):
+    """On a loaded machine, a worker that is well can miss a brief deadline too."""
+    for _ in range(200):
+        try:
+            return call()
+        except rr.DeadlineExceededError:
+            continue
+    raise AssertionError("the worker never answered")
+
+
+def test_a_failed_update_changes_nothing_and_names_every_task_at_fault(cluster, ctx):
+    kept, devices = ctx.tensor(1, cluster.device(0)), ctx.devices()
+    for number in [cluster.add() for _ in range(3)][1:]:
+        cluster.kill(number)
+    with pytest.raises(rr.UnavailableError, match=r"task:3 .*task:4 "):
+        ctx.update_cluster(cluster)
+    assert ctx.devices() == devices
+    assert (kept + 1).numpy() == 2
+
+
+def test_devices_stay_in_the_order_of_their_tasks(cluster, ctx):
+    devices = ctx.devices()
+    cluster.replace(0)
+    ctx.update_cluster(cluster)
+    assert ctx.devices() == devices
+
+
+def test_renaming_the_client_keeps_its_variables_and_leaving_undoes_it(cluster, join):
+    ctx = join(cluster=None)
+    variable, spec = ctx.variable(3), cluster.spec()
+    ctx.set_cluster(rr.ClusterSpec(spec.tasks, secret=spec.secret, client_job="worker", client_task=9))
+    assert (variable.numpy(), variable.device) == (3, "/job:worker/replica:0/task:9/device:CPU:0")
+    with pytest.raises(rr.InvalidArgumentError, match="only set_cluster"):
+        ctx.update_cluster(cluster)
+    ctx.leave_cluster()
+    assert ctx.devices() == [variable.device] == ["/job:localhost/replica:0/task:0/device:CPU:0"]
+
+
+def test_another_address_of_the_same_process_loses_nothing(cluster, ctx):
+    kept, spec = ctx.tensor(1, cluster.device(0)), cluster.spec()
+    tasks = {n: address.replace("127.0.0.1", "localhost") for n, address in spec.tasks.items()}
+    ctx.update_cluster(rr.ClusterSpec(tasks, secret=spec.secret))
+    assert kept.to(cluster.device(1)).numpy() == 1
+
+
+def test_a_task_that_is_removed_finishes_its_queued_updates(cluster, ctx, join):
+    queued = join(asynchronous=True)
+    counter = queued.variable(0, "n", cluster.device(1))
+    for _ in range(200):
+        counter.assign_add(1)
+    queued.leave_cluster()
+    assert ctx.variable_handle("n", "int64", device=cluster.device(1)).numpy() == 200
+
+
+def test_a_parallel_device_and_a_mirror_follow_a_replacement(cluster, ctx):
+    both, local = ctx.parallel_device([cluster.device(0), cluster.device(1)]), ctx.tensor(2.0)
+    for _ in range(3):
+        assert ctx.execute("Neg", [local], device=cluster.device(0))[0].numpy() == -2
+        assert (local.mirrors(), len(local._mirrors)) == ([cluster.device(0)], 1)
+        assert [part.numpy() for part in both.unpack(both.all_reduce(both.pack([1, 2])))] == [3, 3]
+        cluster.replace(0)
+        ctx.update_cluster(cluster)
+        assert local.mirrors() == []
+
+
+def test_a_thawed_worker_has_lost_nothing_even_in_the_middle_of_a_send(cluster, impatient):
+    ctx = impatient()
+    kept = ctx.tensor(5, cluster.device(0))
+    cluster.freeze(0)
+    with pytest.raises(rr.DeadlineExceededError, match=cluster.task(0)):
+        ctx.tensor(np.zeros(64 << 20, "uint8"), cluster.device(0))
+    cluster.thaw(0)
+    assert patiently(lambda: (kept + 1).numpy()) == 6
+    assert cluster.status(0).held_bytes < 100
+
+
+def test_the_queue_for_a_frozen_worker_is_bounded(cluster, impatient):
+    ctx, array = impatient(), np.zeros(16_000, "uint8")
+    cluster.freeze(0)
+    with pytest.raises(rr.DeadlineExceededError, match=cluster.task(0)):
+        [ctx.tensor(array, cluster.device(0)) for _ in range(20_000)]
+
+
+def test_a_worker_that_is_busy_or_waiting_sends_pulses(cluster, join, route, eventually):
+    ctx, there = join(asynchronous=True, timeout=60), cluster.device(0)
+    ctx.execute("Recv", [], route(ctx, there, there, "int64"), there)
+    channel = ctx._membership.link_to(cluster.task(0))._channel
+    for _ in range(2):  # the first may be for the Recv's arrival
+        eventually(lambda before=channel.progressed: channel.progressed > before)
+
+
+def test_frozen_workers_are_waited_for_at_once_and_reported_once(cluster, impatient, monkeypatch):
+    ctx, steps = impatient(), []
+    for number in cluster.numbers():
+        cluster.freeze(number)
+        ctx.tensor(1, cluster.device(number))
+    for name in "ask", "wait":
+
+        def record(*arguments, name=name, method=getattr(Link, name)):  # noqa: B008
+            steps.append(name)
+            return method(*arguments)
+
+        monkeypatch.setattr(Link, name, record)
+    with pytest.raises(rr.DeadlineExceededError, match=cluster.task(0)):
+        ctx.sync()
+    ctx.sync()
+    ctx.close()
+    assert steps == ["ask", "ask", "wait", "wait"]
+
+
+def test_sync_says_so_if_ops_died_with_their_worker(cluster, ctx):
+    cluster.freeze(0)
+    ctx.tensor(1, cluster.device(0))
+    cluster.kill(0)
+    cluster.kill(1)
+    with pytest.raises(rr.UnavailableError, match=cluster.task(0)):
+        ctx.sync()
+    ctx.sync()
+
+
+def test_closing_gives_up_on_a_frozen_worker_and_warns(cluster, impatient, new_threads, caplog):
+    ctx = impatient()
+    cluster.freeze(0)
+    ctx.tensor(1, cluster.device(0))
+    ctx.close()
+    assert f"may not have run: {cluster.task(0)}" in caplog.text
+    assert not new_threads()
+
+
+def test_a_thawed_worker_brings_no_old_share_to_a_new_collective(cluster, impatient):
+    ctx = impatient()
+    both = ctx.parallel_device([cluster.device(0), "CPU:0"])
+    old, new = patiently(lambda: (both.pack([100, 100]), both.pack([1, 2])))
+    cluster.freeze(0)
+    with pytest.raises(rr.DeadlineExceededError, match=cluster.task(0)):
+        both.all_reduce(old)
+    cluster.thaw(0)
+    assert patiently(lambda: [part.numpy() for part in both.unpack(both.all_reduce(new))]) == [3, 3]
+
+
+def test_ctrl_c_in_a_large_send_leaves_the_session_usable(cluster, ctx, monkeypatch):
+    kept, flush = ctx.tensor(5, cluster.device(0)), Link.flush
+    interrupt = threading.Timer(0.05, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("signals go to the main thread")
+    cluster.freeze(0)
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        monkeypatch.setattr(Link, "flush", lambda link: (interrupt.start(), flush(link)))
+        with pytest.raises(KeyboardInterrupt):
+            ctx.tensor(np.zeros(64 << 20, "uint8"), cluster.device(0))
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    cluster.thaw(0)
+    assert (kept + 1).numpy() == 6
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda ctx: ctx.set_cluster(["127.0.0.1:1"]),
+        lambda ctx: ctx.check_alive("/job:worker/task:7"),
+        lambda ctx: ctx.check_alive("/job:worker/task:0", timeout=-1),
+        lambda ctx: rr.Context(isolate_session_state="yes"),
+    ],
+)
+def test_a_wrong_call_is_refused_and_loses_nothing(cluster, ctx, call):
+    kept = ctx.tensor(1, cluster.device(0))
+    with pytest.raises(rr.InvalidArgumentError):
+        call(ctx)
+    assert kept.numpy() == 1
+    assert ctx.check_alive(cluster.device(0))

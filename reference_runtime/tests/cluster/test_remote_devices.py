@@ -1,0 +1,216 @@
+"""What this runtime promises of a worker's devices beyond the clauses."""
+
+import gc
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import reference_runtime as rr
+from reference_runtime import dtypes
+from reference_runtime.cluster import messages
+from reference_runtime.cluster.link import Link
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def traffic(monkeypatch):
+    """The kinds of message that this process posts or asks, in order."""
+    seen = []
+    for name in "post", "ask":
+
+        def record(link, message, send=getattr(Link, name), name=name, **options):  # noqa: B008
+            seen.append((name, type(message)))
+            return send(link, message, **options)
+
+        monkeypatch.setattr(Link, name, record)
+    return seen
+
+
+def test_every_dtype_and_layout_survives_the_trip(cluster, ctx):
+    for dtype in dtypes.VALUES:
+        large = (np.arange(200 * 300) % 7).reshape(200, 300).astype(dtype)
+        for array in large, large.T, large[:3, ::-2], large[0, 1], large[:0]:
+            there = ctx.tensor(array, cluster.device(0))
+            back = ctx.execute("Identity", [there], device=cluster.device(1))[0].numpy()
+            assert (back.dtype, back.shape, back.tobytes()) == (dtype, array.shape, array.tobytes())
+
+
+@pytest.mark.parametrize("size", [4, MIB])
+def test_changing_an_array_afterwards_changes_no_tensor(cluster, ctx, size):
+    array = np.ones(size, "float32")
+    tensor = ctx.tensor(array, cluster.device(0))
+    array[:] = 2
+    tensor.numpy()[:] = 3
+    assert (tensor.numpy() == 1).all()
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_a_chain_is_queued_while_the_worker_cannot_answer(cluster, join, asynchronous):
+    ctx = join(asynchronous=asynchronous)
+    cluster.freeze(0)
+    x = ctx.tensor([0, 1], cluster.device(0))
+    for _ in range(300):
+        x = x + 1
+    assert x.shape == (2,)
+    ctx.executor.wait()
+    cluster.thaw(0)
+    assert x.numpy().tolist() == [300, 301]
+
+
+def test_a_function_on_one_worker_is_one_message_a_call(cluster, ctx, traffic):
+    total = ctx.variable(0.0, device=cluster.device(0))
+    x = ctx.tensor(1.0, cluster.device(0))
+    step = ctx.function(lambda x: (x + 1) * (x + 2) - total)
+    assert step(x).numpy() == 6
+    traffic.clear()
+    step(x)
+    assert traffic == [("post", messages.Run)]
+
+
+def test_a_function_takes_its_callees_along_even_once_they_are_removed(cluster, ctx):
+    x, first = rr.Parameter(0), rr.Output(0)
+    ctx.add_function(rr.FunctionDef("square", ["int64"], [rr.FunctionNode("Mul", [x, x])], [first]))
+    calls = [rr.FunctionNode("square", [x]), rr.FunctionNode("square", [first])]
+    ctx.add_function(rr.FunctionDef("fourth", ["int64"], calls, [rr.Output(1)]))
+    ctx.remove_function("square")
+    (result,) = ctx.execute("fourth", [ctx.tensor(3)], device=cluster.device(1))
+    assert (result.numpy(), result.device) == (81, cluster.device(1))
+
+
+def test_a_trace_knows_the_shape_of_a_remote_variables_value(cluster, ctx):
+    value = ctx.variable(np.ones((2, 3)), device=cluster.device(0)).read()
+    assert ctx.function(lambda x: x * x.shape[1])(value).numpy().tolist() == [[3.0] * 3] * 2
+
+
+def test_a_copy_between_workers_does_not_pass_through_the_client(cluster, ctx, traffic):
+    there = ctx.tensor(np.arange(MIB), cluster.device(0))
+    traffic.clear()
+    copies = [there.to(cluster.device(1)), there.to(cluster.device(0, cpu=1)), ctx.variable(there)]
+    assert not {kind for _, kind in traffic} & {messages.Fetch, messages.Put}
+    assert [copy.numpy()[-1] for copy in copies] == [MIB - 1] * 3
+
+
+def test_a_failure_reaches_what_depends_on_it_and_is_raised_once(cluster, ctx):
+    one, zero = ctx.tensor(1, cluster.device(0)), ctx.tensor(0, cluster.device(0))
+    failed = one // zero + one
+    assert (one + one).numpy() == 2
+    with pytest.raises(rr.InvalidArgumentError, match=cluster.device(0)):
+        failed.numpy()
+    ctx.sync()
+    with pytest.raises(rr.InvalidArgumentError, match="division by zero"):
+        failed.to(cluster.device(1))
+
+
+@pytest.mark.parametrize("collect", ["sync", "close"])
+def test_a_failure_that_nobody_read_is_not_lost(cluster, ctx, collect):
+    ctx.tensor(1, cluster.device(0)) // 0
+    with pytest.raises(rr.InvalidArgumentError, match="division by zero"):
+        getattr(ctx, collect)()
+    getattr(ctx, collect)()
+
+
+def test_a_synchronous_update_has_happened_when_it_returns(cluster, join):
+    writer, reader = join(), join()
+    with pytest.raises(rr.NotFoundError, match="never assigned"):
+        writer.variable_handle("v", "int64", device=cluster.device(0)).assign_add(1)
+    written = writer.variable(0, "v", cluster.device(0))
+    read = reader.variable_handle("v", "int64", device=cluster.device(0))
+    for count in range(1, 50):
+        written.assign_add(1)
+        assert read.numpy() == count
+
+
+def test_closing_finishes_the_updates_that_were_queued(cluster, ctx):
+    with rr.Context(gpus=0, cluster=cluster, asynchronous=True) as brief:
+        counter = brief.variable(0, "n", cluster.device(0))
+        for _ in range(500):
+            counter.assign_add(1)
+        last = counter.read()
+    assert ctx.variable_handle("n", "int64", device=cluster.device(0)).numpy() == 500
+    with pytest.raises(rr.FailedPreconditionError, match="session on /job:worker"):
+        last.numpy()
+
+
+def test_dropped_tensors_variables_and_mirrors_are_freed_unasked(cluster, ctx, eventually):
+    local = ctx.tensor(np.ones(MIB, "uint8"))
+    held = [ctx.execute("AddV2", [local, local], device=cluster.device(0)), local]
+    held.append(ctx.variable(np.ones(MIB, "uint8"), device=cluster.device(0)))
+    ctx.sync()
+    assert cluster.status(0).held_bytes // MIB == 3
+    del held, local
+    eventually(lambda: cluster.status(0).held_bytes == 0)
+
+
+def test_a_context_that_is_dropped_unclosed_ends_its_sessions(cluster, new_threads, eventually):
+    ctx = rr.Context(gpus=0, cluster=cluster, isolate_session_state=True)
+    ctx.variable(np.ones(MIB), "v", cluster.device(0))
+    del ctx
+    gc.collect()
+    eventually(lambda: cluster.status(0).held_bytes == 0 and not new_threads())
+
+
+def test_a_waiting_op_holds_up_no_other_thread(cluster, ctx, route):
+    here, there = ctx.devices()[0], cluster.device(0)
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(ctx.execute, "Recv", [], route(ctx, there, there, "int64"), there)
+        ctx.execute("Send", [5], route(ctx, here, there), here)
+        (five,) = ctx.execute("Recv", [], route(ctx, here, there, "int64"), there)
+        ctx.execute("Send", [five + 1], route(ctx, there, there), there)
+        assert waiting.result(60)[0].numpy() == 6
+
+
+def test_a_cancelled_recv_takes_nothing(cluster, ctx, route, eventually):
+    sender, receiver, manager = cluster.device(0), cluster.device(1), rr.CancellationManager()
+    idle = cluster.status(0).threads
+
+    def receive():
+        with manager.scope():
+            ctx.execute("Recv", [], route(ctx, sender, receiver, "int64"), receiver)
+
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(receive)
+        eventually(lambda: cluster.status(0).threads >= idle + 3)  # a link to the receiver, and the wait
+        manager.cancel()
+        assert isinstance(waiting.exception(60), rr.CancelledError)
+    ctx.execute("Send", [5], route(ctx, sender, receiver), sender)
+    assert ctx.execute("Recv", [], route(ctx, sender, receiver, "int64"), receiver)[0].numpy() == 5
+
+
+def test_closing_cancels_a_queued_remote_recv(cluster, join, route):
+    ctx, there = join(asynchronous=True, timeout=600), cluster.device(0)
+    (never,) = ctx.execute("Recv", [], route(ctx, there, there, "int64"), there)
+    ctx.close()
+    with pytest.raises(rr.CancelledError):
+        never.numpy()
+
+
+def test_a_collective_spans_the_client_and_two_cpus_of_one_worker(cluster, ctx):
+    team = ctx.parallel_device(["CPU:0", cluster.device(0), cluster.device(0, cpu=1), cluster.device(1)])
+    weights = ctx.variable(team.pack([[1.0], [2.0], [3.0], [4.0]]))
+    assert weights.shape == (1,)
+    mean = ctx.function(lambda: team.all_reduce(weights.read(), mean=True))
+    assert [part.numpy().tolist() for part in team.unpack(mean())] == [[2.5]] * 4
+
+
+def test_threads_share_a_context(cluster, ctx):
+    counter, start = ctx.variable(0, device=cluster.device(0)), threading.Barrier(4)
+
+    def count(number):
+        start.wait(60)
+        for _ in range(25):
+            counter.assign_add(ctx.tensor(number, cluster.device(number % 2)) + 1)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(count, range(4)))
+    assert counter.numpy() == 250
+
+
+def test_a_users_op_stays_in_the_client(cluster, ctx):
+    ctx.register_op("Twice", lambda call, x: x * 2, inputs={"x": "T"}, outputs={"y": "T"})
+    there = ctx.tensor(2, cluster.device(0))
+    with pytest.raises(rr.NotFoundError, match="only built-in ops"):
+        ctx.execute("Twice", [there], device=cluster.device(0))
+    assert ctx.execute("Twice", [there])[0].numpy() == 4
