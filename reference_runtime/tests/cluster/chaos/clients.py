@@ -1,0 +1,117 @@
+"""A client that counts on every worker, and follows the cluster as it changes."""
+
+import random
+import threading
+import time
+from contextlib import suppress
+
+import numpy as np
+from history import SHARED, Event
+
+import reference_runtime as rr
+
+CLIENTS = 4
+NAME = "counter"
+
+# Anything else is a fault of the runtime. The last three are for a worker that has just been replaced.
+EXPECTED = (
+    rr.UnavailableError,
+    rr.DeadlineExceededError,
+    rr.FailedPreconditionError,
+    rr.NotFoundError,
+    rr.InvalidArgumentError,
+)
+
+
+class Client(threading.Thread):
+    """The four are shared or isolated, crossed with synchronous or not."""
+
+    def __init__(self, number, cluster, settings, progress):
+        super().__init__(name=f"client-{number}")
+        self.number, self.cluster, self.progress = number, cluster, progress
+        self.isolated, self.asynchronous = number >= 2, number % 2 == 1
+        self.chance = random.Random(f"{settings.seed}/{number}")
+        self.ctx = rr.Context(
+            gpus=0,
+            isolate_session_state=self.isolated,
+            asynchronous=self.asynchronous,
+            timeout=settings.timeout,
+        )
+        self.ctx.set_cluster(cluster, timeout=60)
+        self.events, self.counters, self.stale = [], {}, []
+        self.steps = self.deadlines = 0
+        self.stopping, self.crash = False, None
+
+    def run(self):
+        try:
+            while not self.stopping:
+                self.step(
+                    self.chance.choice(self.cluster.numbers()), self.chance.choice([self.add, self.read])
+                )
+                with self.progress:
+                    self.steps += 1
+                    self.progress.notify_all()
+        except BaseException as error:
+            self.crash = error
+            raise
+
+    def step(self, worker, action):
+        """Whether it worked. If not, the client does what a user would: clear the error, and update."""
+        try:
+            action(*self.counter_on(worker))
+            return True
+        except EXPECTED:
+            self.recover()
+            return False
+
+    def recover(self):
+        with suppress(*EXPECTED):
+            self.record("other", (), self.ctx.sync)
+        with suppress(*EXPECTED):
+            spec = self.cluster.spec()
+            self.record("other", (), lambda: self.ctx.update_cluster(spec))
+
+    def counter_on(self, worker):
+        device = self.cluster.device(worker)
+        key = self.ctx.incarnation(device), self.number if self.isolated else SHARED
+        old_key, variable, made = self.counters.get(worker, (None, None, False))
+        if key != old_key:
+            old, variable, made = variable, self.ctx.variable_handle(NAME, "int64", [CLIENTS], device), False
+            self.record("other", key, self.ctx.sync)
+            if self.isolated:
+                self.record("peek", key, lambda: [variable.is_initialized()])
+            self.counters[worker] = key, variable, made
+            if old is not None:
+                with suppress(*EXPECTED):
+                    self.record("stale", old_key, old.numpy)
+        if self.isolated and not made:
+            self.record("other", key, lambda: (variable.assign(np.zeros(CLIENTS, "int64")), self.settle())[1])
+            self.counters[worker] = key, variable, True
+        return key, variable
+
+    def add(self, key, variable):
+        one = np.eye(CLIENTS, dtype="int64")[self.number]
+        self.record("add", key, lambda: (variable.assign_add(one), self.settle())[1])
+
+    def read(self, key, variable):
+        """Now and then by way of another worker."""
+        way = self.cluster.device(self.chance.choice(self.cluster.numbers()))
+        self.record(
+            "read", key, lambda: (variable.read().to(way) if self.chance.random() < 0.2 else variable).numpy()
+        )
+
+    def settle(self):
+        if self.asynchronous:
+            self.ctx.sync()
+
+    def record(self, action, key, call):
+        began, error, value = time.monotonic(), None, None
+        try:
+            value = call()
+        except EXPECTED as failure:
+            error = failure.code.name
+            self.deadlines += isinstance(failure, rr.DeadlineExceededError)
+            raise
+        finally:
+            value = None if value is None else tuple(map(int, value))
+            self.events.append(Event(self.number, action, key, began, time.monotonic(), error, value))
