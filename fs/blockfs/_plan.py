@@ -64,7 +64,10 @@ class Plan:
             return [path]
         if self._types.get(path) == "file":
             return [path]
-        return self._note(self._fs.find(path, **{**options, "detail": True}))
+        found = self._note(self._fs.find(path, **{**options, "detail": True}))
+        if any(name.startswith(f"{path.rstrip('/')}/") for name in found):
+            self._types.setdefault(path, "directory")  # Over HTTP, only its entries show that it is one.
+        return found
 
     def glob(self, path: str, **options: Any) -> list[str]:
         return self._note(self._fs.glob(path, **{**options, "detail": True}))

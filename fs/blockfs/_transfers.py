@@ -46,7 +46,10 @@ class Transfers(Metadata):
     ) -> None:
         def copy_file(source: str, target: str) -> None:
             try:
-                self.cp_file(source, target, **kwargs)
+                if source.endswith("/"):  # A listed object, whose name cp_file would shorten.
+                    self._transfer(self._driver.copy, source, target, kwargs)
+                else:
+                    self.cp_file(source, target, **kwargs)
             except FileNotFoundError:
                 # Only a source that has vanished may be ignored, never a target that cannot be written.
                 if (on_error or ("ignore" if recursive else "raise")) == "raise" or self.exists(source):
@@ -143,8 +146,16 @@ class Transfers(Metadata):
         **kwargs: Any,
     ) -> None:
         local = [os.fspath(item) for item in lpath] if isinstance(lpath, list) else os.fspath(lpath)
-        pairs = Plan(self).pairs("get", self._keep_slash(rpath), local, recursive, maxdepth)
-        _with_progress(self.get_file, pairs, callback, kwargs)
+        plan = Plan(self)
+
+        def get_one(source: str, target: str, **options: Any) -> None:
+            if plan.was_directory(source) or (source.endswith("/") and plan.exists(source)):
+                os.makedirs(target, exist_ok=True)
+            else:
+                self.get_file(source, target, **options)
+
+        pairs = plan.pairs("get", self._keep_slash(rpath), local, recursive, maxdepth)
+        _with_progress(get_one, pairs, callback, kwargs)
 
     def put_file(
         self, lpath: Any, rpath: Any, callback: Any = DEFAULT_CALLBACK, mode: str = "overwrite", **kwargs: Any

@@ -4,7 +4,8 @@ import gzip
 import hashlib
 import threading
 from email.utils import formatdate
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from functools import partial
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import fsspec
 import pytest
@@ -171,3 +172,12 @@ def test_a_failure_is_not_an_empty_glob(site, fs, suffix):
     site.status = 403
     with pytest.raises(Exception, match="403"):
         fs.glob(site.url + suffix)
+
+
+def test_a_tree_of_index_pages_is_downloaded_as_directories(site, fs, tmp_path):
+    (tmp_path / "served" / "d" / "sub").mkdir(parents=True)
+    (tmp_path / "served" / "d" / "sub" / "f").write_bytes(b"data")
+    site.RequestHandlerClass = partial(SimpleHTTPRequestHandler, directory=tmp_path / "served")
+    fs.get(site.url.replace("/f", "/d/"), tmp_path / "copy", recursive=True)
+
+    assert (tmp_path / "copy" / "sub" / "f").read_bytes() == b"data"

@@ -71,9 +71,17 @@ def test_an_object_that_is_also_a_prefix_is_found_moved_and_removed(server, fs):
     assert server.names("bkt") == []
 
 
-def test_a_move_keeps_the_content_of_a_name_that_ends_in_a_slash(server, fs):
+@pytest.mark.parametrize(("method", "left"), [("mv", []), ("copy", ["d/odd/"])])
+def test_the_content_of_a_name_that_ends_in_a_slash_is_kept(server, fs, method, left):
     server.put("bkt", "d/odd/", b"content")
-    fs.mv("bkt/d", "bkt/e", recursive=True)
+    getattr(fs, method)("bkt/d", "bkt/e", recursive=True)
 
-    assert server.names("bkt") == ["e/odd/"]
+    assert server.names("bkt") == [*left, "e/odd/"]
     assert server.get("bkt", "e/odd/") == b"content"
+
+
+def test_a_placeholder_with_content_is_downloaded_as_a_directory(server, fs, tmp_path):
+    server.put("bkt", "d/folder/", b"placeholder")
+    fs.get("bkt/d", tmp_path / "copy", recursive=True)
+
+    assert (tmp_path / "copy" / "folder").is_dir()
