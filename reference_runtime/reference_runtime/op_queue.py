@@ -13,6 +13,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
@@ -139,6 +140,11 @@ class OpQueue:
             if clear and self._era is era:
                 self._era = _Era()
             raise era.failure.deliver()
+
+    def drain(self, timeout: float) -> None:
+        """Give the jobs so far that long to finish. Their errors stay for whoever waits."""
+        with suppress(IndexError):
+            self._jobs[-1].wait(timeout)
 
     def clear_error(self) -> None:
         if self._era.failure:

@@ -27,6 +27,14 @@ def test_data_parallel_training_follows_the_single_device_run(capsys):
     assert losses[-1, 1] < losses[0, 1] / 3
 
 
+def test_training_goes_on_after_a_worker_is_killed(capsys):
+    runpy.run_path(str(ROOT / "examples" / "train_through_a_failure.py"), run_name="__main__")
+    output = capsys.readouterr().out
+    assert re.search(r"step 20: UNAVAILABLE.*task:2", output)
+    undisturbed, disturbed = map(float, re.findall(r"final loss (\S+)", output))
+    assert disturbed == undisturbed < 1e-3
+
+
 def test_the_logging_device_logs_and_computes(capsys):
     runpy.run_path(str(ROOT / "examples" / "logging_device.py"), run_name="__main__")
     *log, result = capsys.readouterr().out.splitlines()
@@ -34,7 +42,7 @@ def test_the_logging_device_logs_and_computes(capsys):
     assert (log[0], log[-1], result) == ("copy in: (2, 3)", "copy out: (2, 2)", "[[4.0, 3.0], [3.0, 4.0]]")
 
 
-@pytest.mark.parametrize("page", ["runtime", "executors", "functions", "devices"])
+@pytest.mark.parametrize("page", ["runtime", "executors", "functions", "devices", "clusters"])
 def test_the_code_in_the_manual_does_what_its_comments_say(page):
     names, checked = {}, 0
     for block in re.findall(r"```python\n(.*?)```", MANUAL.with_stem(page).read_text("utf-8"), re.DOTALL):

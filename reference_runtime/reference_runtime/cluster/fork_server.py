@@ -24,7 +24,13 @@ import multiprocess
 from multiprocess.connection import Connection, wait
 
 from reference_runtime.cluster.server import Worker, listen
-from reference_runtime.errors import DeadlineExceededError, Error, UnavailableError, error_for
+from reference_runtime.errors import (
+    DeadlineExceededError,
+    Error,
+    FailedPreconditionError,
+    UnavailableError,
+    error_for,
+)
 
 PATIENCE = 60.0
 
@@ -71,7 +77,8 @@ class ForkServer:
         self.pid = process.pid
         self._lock = threading.Lock()  # one request at a time
         self._serial = 0
-        self._end = weakref.finalize(self, _end, process, self._connection, os.getpid())
+        self._owner = os.getpid()
+        self._end = weakref.finalize(self, _end, process, self._connection, self._owner)
 
     def start(self, host: str, port: int, cpus: int, secret: str) -> int:
         """The process ID of a new worker, which is listening."""
@@ -92,6 +99,8 @@ class ForkServer:
         self.close()
 
     def _request(self, request: _Start | _Signal) -> int:
+        if os.getpid() != self._owner:
+            raise FailedPreconditionError("only the process that started workers controls them, not a fork")
         with self._lock:
             self._serial += 1
             outcome = _Outcome(0)

@@ -255,7 +255,7 @@ class Link:
             self._lose(error)
 
     def _write(self) -> None:
-        tick, pulsed = min(self.timeout / 4, 1.0), time.monotonic()
+        tick, pulsed = min(max(self.timeout / 4, 0.01), 1.0), time.monotonic()
         try:
             while self.lost is None:
                 self._write_batch()

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Iterable
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from reference_runtime.cluster.device import RemoteDevice
@@ -116,9 +116,9 @@ class Membership:
             afterwards.callback(lambda: self._end({*old, *reached} - {*self._tasks.values()}, deadline))
             if spec is not None:
                 self._reach_all(spec, self._tasks if keep else {}, deadline, reached)
-            if any(task.link.lost is None and task not in reached for task in old):
-                with suppress(Error):  # queued ops may be meant for a task that is leaving; errors can wait
-                    self._dispatcher.thread.executor.wait()
+            queue = self._dispatcher.thread.executor._queue
+            if queue is not None and any(task.link.lost is None and task not in reached for task in old):
+                queue.drain(max(0.0, deadline - time.monotonic()))  # its ops may be for a task that leaves
             self._adopt(reached, client)
             self._spec = spec
 
@@ -169,6 +169,16 @@ class Membership:
             task.link.announce(Roster(str(client), peers))
         leaving = [device for task, each in self._devices.items() if task not in devices for device in each]
         dispatcher.change_devices([device for each in devices.values() for device in each], leaving, client)
+        lives = {task.opened.incarnations[0] for task in tasks}
+        for old in self._devices:
+            # Only the connection was lost. The worker's shared variables live on, perhaps without an update.
+            if (
+                old.link.lost
+                and old.unconfirmed()
+                and old not in devices
+                and old.opened.incarnations[0] in lives
+            ):
+                self._unraised = self._unraised or old.link.reason()
         self._tasks, self._devices = {task.name: task for task in tasks}, devices
         own = (device for device in dispatcher.placer.devices if not isinstance(device, RemoteDevice))
         self._host.incarnations = {device.full_name: device.incarnation for device in own}

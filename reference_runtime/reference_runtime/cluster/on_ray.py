@@ -18,17 +18,14 @@ from typing import Any
 from reference_runtime.cluster.fork_server import Action, ForkServer
 from reference_runtime.cluster.launcher import Cluster
 from reference_runtime.cluster.local import LocalSlot
+from reference_runtime.cluster.ray_session import ray_session
 from reference_runtime.errors import (
     DeadlineExceededError,
     Error,
-    FailedPreconditionError,
     InvalidArgumentError,
     UnavailableError,
 )
 from reference_runtime.options import seconds
-
-# Without these, a local Ray reports usage, and dials a public address in order to learn its own.
-_STAY_ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
 
 class RayCluster(Cluster):
@@ -59,51 +56,14 @@ class RayCluster(Cluster):
             **(actor_options or {}),
         }
         with self._starting():
-            self._resources.enter_context(RaySession(address or os.environ.get("RAY_ADDRESS")))
+            self._ray = self._resources.enter_context(ray_session(address))
 
     def _new_slot(self) -> _RaySlot:
-        ray = importlib.import_module("ray")
         try:
-            keeper = ray.remote(_Keeper).options(**self._options).remote(self._cpus, self._secret)
+            keeper = self._ray.remote(_Keeper).options(**self._options).remote(self._cpus, self._secret)
         except (TypeError, ValueError) as error:
             raise InvalidArgumentError(f"actor_options: {error}") from None
-        return _RaySlot(ray, keeper, f"worker {self._added}", self._timeout)
-
-
-class RaySession:
-    """Joins or starts Ray, unless the program has, for as long as any of these is entered."""
-
-    _lock = threading.Lock()  # guards the next two
-    _users = 0
-    _started = False
-
-    def __init__(self, address: str | None = None) -> None:
-        self._address = address
-
-    def __enter__(self) -> None:
-        if self._address is None:
-            for name, value in _STAY_ON_LOOPBACK.items():  # Ray reads them when it is imported
-                os.environ.setdefault(name, value)
-        try:
-            ray = importlib.import_module("ray")
-        except ImportError as error:
-            raise FailedPreconditionError(f"RayCluster needs the extra tensorproof[ray]: {error}") from None
-        with RaySession._lock:
-            if not ray.is_initialized():
-                local = {"address": "local", "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
-                try:
-                    ray.init(**(local if self._address is None else {"address": self._address}))
-                except (OSError, ValueError, RuntimeError) as error:
-                    raise UnavailableError(f"cannot start or join Ray: {error}") from None
-                RaySession._started = True
-            RaySession._users += 1
-
-    def __exit__(self, *exception: object) -> None:
-        with RaySession._lock:
-            RaySession._users -= 1
-            if RaySession._started and not RaySession._users:
-                RaySession._started = False
-                importlib.import_module("ray").shutdown()
+        return _RaySlot(self._ray, keeper, f"worker {self._added}", self._timeout)
 
 
 class _RaySlot:

@@ -74,7 +74,7 @@ class Task:
 
     def begin_sync(self, began: float) -> Callable[[], Error | None]:
         """Ask the worker to confirm the ops so far. The result waits, and gives the error to raise."""
-        link, posted, unconfirmed = self.link, self.link.posted, self._unconfirmed()
+        link, posted, unconfirmed = self.link, self.link.posted, self.unconfirmed()
         releasing, link.releasing = link.releasing, False
         ping = link.ask(Ping()) if unconfirmed or (releasing and not link.overdue()) else None
 
@@ -95,13 +95,13 @@ class Task:
 
     def take_error(self) -> Error | None:
         """The first error of an op that nothing has raised. The others are forgotten with it."""
-        failures, self.link.failures = self.link.failures, {}
-        return next((failure.error() for failure in failures.copy().values()), None)
+        taken = [self.link.failures.pop(serial, None) for serial in self.link.failures.copy()]
+        return next((failure.error() for failure in taken if failure), None)
 
     def begin_close(self, deadline: float) -> Callable[[], None]:
         """The result lets the worker finish what it was sent, unless it is known to be silent."""
         link = self.link
-        ping = link.ask(Ping()) if self._unconfirmed() and link.lost is None and not link.overdue() else None
+        ping = link.ask(Ping()) if self.unconfirmed() and link.lost is None and not link.overdue() else None
 
         def finish() -> None:
             try:
@@ -123,5 +123,6 @@ class Task:
                 raise
         return self.link.lost is None
 
-    def _unconfirmed(self) -> bool:
+    def unconfirmed(self) -> bool:
+        """Whether it was sent ops that may not have run, and `sync` has not said so."""
         return self.link.posted > max(self.link.confirmed, self._reported)

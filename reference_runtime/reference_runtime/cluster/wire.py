@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import io
 import math
+import os
 import socket
 import sys
 import threading
@@ -126,6 +127,7 @@ class Channel:
         self._incoming: list[Array] = []
         self._encoder = msgspec.msgpack.Encoder(enc_hook=self._encode_array)
         self._decoder = msgspec.msgpack.Decoder(list[Item], dec_hook=self._decode_array)
+        self._owner = os.getpid()
         self._room = 0
         self._memory = physical_memory()
 
@@ -177,8 +179,9 @@ class Channel:
 
     def shut_down(self) -> None:
         """End every read and write, on any thread. It never waits for the peer."""
-        with self._closing, suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+        if os.getpid() == self._owner:  # a fork that cleans up must not end its parent's connection
+            with self._closing, suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         """For the thread that reads."""

@@ -57,6 +57,20 @@ def test_workers_survive_ctrl_c_and_end_when_their_parent_is_killed(python, even
     eventually(lambda: all(map(gone, family)))
 
 
+def test_a_fork_that_cleans_up_ends_nothing_of_its_parents(python):
+    program = (
+        "import os, sys, reference_runtime as rr\n"
+        "with rr.LocalCluster() as cluster, rr.Context(gpus=0, cluster=cluster) as ctx:\n"
+        "    kept = ctx.tensor(7, cluster.device(0))\n"
+        "    ctx.sync()\n"
+        "    if not os.fork():\n"
+        "        sys.exit()\n"
+        "    os.wait()\n"
+        "    print(kept.numpy())\n"
+    )
+    assert python("-W", "ignore", "-c", program).communicate(timeout=120) == ("7\n", "")
+
+
 def test_closing_leaves_no_process_thread_or_descriptor(new_threads, eventually):
     me = psutil.Process()
     children, files = set(me.children(recursive=True)), set(os.listdir("/dev/fd"))

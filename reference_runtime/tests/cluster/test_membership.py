@@ -144,6 +144,17 @@ def test_sync_says_so_if_ops_died_with_their_worker(cluster, ctx):
     ctx.sync()
 
 
+def test_sync_says_so_after_an_update_if_only_the_connection_was_lost(cluster, ctx):
+    cluster.freeze(0)
+    ctx.tensor(1, cluster.device(0))
+    ctx._membership.link_to(cluster.task(0))._channel.shut_down()
+    cluster.thaw(0)
+    ctx.update_cluster(cluster)
+    with pytest.raises(rr.UnavailableError, match=cluster.task(0)):
+        ctx.sync()
+    assert ctx.tensor(2, cluster.device(0)).numpy() == 2
+
+
 def test_closing_gives_up_on_a_frozen_worker_and_warns(cluster, impatient, new_threads, caplog):
     ctx = impatient()
     cluster.freeze(0)

@@ -1,0 +1,68 @@
+"""Against a real Ray, which the first of these starts on loopback."""
+
+import importlib.util
+import os
+import signal
+from contextlib import suppress
+
+import psutil
+import pytest
+
+import reference_runtime as rr
+
+needs_ray = pytest.mark.skipif(importlib.util.find_spec("ray") is None, reason="needs the ray extra")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with rr.RayCluster(workers=2) as workers:
+        yield workers
+
+
+@needs_ray
+def test_a_private_ray_is_on_loopback_and_lacks_the_process_that_reaches_out(cluster):
+    family = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            family.append((" ".join(process.cmdline()), process.net_connections()))
+    assert any("raylet" in command for command, _ in family)
+    assert not any("dashboard.py" in command for command, _ in family)
+    hosts = {end.ip for _, each in family for link in each for end in (link.laddr, link.raddr) if end}
+    assert hosts <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+@needs_ray
+@pytest.mark.parametrize("fault", ["kill", "stop", "freeze"])
+def test_a_worker_on_ray_is_replaced_like_a_local_one(cluster, ctx, fault):
+    kept, address = ctx.tensor(1, cluster.device(0)).to(cluster.device(1)), cluster.address(0)
+    assert address.startswith("127.0.0.1:")
+    getattr(cluster, fault)(0)
+    assert not ctx.check_alive(cluster.task(0), timeout=0.2)
+    cluster.replace(0, same_address=fault == "kill")
+    ctx.update_cluster(cluster)
+    assert kept.to(cluster.device(0)).numpy() == 1
+    assert (cluster.address(0) == address) == (fault == "kill")
+
+
+@needs_ray
+@pytest.mark.parametrize("victim", ["worker", "actor"])
+def test_ray_restarts_what_ends_unasked(cluster, ctx, eventually, victim):
+    old, worker = ctx.tensor(1, cluster.device(0)), psutil.Process(cluster.pid(0))
+    os.kill((worker if victim == "worker" else worker.parent().parent()).pid, signal.SIGKILL)
+    eventually(lambda: not ctx.check_alive(cluster.task(0)) and cluster.pid(0) != worker.pid)
+    ctx.update_cluster(cluster)
+    assert ctx.tensor(2, cluster.device(0)).numpy() == 2
+    with pytest.raises(rr.UnavailableError, match=cluster.task(0)):
+        old.numpy()
+
+
+@needs_ray
+def test_a_worker_that_ray_cannot_place_is_a_deadline(cluster):
+    with pytest.raises(rr.DeadlineExceededError, match="Ray has not placed worker 0"):
+        rr.RayCluster(actor_options={"resources": {"nothing has this": 1}}, timeout=0.5)
+    assert cluster.status(0).pid == cluster.pid(0)
+
+
+def test_without_ray_the_error_names_the_extra(python):
+    program = "import sys, reference_runtime as rr; sys.modules['ray'] = None; rr.RayCluster()"
+    assert "needs the extra tensorproof[ray]" in python("-c", program).communicate(timeout=120)[1]
