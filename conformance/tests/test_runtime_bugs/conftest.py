@@ -1,5 +1,6 @@
 """The reference with one bug put in, and the clauses run against it in this process."""
 
+import inspect
 from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
@@ -12,7 +13,8 @@ from tensorproof import StatusError, load_backend
 from tensorproof.catalogue import load_catalogue
 from tensorproof.checks import Mismatch
 from tensorproof.clauses import clause_of
-from tensorproof_suite.runtime._support import threads
+from tensorproof_suite.runtime._support import cluster, threads
+from tensorproof_suite.runtime._support.pool import WorkerPool
 from tensorproof_suite.runtime._support.runtime import Runtime
 
 KINDS = {
@@ -30,6 +32,8 @@ class Forwarder:
 
     def __getattr__(self, name):
         method = getattr(self.real, name)
+        if not callable(method):
+            return method
         if override := self.overrides.get(f"{self.kind}.{name}"):
             method = partial(override, self.real)
 
@@ -45,6 +49,9 @@ class Bug:
 
     def __init__(self):
         self.overrides, self.options = {}, {}
+        self.workers = None
+        self.patience = threads.PATIENCE_SECONDS
+        """Shorten it for a bug that shows as a wait without end."""
 
     def replace(self, method, override=None):
         """`override` gets the real object and the arguments of `method`, such as "executor.wait"."""
@@ -66,6 +73,10 @@ class Bug:
         real = load_reference().context(replace(options, **self.options))
         return Forwarder(real, "context", self.overrides)
 
+    def start_workers(self, count):
+        self.workers = load_reference().start_workers(count)
+        return Forwarder(self.workers, "workers", self.overrides)
+
     def is_caught_by(self, *clause_ids):
         """Each clause has a case that fails, and that passes through the same wrapper without the bug."""
         for clause_id in clause_ids:
@@ -83,14 +94,19 @@ class Bug:
 
     def fails(self, test, mode, arguments):
         try:
-            self.run(test, mode, arguments)
+            with (
+                patch.object(threads, "PATIENCE_SECONDS", self.patience),
+                patch.object(cluster, "DEADLINES", cluster.DEADLINES[:1]),
+            ):
+                self.run(test, mode, arguments)
         except (Mismatch, StatusError):
             return True
         return False
 
     def run(self, test, mode, arguments):
-        with closing(Runtime.in_mode(self, mode)) as runtime:
-            test(runtime, **arguments)
+        with closing(WorkerPool(self)) as pool, closing(Runtime.in_mode(self, mode)) as runtime:
+            fixtures = {"worker_pool": pool} if "worker_pool" in inspect.signature(test).parameters else {}
+            test(runtime, **fixtures, **arguments)
 
 
 @cache

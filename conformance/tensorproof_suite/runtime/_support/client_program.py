@@ -1,0 +1,92 @@
+"""What a client in a process of its own runs: a JSON command a line comes in, and an answer a line goes out.
+
+It imports none of the rest of the suite, so that it starts as soon as its backend does.
+"""
+
+import json
+import os
+import sys
+import traceback
+from typing import Any
+
+import numpy as np
+
+from tensorproof import ContextOptions, Handle, StatusError, Unsupported, load_backend
+from tensorproof.optional import ClusterDef
+
+_FLOAT32 = np.dtype("float32")
+
+
+class Commands:
+    """Variables are float32 vectors with one value throughout, or scalars. Every handle is kept."""
+
+    def __init__(self) -> None:
+        self._context: Any = None
+        self._handles: list[Handle] = []
+
+    def join(self, backend: str, options: dict[str, Any], cluster: dict[str, Any]) -> None:
+        self._context = load_backend(backend).context(ContextOptions(**options))
+        self._context.set_cluster(_definition(cluster), None)
+
+    def update(self, cluster: dict[str, Any]) -> None:
+        self._context.update_cluster(_definition(cluster), None)
+
+    def upload(self, device: str, value: float, shape: list[int]) -> None:
+        self._upload(device, value, shape)
+        self._context.barrier()
+
+    def assign(self, device: str, name: str, value: float, shape: list[int]) -> None:
+        inputs = [self._variable(device, name, shape), self._upload(device, value, shape)]
+        self._context.execute("AssignVariableOp", inputs, {}, None, 0)
+        self._context.barrier()
+
+    def count(self, device: str, name: str, times: int) -> None:
+        inputs = [self._variable(device, name, []), self._upload(device, 1, [])]
+        for _ in range(times):
+            self._context.execute("AssignAddVariableOp", inputs, {}, None, 0)
+        self._context.barrier()
+
+    def read(self, device: str, name: str) -> Any:
+        value = self._run("ReadVariableOp", [self._variable(device, name, [])], {"dtype": _FLOAT32}, None)
+        self._context.barrier()
+        return self._context.download(value).tolist()
+
+    def close(self) -> None:
+        while self._handles:
+            self._context.release(self._handles.pop())
+        self._context.close()
+
+    def _upload(self, device: str, value: float, shape: list[int]) -> Handle:
+        self._handles.append(self._context.upload(np.full(shape, value, _FLOAT32), device))
+        return self._handles[-1]
+
+    def _variable(self, device: str, name: str, shape: list[int]) -> Handle:
+        attrs = {"dtype": _FLOAT32, "shape": tuple(shape), "shared_name": name}
+        return self._run("VarHandleOp", [], attrs, device)
+
+    def _run(self, op: str, inputs: list[Handle], attrs: dict[str, Any], device: str | None) -> Handle:
+        self._handles += self._context.execute(op, inputs, attrs, device, 1)
+        return self._handles[-1]
+
+
+def _definition(fields: dict[str, Any]) -> ClusterDef:
+    tasks = {int(number): address for number, address in fields.pop("tasks").items()}
+    return ClusterDef(tasks=tasks, **fields)
+
+
+def serve() -> None:
+    """Until its input ends, as it does when the suite's process dies."""
+    answers, commands = os.fdopen(os.dup(1), "w"), Commands()
+    os.dup2(2, 1)  # a backend may print
+    for line in sys.stdin:
+        name, *arguments = json.loads(line)
+        try:
+            answer = {"value": getattr(commands, name)(*arguments)}
+        except StatusError as error:
+            answer = {"status": [error.code, error.message]}
+        except Unsupported as error:
+            answer = {"unsupported": str(error)}
+        except Exception:
+            answer = {"exception": traceback.format_exc()}
+        print(json.dumps(answer), file=answers, flush=True)
+    os._exit(0)
