@@ -2,6 +2,7 @@
 
 from reference_runtime.checkpoint.exporting import Export, export
 from reference_runtime.checkpoint.reader import Checkpoint, MissingTensorError, open
+from reference_runtime.checkpoint.variables import restore, save
 from reference_runtime.checkpoint.writer import write
 
-__all__ = ["Checkpoint", "Export", "MissingTensorError", "export", "open", "write"]
+__all__ = ["Checkpoint", "Export", "MissingTensorError", "export", "open", "restore", "save", "write"]

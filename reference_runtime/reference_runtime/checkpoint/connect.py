@@ -2,19 +2,22 @@
 
 from collections.abc import Mapping
 
+from reference_runtime.checkpoint.credentials import without_credentials
 from reference_runtime.checkpoint.local import LocalStorage
 from reference_runtime.checkpoint.storage import Options, Storage, is_url, reporting
 from reference_runtime.errors import InvalidArgumentError
+from reference_runtime.options import seconds
 
 
 def connect(url: str, options: Options, timeout: float) -> tuple[Storage, str]:
     """The storage of an absolute path or a URL, and the path within it, without a final slash."""
     if not isinstance(options, Mapping | None):
         raise InvalidArgumentError(f"storage_options must be a mapping, not a {type(options).__name__}")
+    timeout = seconds("timeout", timeout)
     if not is_url(url):
         return LocalStorage(), url.rstrip("/") or "/"
     # Only a URL pays for importing fsspec and blockfs.
-    from reference_runtime.checkpoint.remote import RemoteStorage, without_credentials
+    from reference_runtime.checkpoint.remote import RemoteStorage
 
     with reporting(f"cannot reach {without_credentials(url)}"):
         storage = RemoteStorage(url, options, timeout)

@@ -5,10 +5,11 @@ its file. No byte is fetched that does not belong to a tensor that was asked for
 """
 
 import contextlib
+import itertools
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -29,6 +30,7 @@ NOTHING_FETCHED: Fetched = {}
 MAX_RUN = 4 * 2**20
 """Neighbouring tensors share a request up to this size."""
 
+_BATCH_SIZE = 8 * MAX_RUN
 _MAX_OPEN_FILES = 64
 
 
@@ -69,7 +71,30 @@ class DataFiles:
         for part in entry.stored():
             self._attempt(lambda part, ahead: self._verify_stored(part, ahead, progress), name, part, fetched)
 
-    def fetch(self, entries: Iterable[Entry]) -> Fetched:
+    def fetching_ahead(
+        self, names: Iterable[str], entry_of: Callable[[str], Entry]
+    ) -> Iterator[tuple[str, Fetched]]:
+        """Each name, with the bytes of a batch of small remote tensors that it may be among."""
+        if not self._storage.remote:
+            yield from zip(names, itertools.repeat(NOTHING_FETCHED))
+            return
+        remaining = iter(names)
+        while True:
+            batch, entries, size = [], [], 0
+            for name in remaining:
+                batch.append(name)
+                with contextlib.suppress(KeyError, Damaged):  # Reported when its turn comes.
+                    parts = [part for part in entry_of(name).stored() if part.size <= MAX_RUN]
+                    if (more := sum(part.size for part in parts)) <= _BATCH_SIZE:
+                        entries += parts
+                        size += more
+                if size >= _BATCH_SIZE:
+                    break
+            if not batch:
+                return
+            yield from zip(batch, itertools.repeat(self._fetch(entries)))
+
+    def _fetch(self, entries: Iterable[Entry]) -> Fetched:
         """The small ones among these, in few requests. What is damaged or missing is left to `read`."""
         spans = {
             (e.shard, e.offset, e.size) for entry in entries for e in entry.stored() if 0 < e.size <= MAX_RUN

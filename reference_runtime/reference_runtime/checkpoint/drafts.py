@@ -84,8 +84,7 @@ def encoded(tensors: Tensors) -> Iterator[tuple[str, Encoded]]:
     for pair in tensors.items() if isinstance(tensors, Mapping) else tensors:
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise InvalidArgumentError(f"expected a pair of a name and an array, not a {type(pair).__name__}")
-        name = pair[0]
-        _check_name(name, seen)
+        name = check_name(pair[0], seen)
         seen.add(name)
         try:
             tensor = encoding.encode(pair[1])
@@ -96,7 +95,7 @@ def encoded(tensors: Tensors) -> Iterator[tuple[str, Encoded]]:
         del tensor
 
 
-def _check_name(name: object, seen: set[str]) -> None:
+def check_name(name: object, seen: set[str]) -> str:
     # The empty key is the header's, and those that start with a NUL are for slices.
     if not isinstance(name, str) or name[:1] in ("", "\0"):
         raise InvalidArgumentError(f"{name!r} is no name: that is a string, not empty, not starting with NUL")
@@ -104,5 +103,5 @@ def _check_name(name: object, seen: set[str]) -> None:
         raise InvalidArgumentError(f"tensor {name!r} is given twice")
     with contextlib.suppress(UnicodeEncodeError):
         if key_of(name).decode(errors="surrogateescape") == name:
-            return
+            return name
     raise InvalidArgumentError(f"the name {name!r} has no UTF-8 form")

@@ -7,14 +7,13 @@ import itertools
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 from typing import Any, NoReturn, Self
 
-import msgspec
-
 from reference_runtime.checkpoint import datatypes, foreign, naming, table
 from reference_runtime.checkpoint.connect import connect
-from reference_runtime.checkpoint.data import MAX_RUN, NOTHING_FETCHED, DataFiles, Fetched, Progress
+from reference_runtime.checkpoint.data import NOTHING_FETCHED, DataFiles, Fetched, Progress
 from reference_runtime.checkpoint.encoding import NDArray
-from reference_runtime.checkpoint.index import Entry, Header, Index
+from reference_runtime.checkpoint.index import Entry, Index
 from reference_runtime.checkpoint.locating import Found, locate
+from reference_runtime.checkpoint.sources import Source
 from reference_runtime.checkpoint.storage import (
     DEFAULT_TIMEOUT,
     File,
@@ -37,7 +36,6 @@ from reference_runtime.errors import (
     UnimplementedError,
 )
 
-_BATCH_SIZE = 8 * MAX_RUN
 _LARGE_INDEX = 4 * 2**20
 _MAX_COMPARED_NAMES = 2_000
 
@@ -46,16 +44,6 @@ class MissingTensorError(NotFoundError, KeyError):
     """A NOT_FOUND that is also the KeyError of a mapping."""
 
     __str__ = NotFoundError.__str__  # KeyError's would quote the message.
-
-
-class Source(msgspec.Struct, frozen=True):
-    """All that `read_source` needs to read one tensor, as plain data. It holds no storage options."""
-
-    url: str
-    prefix: str
-    header: Header
-    name: str
-    entry: Entry
 
 
 def open(url: Location, storage_options: Options = None, *, timeout: float = DEFAULT_TIMEOUT) -> "Checkpoint":
@@ -69,16 +57,7 @@ def open(url: Location, storage_options: Options = None, *, timeout: float = DEF
     url = absolute(url)
     storage, path = connect(url, storage_options, timeout)
     with reporting(f"cannot open {storage.describe(path)}"):
-        return Checkpoint(url, storage, locate(storage, path, folder_first=url.endswith("/")))
-
-
-def read_source(
-    source: Source, storage_options: Options = None, *, timeout: float = DEFAULT_TIMEOUT
-) -> NDArray:
-    """The tensor that `Checkpoint.source` described, in any process, without reading the index again."""
-    storage, _ = connect(source.url, storage_options, timeout)
-    with contextlib.closing(DataFiles(storage, source.prefix, source.header)) as data:
-        return data.read(source.name, source.entry)
+        return Checkpoint(url, storage, locate(storage, path, folder_first=url.endswith("/")), timeout)
 
 
 class Checkpoint(Mapping[str, NDArray]):
@@ -91,8 +70,9 @@ class Checkpoint(Mapping[str, NDArray]):
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
-    def __init__(self, url: str, storage: Storage, found: Found) -> None:
+    def __init__(self, url: str, storage: Storage, found: Found, timeout: float = DEFAULT_TIMEOUT) -> None:
         self._url = url
+        self._timeout = timeout
         self._storage = storage
         self._path = found.prefix
         self._closed = False
@@ -129,8 +109,10 @@ class Checkpoint(Mapping[str, NDArray]):
         """What the tensor takes in the data files."""
         return sum(part.size for part in self._entry(name).stored())
 
-    def source(self, name: str) -> Source:
-        return Source(self._url, self._path, self._index.header, name, self._entry(name))
+    def source(self, names: Iterable[str]) -> Source:
+        """What `read_source` needs in order to read these tensors in any process, without the index."""
+        entries = {name: self._entry(name) for name in names}
+        return Source(self._url, self._path, self._index.header, entries, self._timeout)
 
     def __getitem__(self, name: str) -> NDArray:
         return self._read(name, self._entry(name), NOTHING_FETCHED)
@@ -159,8 +141,17 @@ class Checkpoint(Mapping[str, NDArray]):
             except (DataLossError, NotFoundError, UnimplementedError) as error:
                 problems[name] = type(error)(*error.args)  # Without the traceback, which holds buffers.
         if problems:
-            self._check_not_replaced()
+            self.check_not_replaced()
         return problems
+
+    def check_not_replaced(self) -> None:
+        """Data that does not match the index is not damaged if the index has gone out of date."""
+        with contextlib.suppress(OSError, Damaged):
+            index = self._storage.open_if_any(self._path + naming.INDEX)
+            if index is None or hashlib.sha256(_read_index(index)).digest() != self._digest:
+                raise AbortedError(
+                    f"{self.prefix} was replaced or deleted after it was opened: open it again"
+                )
 
     def items(self) -> ItemsView[str, NDArray]:
         return _Items(self)
@@ -213,7 +204,7 @@ class Checkpoint(Mapping[str, NDArray]):
         try:
             return self._data.read(name, entry, fetched)
         except (DataLossError, NotFoundError):
-            self._check_not_replaced()
+            self.check_not_replaced()
             raise
 
     def _verify(self, name: str, fetched: Fetched, progress: Progress) -> None:
@@ -234,39 +225,12 @@ class Checkpoint(Mapping[str, NDArray]):
     def _fetching_ahead(self, names: Iterable[str]) -> Iterator[tuple[str, Fetched]]:
         if isinstance(names, str):
             raise InvalidArgumentError(f"expected several names, not the one string {names!r}")
-        if not self._storage.remote:
-            yield from zip(names, itertools.repeat(NOTHING_FETCHED))
-            return
-        remaining = iter(names)
-        while True:
-            batch, entries, size = [], [], 0
-            for name in remaining:
-                batch.append(name)
-                with contextlib.suppress(KeyError, Damaged):  # Reported when its turn comes.
-                    entry = self._index.entry(name)
-                    parts = [part for part in entry.stored() if part.size <= MAX_RUN]
-                    if (more := sum(part.size for part in parts)) <= _BATCH_SIZE:
-                        entries += parts
-                        size += more
-                if size >= _BATCH_SIZE:
-                    break
-            if not batch:
-                return
-            self._check_open()
-            yield from zip(batch, itertools.repeat(self._data.fetch(entries)))
+        self._check_open()
+        return self._data.fetching_ahead(names, self._index.entry)
 
     def _check_open(self) -> None:
         if self._closed:
             raise FailedPreconditionError(f"the checkpoint {self.prefix} is closed")
-
-    def _check_not_replaced(self) -> None:
-        """Data that does not match the index is not damaged if the index has gone out of date."""
-        with contextlib.suppress(OSError, Damaged):
-            index = self._storage.open_if_any(self._path + naming.INDEX)
-            if index is None or hashlib.sha256(_read_index(index)).digest() != self._digest:
-                raise AbortedError(
-                    f"{self.prefix} was replaced or deleted after it was opened: open it again"
-                )
 
 
 def _read_index(file: File) -> bytes:

@@ -6,40 +6,68 @@ nothing. Its cache is off, since whole blocks would make a tensor cost more than
 
 import contextlib
 import errno
+import functools
 import posixpath
 import re
-from collections.abc import Iterator
-from typing import Any, BinaryIO
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, Concatenate, ParamSpec, TypeVar
 
 import fsspec
 import numpy as np
 
 import blockfs
+from reference_runtime.checkpoint.credentials import Secrets, without_credentials
 from reference_runtime.checkpoint.storage import MISSING, Options, Storage, is_url
 from reference_runtime.checkpoint.wire import Bytes
 from reference_runtime.errors import InvalidArgumentError
 
+_S = TypeVar("_S", bound="RemoteFile | RemoteStorage")
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
 _REQUEST_SIZE = 8 * 2**20
-_CREDENTIALS = re.compile(r"(?<=://)[^/]*:[^/]*@|\?.*=.*")
 _ORIGIN = re.compile(r"[^/]*://[^/]*")
 
 
 @contextlib.contextmanager
-def _os_errors() -> Iterator[None]:
+def _os_errors(secrets: Secrets) -> Iterator[None]:
     try:
         yield
-    except blockfs.ObjectChanged as error:
-        raise OSError(errno.ESTALE, str(error)) from error
-    except (OSError, MemoryError):
+    except MemoryError:
         raise
-    except Exception as error:  # Clients have exceptions of their own.
-        raise OSError(f"{type(error).__name__}: {error}") from error
+    except Exception as error:
+        if isinstance(error, OSError) and not (secrets or isinstance(error, blockfs.ObjectChanged)):
+            raise
+        # A traceback would print the cause, and whatever it quotes.
+        raise _plain(error, secrets) from (None if secrets else error)
+
+
+def _plain(error: Exception, secrets: Secrets) -> OSError:
+    """An error that means the same, in a built-in class and without the secrets."""
+    if isinstance(error, blockfs.ObjectChanged):
+        return OSError(errno.ESTALE, secrets.hide(str(error)))
+    if not isinstance(error, OSError):  # Clients have exceptions of their own.
+        return OSError(secrets.hide(f"{type(error).__name__}: {error}"))
+    kind = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+    plain: OSError = kind(secrets.hide(str(error)))
+    plain.errno = error.errno
+    return plain
+
+
+def _calls_the_store(method: Callable[Concatenate[_S, _P], _R]) -> Callable[Concatenate[_S, _P], _R]:
+    @functools.wraps(method)
+    def guarded(self: _S, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+        with _os_errors(self.secrets):
+            return method(self, *args, **kwargs)
+
+    return guarded
 
 
 class RemoteFile:
     def __init__(self, storage: "RemoteStorage", path: str) -> None:
         self._storage = storage
         self._path = path
+        self.secrets = storage.secrets
         # A handle has a position, so each serves one thread at a time. They hold nothing that needs closing.
         self._idle = [self._open()]
         self.size: int = self._idle[0].size
@@ -50,11 +78,11 @@ class RemoteFile:
             range(0, len(buffer), _REQUEST_SIZE),
         )
 
-    @_os_errors()
+    @_calls_the_store
     def _open(self) -> Any:
         return self._storage.fs.open(self._path, "rb")
 
-    @_os_errors()
+    @_calls_the_store
     def _fetch(self, buffer: Bytes, offset: int) -> None:
         try:
             handle = self._idle.pop()
@@ -74,16 +102,18 @@ class RemoteStorage(Storage):
     chunk_size = 8 * _REQUEST_SIZE
 
     def __init__(self, url: str, options: Options, timeout: float) -> None:
+        self.secrets = Secrets(url, options)
         try:
             fs, self.path = fsspec.url_to_fs(url, **(options or {}))
             if not isinstance(fs, blockfs.BlockFileSystem):
                 fs = blockfs.BlockFileSystem(
                     fs, max_bytes=0, timeout=timeout, skip_instance_cache=not fs.cachable
                 )
-        except OSError:
-            raise
+        except OSError as error:
+            raise _plain(error, self.secrets) from None
         except Exception as error:
-            raise InvalidArgumentError(f"cannot use {without_credentials(url)}: {error}") from error
+            reason = self.secrets.hide(str(error))
+            raise InvalidArgumentError(f"cannot use {without_credentials(url)}: {reason}") from None
         self.fs = fs
         self._scheme = url.partition("://")[0]
         self._chain = url[url.index("::", len(self._scheme)) :] if re.search(r"://.*::.*://", url) else ""
@@ -105,7 +135,7 @@ class RemoteStorage(Storage):
     def open(self, path: str) -> RemoteFile:
         return RemoteFile(self, path)
 
-    @_os_errors()
+    @_calls_the_store
     def names(self, folder: str) -> list[str]:
         try:
             paths = [path.rstrip("/") for path in self.fs.ls(folder, detail=False)]
@@ -113,11 +143,11 @@ class RemoteStorage(Storage):
             return []
         return [posixpath.basename(path) for path in paths if path != folder]
 
-    @_os_errors()
+    @_calls_the_store
     def is_folder(self, path: str) -> bool:
         return bool(self.fs.isdir(path))
 
-    @_os_errors()
+    @_calls_the_store
     def make_folder(self, path: str) -> None:
         # Stores whose paths start with a bucket need no folders, and s3fs would make a misspelt bucket.
         if path.startswith("/"):
@@ -125,18 +155,18 @@ class RemoteStorage(Storage):
 
     @contextlib.contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:
-        with _os_errors():
+        with _os_errors(self.secrets):
             file = self.fs.open(path, "wb")
         with file:
             yield file
-            with _os_errors():
+            with _os_errors(self.secrets):
                 file.close()
 
-    @_os_errors()
+    @_calls_the_store
     def put(self, path: str, data: bytes, scratch: str) -> None:
         self.fs.pipe_file(path, data)
 
-    @_os_errors()
+    @_calls_the_store
     def copy(self, source: str, target: str, *, keep_source: bool) -> None:
         try:
             self.fs.cp_file(source, target)
@@ -144,11 +174,7 @@ class RemoteStorage(Storage):
             with self.fs.open(target, "wb") as file:
                 self.fs.get_file(source, outfile=file)
 
-    @_os_errors()
+    @_calls_the_store
     def remove(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             self.fs.rm_file(path)
-
-
-def without_credentials(url: str) -> str:
-    return _CREDENTIALS.sub("", url)

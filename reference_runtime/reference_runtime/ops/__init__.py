@@ -2,6 +2,7 @@
 
 from reference_runtime.ops import (  # noqa: F401
     casting,
+    checkpoints,
     communication,
     control,
     creation,

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+import reference_runtime as rr
 from tensorproof.gcs import GcsServer
 from tensorproof.gcs.clients import GCSFS_ENVIRONMENT
 
@@ -66,3 +67,10 @@ class Bucket:
 
     def delete(self, name):
         self.server.delete("bucket", f"run/{name}")
+
+
+@pytest.fixture(scope="session")
+def cluster(started_server):
+    """Started after the server, so that the workers inherit the settings that keep gcsfs on loopback."""
+    with rr.LocalCluster(workers=2, cpus=2) as cluster:
+        yield cluster

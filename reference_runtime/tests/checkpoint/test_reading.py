@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import reference_runtime as rr
-from reference_runtime.checkpoint import reader, remote, slices
+from reference_runtime.checkpoint import remote, slices, sources
 from tensorproof.gcs import CutBody, FlipBit, Stall, Status
 
 TENSORS = {name: np.full(1000, place, "float32") for place, name in enumerate("abcd")}
@@ -168,12 +168,12 @@ def test_a_checkpoint_replaced_while_open_is_not_called_damaged(place):
 
 def test_a_tensor_is_read_from_plain_data_alone(tmp_path):
     bundle, arrays = handmade.assorted("big")
-    source = rr.checkpoint.open(bundle.save(tmp_path / "m")).source("grid")
+    source = rr.checkpoint.open(bundle.save(tmp_path / "m")).source(["grid"])
     (tmp_path / "m.index").unlink()
-    sent = msgspec.msgpack.decode(msgspec.msgpack.encode(source), type=reader.Source)
+    sent = msgspec.msgpack.decode(msgspec.msgpack.encode(source), type=sources.Source)
 
     assert sent == pickle.loads(pickle.dumps(source))
-    assert reader.read_source(sent).tolist() == arrays["grid"].tolist()
+    assert [array.tolist() for array in sources.read_source(sent, ["grid"])] == [arrays["grid"].tolist()]
 
 
 def test_local_use_imports_neither_fsspec_nor_blockfs(tmp_path):

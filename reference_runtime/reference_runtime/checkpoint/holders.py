@@ -1,0 +1,149 @@
+"""Who holds the variables to save or restore: this process, and each device of a worker."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import msgspec
+
+from reference_runtime.cancellation import CancellationManager, on_cancel
+from reference_runtime.checkpoint import jobs, slots
+from reference_runtime.checkpoint.drafts import Draft, Shard
+from reference_runtime.checkpoint.sources import Source
+from reference_runtime.checkpoint.storage import Options
+from reference_runtime.devices.arrays import ArrayDevice
+from reference_runtime.devices.base import Device
+from reference_runtime.devices.custom import HostedDevice
+from reference_runtime.devices.parallel import ParallelDevice
+from reference_runtime.dtypes import DType, Shape
+from reference_runtime.errors import InvalidArgumentError, UnimplementedError
+from reference_runtime.ops import checkpoints as ops
+from reference_runtime.tensor import Tensor
+
+T = TypeVar("T")
+
+
+class Part(NamedTuple):
+    """A variable, or one replica of it, and the name of its tensor in the checkpoint."""
+
+    name: str
+    declared: Shape | None
+    dtype: DType
+    handle: Tensor
+
+
+def replicas(name: str, handle: Tensor) -> Iterator[Tensor]:
+    """The handles, on physical devices, that a variable's handle stands for."""
+    handle._spec.device.dispatcher.check_owns(handle, f"variable {name!r}")
+    handle = handle._ready()
+    device = handle._spec.device
+    if isinstance(device, HostedDevice) and isinstance(device.hooks, ParallelDevice):
+        for part in device.hooks.unwrap(handle):
+            yield from replicas(name, part)
+    elif device.virtual or device.composite:
+        raise UnimplementedError(
+            f"variable {name!r} is on {device.full_name}, which does not show how it keeps variables: "
+            "use write with its numpy(), and open with its assign()"
+        )
+    else:
+        yield handle
+
+
+class Here:
+    """All the devices of this process. They need no op, so storage options may be any objects."""
+
+    def __init__(self, parts: Sequence[Part], options: Options) -> None:
+        self.names = [part.name for part in parts]
+        self._options = options
+        self._slots = [
+            slots.Slot(part.name, part.declared, device, part.handle._value.item())
+            for part in parts
+            if isinstance(device := part.handle._spec.device, ArrayDevice)
+        ]
+        self._loaded: list[Any] = []
+
+    def save(self, draft: Draft, number: int) -> Shard:
+        return slots.save(self._slots, draft, number, self._options)
+
+    def load(self, source: Source) -> None:
+        self._loaded = slots.load(self._slots, source, self._options)
+
+    def assign(self) -> None:
+        slots.assign(self._slots, self._loaded)
+
+
+class OnWorker:
+    """One device of a worker. Only names, shapes and checksums travel."""
+
+    def __init__(self, device: Device, parts: Sequence[Part], options: Options) -> None:
+        self.names = [part.name for part in parts]
+        self._device = device
+        self._parts = parts
+        self._variables = [(part.name, part.declared) for part in parts]
+        self._options = _plain(options)
+        self._loaded: list[Tensor] = []
+
+    def save(self, draft: Draft, number: int) -> Shard:
+        (report,) = self._run(ops.SAVE, jobs.Save(self._variables, draft, number, self._options))
+        return jobs.unpacked(report.numpy(), Shard)
+
+    def load(self, source: Source) -> None:
+        job = jobs.Load(self._variables, source, self._options)
+        self._loaded = self._run(ops.LOAD, job, dtypes=[part.dtype for part in self._parts])
+
+    def assign(self) -> None:
+        self._run(ops.ASSIGN, jobs.Job(self._variables), self._loaded)
+
+    def _run(self, op: str, job: jobs.Job, *more: list[Tensor], **attrs: object) -> list[Tensor]:
+        dispatcher = self._device.dispatcher
+        inputs = [self._device.from_host(jobs.packed(job)), [part.handle for part in self._parts], *more]
+        # Past the thread's executor, so that a failure comes from this call and poisons nothing.
+        with dispatcher.thread.diverted(None):
+            return dispatcher.execute(op, inputs, attrs, self._device.full_name)
+
+
+Holder: TypeAlias = Here | OnWorker
+
+
+def holders_of(parts: Iterable[Part], options: Options, worker_options: Options) -> list[Holder]:
+    groups: dict[Device | None, list[Part]] = {}
+    for part in parts:
+        device = part.handle._spec.device
+        groups.setdefault(None if isinstance(device, ArrayDevice) else device, []).append(part)
+    theirs = options if worker_options is None else worker_options
+    return [OnWorker(at, group, theirs) if at else Here(group, options) for at, group in groups.items()]
+
+
+def on_each(holders: Sequence[Holder], work: Callable[[Holder, int], T]) -> list[T]:
+    """Side by side. The first failure, or Ctrl-C, cancels the rest, and they are waited for."""
+    if len(holders) == 1:
+        return [work(holders[0], 0)]
+    manager = CancellationManager()
+
+    def managed(holder: Holder, number: int) -> T:
+        with manager.scope():
+            return work(holder, number)
+
+    with on_cancel(manager.cancel), ThreadPoolExecutor(len(holders), "checkpoint") as pool:
+        try:
+            futures = [pool.submit(managed, holder, number) for number, holder in enumerate(holders)]
+            for future in as_completed(futures):
+                future.result()
+        except BaseException:
+            manager.cancel()
+            raise
+    return [future.result() for future in futures]
+
+
+def _plain(options: Options) -> dict[str, Any]:
+    if not isinstance(options, Mapping | None):
+        raise InvalidArgumentError(f"storage options must be a mapping, not a {type(options).__name__}")
+    for key, value in (options or {}).items():
+        try:
+            msgspec.msgpack.encode(value)
+        except (TypeError, ValueError, OverflowError, RecursionError):
+            raise InvalidArgumentError(
+                f"the storage option {key!r} cannot be sent to a worker, as it is not plain data: "
+                "give the workers their own with worker_storage_options"
+            ) from None
+    return dict(options or {})

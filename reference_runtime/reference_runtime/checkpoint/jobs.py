@@ -1,0 +1,68 @@
+"""What a client asks of a worker, and the kernels that do it there."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from reference_runtime.checkpoint import slots
+from reference_runtime.checkpoint.drafts import Draft
+from reference_runtime.checkpoint.encoding import NDArray
+from reference_runtime.checkpoint.slots import Slot
+from reference_runtime.checkpoint.sources import Source
+from reference_runtime.dtypes import Array, Shape
+from reference_runtime.errors import InvalidArgumentError
+from reference_runtime.ops.definition import Call
+
+T = TypeVar("T")
+
+
+class Job(msgspec.Struct, frozen=True):
+    variables: list[tuple[str, Shape | None]]
+    """Names and declared shapes, in the order of the op's handles."""
+
+
+class Save(Job, frozen=True):
+    draft: Draft
+    number: int
+    options: dict[str, Any]
+
+
+class Load(Job, frozen=True):
+    source: Source
+    options: dict[str, Any]
+
+
+def packed(message: object) -> NDArray:
+    try:
+        return np.frombuffer(msgspec.msgpack.encode(message), np.uint8)
+    except UnicodeEncodeError:
+        raise InvalidArgumentError("a name, path or option for a worker must have a UTF-8 form") from None
+
+
+def unpacked(array: NDArray, kind: type[T]) -> T:
+    try:
+        return msgspec.msgpack.decode(array.tobytes(), type=kind)
+    except msgspec.DecodeError:  # Its message could quote an option.
+        raise InvalidArgumentError("the op is only for rr.checkpoint.save and restore to use") from None
+
+
+def save(call: Call, request: Array, *handles: Array) -> NDArray:
+    job = unpacked(call.device.download(request), Save)
+    return packed(slots.save(_slots(call, job, handles), job.draft, job.number, job.options))
+
+
+def load(call: Call, request: Array, *handles: Array) -> list[Array]:
+    job = unpacked(call.device.download(request), Load)
+    return slots.load(_slots(call, job, handles), job.source, job.options)
+
+
+def assign(call: Call, request: Array, *inputs: Array) -> None:
+    job, count = unpacked(call.device.download(request), Job), call.attrs["N"]
+    slots.assign(_slots(call, job, inputs[:count]), inputs[count:])
+
+
+def _slots(call: Call, job: Job, handles: Sequence[Array]) -> list[Slot]:
+    pairs = zip(job.variables, handles, strict=True)
+    return [Slot(name, declared, call.device, handle.item()) for (name, declared), handle in pairs]

@@ -1,0 +1,151 @@
+"""Saving and restoring a context's variables, wherever they live."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+from reference_runtime.checkpoint import reader, staging
+from reference_runtime.checkpoint.drafts import check_name
+from reference_runtime.checkpoint.holders import Part, holders_of, on_each, replicas
+from reference_runtime.checkpoint.reader import Checkpoint
+from reference_runtime.checkpoint.storage import DEFAULT_TIMEOUT, Location, Options
+from reference_runtime.errors import (
+    DataLossError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    detached,
+)
+from reference_runtime.variable import Variable
+
+Variables: TypeAlias = Mapping[str, Variable] | Iterable[Variable]
+
+
+def save(
+    url: Location,
+    variables: Variables,
+    storage_options: Options = None,
+    *,
+    worker_storage_options: Options = None,
+    update_state: bool = True,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> str:
+    """Writes or replaces the checkpoint with the prefix `url`, as `write` does. Returns the prefix.
+
+    The variables of this process are locked together for one snapshot, and so are those of each device of a
+    worker, which writes its own shard.
+
+    variables: a mapping from names to variables of one context, or variables that have names.
+    worker_storage_options: what workers are sent in place of `storage_options`.
+    """
+    parts = [
+        part._replace(name=_replica_name(part.name, number))
+        for copies in _parts(variables)
+        for number, part in enumerate(copies)
+    ]
+    _check_names(part.name for part in parts)
+    holders = holders_of(parts, storage_options, worker_storage_options)
+    draft = staging.begin(url, len(holders), storage_options, update_state=update_state, timeout=timeout)
+    try:
+        shards = on_each(holders, lambda holder, number: holder.save(draft, number))
+    except BaseException:
+        staging.abandon(draft, storage_options)
+        raise
+    return staging.publish(draft, shards, storage_options)
+
+
+def restore(
+    url: Location,
+    variables: Variables,
+    storage_options: Options = None,
+    *,
+    worker_storage_options: Options = None,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> str:
+    """Gives the variables their values in the checkpoint that `open` finds at `url`. Returns its prefix.
+
+    Workers read their own tensors. No variable changes until every value has been read and checked.
+    """
+    wanted = _parts(variables)
+    with reader.open(url, storage_options, timeout=timeout) as checkpoint:
+        parts = [part for copies in wanted for part in _as_stored(copies, checkpoint)]
+        holders = holders_of(parts, storage_options, worker_storage_options)
+        sources = [checkpoint.source(holder.names) for holder in holders]
+        try:
+            on_each(holders, lambda holder, number: holder.load(sources[number]))
+        except (DataLossError, NotFoundError):
+            checkpoint.check_not_replaced()
+            raise
+    try:
+        on_each(holders, lambda holder, number: holder.assign())
+    except Error as error:
+        if len(holders) == 1:
+            raise
+        raise detached(error, ". Variables on other devices may have changed: restore again") from None
+    return checkpoint.prefix
+
+
+def _parts(variables: Variables) -> list[list[Part]]:
+    """The replicas of each variable, once the ops that this thread has queued are done."""
+    named = _named(variables)
+    dispatchers = {variable.handle._spec.device.dispatcher for _, variable in named}
+    if len(dispatchers) > 1:
+        raise InvalidArgumentError("the variables belong to more than one context")
+    (dispatcher,) = dispatchers
+    dispatcher.check_open()
+    if dispatcher.tracing:
+        raise FailedPreconditionError("a traced function cannot save or restore a checkpoint")
+    dispatcher.thread.executor.wait()
+    parts = []
+    for name, variable in named:
+        # No dimensions is also what a handle has that was given no shape.
+        declared = tuple(-1 if size is None else int(size) for size in variable._declared_shape) or None
+        parts.append([Part(name, declared, variable.dtype, part) for part in replicas(name, variable.handle)])
+    return parts
+
+
+def _named(variables: Variables) -> list[tuple[str, Variable]]:
+    if isinstance(variables, Variable):
+        variables = [variables]
+    if isinstance(variables, str | bytes) or not isinstance(variables, Iterable):
+        raise InvalidArgumentError(f"expected variables, not a {type(variables).__name__}")
+    is_mapping = isinstance(variables, Mapping)
+    named = []
+    for key, variable in variables.items() if isinstance(variables, Mapping) else enumerate(variables):
+        where = repr(key) if is_mapping else f"item {key}"
+        if not isinstance(variable, Variable):
+            raise InvalidArgumentError(
+                f"{where} is a {type(variable).__name__}, not a variable: arrays go to rr.checkpoint.write"
+            )
+        if not is_mapping and variable.name is None:
+            raise InvalidArgumentError(f"{where} has no name: give a mapping from names to variables")
+        named.append((key if is_mapping else variable.name, variable))
+    if not named:
+        raise InvalidArgumentError("no variables were given")
+    _check_names(name for name, _ in named)
+    return named  # type: ignore[return-value]
+
+
+def _check_names(names: Iterable[object]) -> None:
+    seen: set[str] = set()
+    for name in names:
+        seen.add(check_name(name, seen))
+
+
+def _replica_name(name: str, number: int) -> str:
+    return f"{name}/.REPLICA/{number}" if number else name
+
+
+def _as_stored(copies: list[Part], checkpoint: Checkpoint) -> list[Part]:
+    """One value goes to every replica, and a variable without replicas takes the first."""
+    name = copies[0].name
+    stored = next(count for count in itertools.count(1) if _replica_name(name, count) not in checkpoint)
+    if 1 in (stored, len(copies)):
+        return copies
+    if stored != len(copies):
+        raise InvalidArgumentError(
+            f"cannot restore variable {name!r}: "
+            f"it has {len(copies)} replicas, and the checkpoint has {stored}"
+        )
+    return [part._replace(name=_replica_name(name, number)) for number, part in enumerate(copies)]
