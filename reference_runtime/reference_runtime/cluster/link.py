@@ -27,14 +27,14 @@ from reference_runtime.cluster.answering import Answerers
 from reference_runtime.cluster.messages import Answer, Cancel, Done, Failure, Item, Notice, Question, Reply
 from reference_runtime.cluster.wire import Channel, ProtocolError
 from reference_runtime.errors import CancelledError, DeadlineExceededError, Error, UnavailableError, detached
-from reference_runtime.waiting import Latch
+from reference_runtime.waiting import Latch, patience
 
 STALL_GRACE = 60.0
 """A transfer may stand still this much longer than the timeout before the connection is given up."""
 
 _MAX_BATCH = 256
 _MAX_BACKLOG = 4096
-_CANCEL_GRACE = 1.0
+_CANCEL_GRACE = 3.0
 
 _A = TypeVar("_A")
 
@@ -172,7 +172,7 @@ class Link:
     def close(self, reason: Error) -> None:
         self.end(reason)
         if self._reader.is_alive() and self._reader is not threading.current_thread():
-            self._reader.join(self.timeout)
+            self._reader.join(patience(self.timeout))
 
     def serve(self) -> None:
         """Read and handle until the link is lost, then end its other threads and close the channel."""
@@ -190,9 +190,9 @@ class Link:
                 with suppress(KeyError):
                     self._calls.popitem()[1].set()
             self._channel.close()
-            self._answerers.join(self.timeout)
+            self._answerers.join(patience(self.timeout))
             if writer.is_alive():
-                writer.join(self.timeout)
+                writer.join(patience(self.timeout))
             self._outbox.clear()
 
     def _new_call(self, waits: bool = False) -> Call:

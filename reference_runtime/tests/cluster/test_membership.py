@@ -164,7 +164,7 @@ def test_closing_gives_up_on_a_frozen_worker_and_warns(cluster, impatient, new_t
     assert not new_threads()
 
 
-def test_a_thawed_worker_brings_no_old_share_to_a_new_collective(cluster, impatient):
+def test_a_collective_that_timed_out_names_the_task_and_spoils_no_later_one(cluster, impatient):
     ctx = impatient()
     both = ctx.parallel_device([cluster.device(0), "CPU:0"])
     old, new = patiently(lambda: (both.pack([100, 100]), both.pack([1, 2])))

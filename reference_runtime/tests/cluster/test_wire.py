@@ -113,7 +113,7 @@ def test_the_whole_handshake_has_one_deadline(dribble):
 
         def drip():
             for byte in dribble:
-                if not over.wait(0.05):
+                if not over.wait(0.1):
                     peer.send(bytes([byte]))
 
         dripping = threading.Thread(target=drip)
@@ -121,6 +121,7 @@ def test_the_whole_handshake_has_one_deadline(dribble):
         with closing(wire.Channel(listener.accept()[0], time.monotonic() + 0.3)) as channel:
             with pytest.raises(TimeoutError):
                 channel.authenticate(SECRET, accepting=True)
+            assert not dribble or dripping.is_alive()
             over.set()
             dripping.join(60)
 
@@ -191,7 +192,7 @@ def test_a_pickle_is_never_loaded(member, tmp_path):
 def test_a_session_cannot_name_another_sessions_tensors(member):
     _, channel = member
     channel.send([messages.Request(1, messages.Fetch(1))])
-    (reply,) = channel.receive()
+    (reply,) = next(items for items in iter(channel.receive, None) if items != [messages.Pulse()])
     assert "has no tensor" in reply.answer.message
 
 

@@ -1,0 +1,59 @@
+"""Two links over a socket pair, for orders of events that real workers give only by chance."""
+
+import math
+import socket
+import threading
+from queue import SimpleQueue
+from types import SimpleNamespace
+
+import pytest
+
+import reference_runtime as rr
+from reference_runtime.cluster.link import Link
+from reference_runtime.cluster.messages import Done, Fetch, Ping
+from reference_runtime.cluster.wire import Channel
+
+
+@pytest.fixture
+def pair():
+    links = []
+
+    def connect(*answers):
+        for end, name, answer in zip(socket.socketpair(), ["the worker", "the client"], answers, strict=True):
+            links.append(Link(Channel(end, math.inf), name, 60, SimpleNamespace(answer=answer)).start())
+        return links
+
+    yield connect
+    for link in links:
+        link.close(rr.CancelledError("the test is over"))
+
+
+@pytest.mark.parametrize("abandoned", [False, True])
+def test_a_question_on_behalf_of_an_abandoned_op_is_never_heard(pair, abandoned):
+    heard, thawed, outcome = [], threading.Event(), SimpleQueue()
+
+    def ask_back():
+        thawed.wait(60)
+        with rr.CancellationManager().scope():  # as if the client's Cancel were still on its way
+            try:
+                outcome.put(worker.call(Ping(), Done))
+            except rr.Error as error:
+                outcome.put(error)
+        return Done()
+
+    client, worker = pair(lambda question: heard.append(question) or Done(), lambda question: ask_back)
+    call = client.ask(Ping())
+    if abandoned:
+        with pytest.raises(rr.DeadlineExceededError, match="the worker"):
+            client.wait(call, Done, deadline=0)
+    thawed.set()
+    assert isinstance(outcome.get(timeout=60), rr.CancelledError if abandoned else Done)
+    assert heard == ([] if abandoned else [Ping()])
+
+
+def test_an_answer_of_the_wrong_kind_ends_the_link(pair):
+    client, _ = pair(None, lambda question: Done())
+    with pytest.raises(rr.UnavailableError, match="wrong kind"):
+        client.call(Fetch(1), bytes)
+    with pytest.raises(rr.UnavailableError, match="wrong kind"):
+        client.call(Ping(), Done)
