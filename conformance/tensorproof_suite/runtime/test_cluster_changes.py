@@ -36,19 +36,27 @@ def expect_unknown(runtime, name):
     fails(runtime, INVALID, lambda: runtime.run("Neg", [x], device=name))
 
 
-@ClusterClause(
-    "CLU-06",
-    """A second set_cluster, or an update, may give the same workers another job's name. The new names work,
-    and a copy or an op aimed at an old one is INVALID_ARGUMENT.""",
-)
-@each_change
-def test_job_is_renamed(cluster, change):
+def check_renaming(cluster, change):
     runtime, renamed = cluster.join(), cluster.definition(job="other")
     expect_working(runtime, W1)
-    getattr(cluster, change)(runtime, job="other")
+    change(runtime, job="other")
     expect_tasks(runtime, "/job:localhost/replica:0/task:0", *map(renamed.task, renamed.tasks))
     expect_unknown(runtime, W1)
     expect_working(runtime, renamed.device(1), renamed.device(2))
+
+
+RENAMING = """may give the same workers another job's name. The new names work, and a copy or an op aimed at
+    an old one is INVALID_ARGUMENT."""
+
+
+@ClusterClause("CLU-06a", f"A second set_cluster {RENAMING}")
+def test_set_renames_job(cluster):
+    check_renaming(cluster, cluster.set)
+
+
+@ClusterClause("CLU-06b", f"An update {RENAMING}")
+def test_update_renames_job(cluster):
+    check_renaming(cluster, cluster.update)
 
 
 @ClusterClause(

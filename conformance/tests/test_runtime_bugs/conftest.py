@@ -13,7 +13,7 @@ from tensorproof import StatusError, load_backend
 from tensorproof.catalogue import load_catalogue
 from tensorproof.checks import Mismatch
 from tensorproof.clauses import clause_of
-from tensorproof_suite.runtime._support import cluster, threads
+from tensorproof_suite.runtime._support import cluster, remote, threads
 from tensorproof_suite.runtime._support.pool import WorkerPool
 from tensorproof_suite.runtime._support.runtime import Runtime
 
@@ -96,6 +96,7 @@ class Bug:
         try:
             with (
                 patch.object(threads, "PATIENCE_SECONDS", self.patience),
+                patch.object(remote, "SOON_SECONDS", 0.1),
                 patch.object(cluster, "DEADLINES", cluster.DEADLINES[:1]),
             ):
                 self.run(test, mode, arguments)

@@ -35,13 +35,21 @@ def swallow(bug, *methods):
 
 
 @pytest.mark.parametrize(
-    ("change", "clause"), [({"job": "worker"}, "CLU-06"), ({"client_job": "localhost"}, "CLU-07a")]
+    ("change", "clause"), [({"job": "worker"}, "CLU-06a"), ({"client_job": "localhost"}, "CLU-07a")]
 )
 def test_names_are_fixed(bug, change, clause):
     bug.replace(
         "set_cluster", lambda context, given, limit: context.set_cluster(replace(given, **change), limit)
     )
     bug.is_caught_by(clause)
+
+
+def test_update_keeps_the_name_of_the_job(bug):
+    @bug.replace("update_cluster")
+    def update_cluster(context, cluster, timeout):
+        context.update_cluster(replace(cluster, job="worker"), timeout)
+
+    bug.is_caught_by("CLU-06b")
 
 
 def test_joining_resets_local_variables(bug):
@@ -164,7 +172,6 @@ def test_barrier_forgets_errors(bug):
 
 def test_closing_leaves_the_session_open(bug):
     left_open = []
-    bug.patience = 0.2
     bug.replace("close", left_open.append)
     try:
         bug.is_caught_by("SES-10a")
@@ -181,5 +188,4 @@ def test_worker_gives_no_memory_back(bug):
         peaks[workers] = max(peaks.get(workers, 0), workers.held_bytes(number))
         return peaks[workers]
 
-    bug.patience = 5
     bug.is_caught_by("SES-10b")

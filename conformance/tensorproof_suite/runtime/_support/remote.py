@@ -10,14 +10,13 @@ import numpy as np
 
 from tensorproof import Code, StatusError
 from tensorproof.checks import Caught, Mismatch, expect, expect_equal, expect_status
-from tensorproof_suite.runtime._support import threads
 from tensorproof_suite.runtime._support.cases import cases
 from tensorproof_suite.runtime._support.cluster import W2, Cluster, task
 from tensorproof_suite.runtime._support.context import Tensor
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared
 from tensorproof_suite.runtime._support.dtypes import INT32, Array, f32
 from tensorproof_suite.runtime._support.runtime import Runtime
-from tensorproof_suite.runtime._support.threads import promptly
+from tensorproof_suite.runtime._support.threads import PATIENCE_SECONDS, promptly
 from tensorproof_suite.runtime._support.variables import Variable
 
 Action: TypeAlias = Callable[[], Tensor | None]
@@ -30,6 +29,7 @@ STALE_IN_WORDS = "INVALID_ARGUMENT, NOT_FOUND, FAILED_PRECONDITION, ABORTED or U
 each_isolation = cases("isolated", {"shared": False, "isolated": True})
 each_address = cases("same_address", {"same_address": True, "new_address": False})
 
+SOON_SECONDS = PATIENCE_SECONDS
 _POLL_SECONDS = 0.01
 
 
@@ -128,7 +128,7 @@ def expect_named(caught: Caught, number: int) -> None:
 
 def eventually(check: Callable[[], object]) -> None:
     """For what another process does in its own time, and tells nobody of."""
-    give_up = time.monotonic() + threads.PATIENCE_SECONDS
+    give_up = time.monotonic() + SOON_SECONDS
     while time.monotonic() < give_up:
         with suppress(Mismatch):
             check()
