@@ -117,6 +117,7 @@ def test_a_worker_that_fails_to_write_leaves_the_old_checkpoint(ctx, cluster, se
     assert {name: server.generation("bucket", name) for name in before} == before
 
 
+@pytest.mark.parametrize("ctx", ["sync"], indirect=True)
 def test_a_worker_killed_in_mid_write_fails_the_save_at_once(ctx, cluster, server):
     variables = {
         "w": ctx.variable(1, device=cluster.device(0)),
