@@ -87,6 +87,8 @@ def import_tensor(producer: Any, devices: Sequence[Device]) -> Tensor:
     if not (hasattr(producer, "__dlpack__") and hasattr(producer, "__dlpack_device__")):
         raise InvalidArgumentError(f"{type(producer).__name__} lacks __dlpack__ or __dlpack_device__")
     try:
+        if hasattr(producer, "resolve_neg"):  # PyTorch would export a lazily negated view without its sign
+            producer = producer.resolve_neg()
         kind, index = map(int, producer.__dlpack_device__())
         for device in devices:
             if device.dlpack_device == (HOST if kind in _HOST_KINDS else (kind, index)):

@@ -42,7 +42,7 @@ class Executor:
     def __init__(self, queue: OpQueue | None = None) -> None:
         self._queue = queue
         if queue is not None:
-            weakref.finalize(self, queue.stop)
+            weakref.finalize(self, queue.stop).atexit = False  # others' exit handlers may run ops
             queue.start()
 
     @property
@@ -102,8 +102,9 @@ class Executors:
 
     def __init__(self, timeout: float, asynchronous: bool, in_flight_limit: int) -> None:
         self._patience = patience(timeout)
-        self._lock = threading.Lock()  # guards the set
+        self._lock = threading.Lock()  # guards the sets
         self._queues = weakref.WeakSet[OpQueue]()
+        self._owing: set[OpQueue] = set()  # kept, though their executors be dropped, until they are spent
         self._default = Executor()
         self.thread = ThreadState(self)
         self._default = self.new(asynchronous, in_flight_limit)
@@ -116,6 +117,7 @@ class Executors:
         queue = OpQueue(limit, self._patience, partial(_run_ops_at_once, weakref.ref(self.thread)))
         with self._lock:
             self._queues.add(queue)
+            self._owing = {each for each in self._owing if not each.spent} | {queue}
         return Executor(queue)
 
     def use(self, executor: Executor | None) -> None:
@@ -130,7 +132,7 @@ class Executors:
         errors = []
         for queue in self._all():
             try:
-                if not queue.stopping:
+                if not queue.spent:
                     queue.wait(clear=True)
             except Error as error:
                 errors.append(error)

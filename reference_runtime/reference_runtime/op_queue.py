@@ -13,7 +13,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +28,7 @@ from reference_runtime.errors import (
     attributed,
     detached,
 )
+from reference_runtime.progress import Progress, on_thread
 from reference_runtime.tensor import Tensor
 from reference_runtime.waiting import Latch
 
@@ -59,9 +60,9 @@ class Promise(Latch):
         self.tensor: Tensor | None = None
         self.failure: Failure | None = None
 
-    def settle(self) -> Failure | None:
+    def settle(self, *, cancellable: bool = False) -> Failure | None:
         if not self.is_set:
-            self._queue.wait_for(self)
+            self._queue.wait_for(self, cancellable=cancellable)
         return self.failure
 
     def result(self) -> Tensor:
@@ -93,10 +94,9 @@ class _Job(Latch):
 class OpQueue:
     def __init__(self, limit: int, patience: float, on_start: Callable[[], None]) -> None:
         self._limit = limit
-        self._patience = patience
+        self._progress = Progress(patience)
         self._jobs: deque[_Job] = deque()
         self._era = _Era()
-        self._finished = 0
         self._lock = threading.RLock()  # no job is added after `stopping` is set
         self.stopping = False
         self._idle = False
@@ -150,14 +150,22 @@ class OpQueue:
         if self._era.failure:
             self._era = _Era()
 
-    def wait_for(self, latch: Latch) -> None:
-        """A long queue is no fault, so the deadline counts from the last op that finished."""
-        finished = -1
-        while finished != self._finished:
-            finished = self._finished
-            if latch.wait(self._patience):
-                return
-        raise DeadlineExceededError(f"the executor has finished no op for {self._patience:g} s")
+    def wait_for(self, latch: Latch, *, cancellable: bool = False) -> None:
+        """As a rule cancellation does not end it, or a plain op's outcome would depend on its speed."""
+        if self._progress.forked and not latch.is_set:
+            raise FailedPreconditionError("the executor's thread did not survive a fork; make a new context")
+        shielded = cancellation.current.manager is not None and not cancellable
+        with cancellation.CancellationManager().scope() if shielded else nullcontext():
+            if not self._progress.wait(latch.wait):
+                raise DeadlineExceededError(
+                    f"the executor has finished no op for {self._progress.patience:g} s; "
+                    "if one kernel takes that long, raise the context's timeout"
+                )
+
+    @property
+    def spent(self) -> bool:
+        """Whether it will run nothing more, and has no error that nobody has been told of."""
+        return self.stopping and not self._jobs and (not (failure := self._era.failure) or failure.delivered)
 
     def stop(self) -> None:
         """Have the thread end after the queued jobs. It never blocks for long, so a finalizer may call it."""
@@ -178,7 +186,7 @@ class OpQueue:
             if self._jobs and not era.failure:
                 era.failure = Failure(reason)
         if not self._jobs and self._thread.is_alive():
-            self._thread.join(self._patience)
+            self._thread.join(self._progress.patience)
         return era.failure
 
     def _wait_for_job(self, position: int) -> None:
@@ -192,11 +200,12 @@ class OpQueue:
 
     def _serve(self, on_start: Callable[[], None]) -> None:
         on_start()
+        on_thread.progress = self._progress
         jobs = self._jobs
         while True:
             while jobs:
                 self._finish(jobs[0])
-                self._finished += 1
+                self._progress.step()
                 jobs.popleft().set()
             self._idle = True
             stopping = self.stopping  # read first: a job may be added until it is set
@@ -217,10 +226,11 @@ class OpQueue:
 
     def _run(self, job: _Job) -> Failure | None:
         cancellation.current.manager = job.manager
+        is_call = job.plan.node.op.body is not None
         try:
             for tensor in job.inputs:
                 # An input's failure is passed on as it is, so that it counts as delivered only once it is.
-                if type(tensor._value) is Promise and (failure := tensor._value.settle()):
+                if type(tensor._value) is Promise and (failure := tensor._value.settle(cancellable=is_call)):
                     return failure
             for promise, output in zip(job.promises, job.plan.perform(*job.inputs), strict=True):
                 promise.tensor = output._ready()

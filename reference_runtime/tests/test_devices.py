@@ -154,3 +154,13 @@ def test_a_replica_that_calls_its_own_device_is_refused_rather_than_stuck(ctx, b
     ctx.add_function(rr.FunctionDef("again", [], [rr.FunctionNode("NoOp", device=both.name)], []))
     with pytest.raises(rr.InvalidArgumentError, match="on that device itself"):
         ctx.execute("again", device=both.name)
+
+
+@pytest.mark.parametrize(
+    ("value", "home", "message"), [(1, "CPU:0", "gave a tensor on .*CPU:0"), ([1], "CPU:1", r"shape \(1,\)")]
+)
+def test_a_copy_out_of_the_wrong_device_or_shape_is_an_internal_error(ctx, value, home, message):
+    hooks = {"copy_from_device": lambda *_: ctx.tensor(value, home)}
+    device = ctx.register_device(type("Faulty", (rr.CustomDevice,), hooks)())
+    with pytest.raises(rr.InternalError, match=f"CUSTOM:0.*{message}"):
+        device.wrap(None, "int64", ()).to("CPU:1")

@@ -83,3 +83,7 @@ def test_a_pytorch_tensor_that_cannot_be_shared_is_refused_with_its_reason(ctx, 
         ctx.from_dlpack(torch.ones(2, requires_grad=True))
     with pytest.raises(rr.InvalidArgumentError):
         ctx.from_dlpack(torch.ones(2).to(torch.float8_e5m2))
+
+
+def test_a_lazily_negated_torch_view_keeps_its_sign(ctx, torch):
+    assert ctx.from_dlpack(torch.tensor([2j]).conj().imag).numpy().tolist() == [-2]

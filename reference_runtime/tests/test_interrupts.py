@@ -77,7 +77,7 @@ def test_an_interrupted_collective_withdraws(ctx):
 def test_an_interrupted_parallel_op_frees_its_replicas(channel):
     with rr.Context(cpus=2, timeout=3600) as ctx:
         both = ctx.parallel_device(["CPU:0", "CPU:1"])
-        with interrupted(inside="run"):
+        with interrupted():
             channel(ctx).receive(both.name)
         assert [int(part) for part in both.unpack(both.all_reduce(both.pack([1, 2])))] == [3, 3]
 
@@ -100,7 +100,7 @@ def test_the_next_parallel_op_starts_only_when_an_interrupted_one_has_ended_ever
     done = threading.Event()
     ctx.register_op("First", first, inputs={}, outputs={})
     ctx.register_op("Second", second, inputs={}, outputs={})
-    with interrupted(inside="run", once=slow_started):
+    with interrupted(once=slow_started):
         ctx.execute("First", device=both.name)
     done.set()
     ctx.execute("Second", device=both.name)

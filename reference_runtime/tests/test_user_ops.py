@@ -114,3 +114,39 @@ def test_an_op_belongs_to_one_context_and_takes_no_name_in_use(bank, ctx):
     for name in "Transfer", "MatMul":
         with pytest.raises(rr.AlreadyExistsError):
             bank.register_op(name, transfer, inputs={}, outputs={})
+
+
+def test_writing_in_place_on_an_accelerator_changes_no_tensor(bank):
+    def increment(call, variable, x):
+        x += 1
+        with call.lock(variable) as (locked,):
+            locked.value += x
+
+    bank.register_op("Increment", increment, inputs={"variable": "resource", "x": "T"}, outputs={})
+    x = bank.tensor([1], "SIMULATED:0")
+    variable = bank.variable(x)
+    before = variable.read()
+    bank.execute("Increment", [variable, x])
+    assert [each.item() for each in (x, before, variable)] == [1, 1, 3]
+
+
+def test_assigning_after_the_lock_is_refused_rather_than_lost(ctx):
+    def late(call, variable):
+        with call.lock(variable) as (locked,):
+            value = locked.value
+        locked.value = value + 1
+
+    ctx.register_op("Late", late, inputs={"variable": "resource"}, outputs={})
+    with pytest.raises(rr.FailedPreconditionError, match="no longer locked"):
+        ctx.execute("Late", [ctx.variable(1)])
+
+
+def test_a_shape_function_that_raises_is_a_status_when_queued_or_traced(queued):
+    queued.register_op(
+        "Odd", lambda call, x: x, inputs={"x": "T"}, outputs={"y": "T"}, shapes=lambda attrs, x: [x[3]]
+    )
+    with pytest.raises(rr.InternalError, match="shape function: IndexError"):
+        queued.function(lambda: queued.execute("Odd", [1]))()
+    queued.execute("Odd", [1])
+    with pytest.raises(rr.InternalError, match="shape function: IndexError"):
+        queued.sync()

@@ -12,6 +12,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -24,6 +25,7 @@ from reference_runtime.errors import (
     attributed,
     detached,
 )
+from reference_runtime.progress import Progress, on_thread
 
 
 class _Round:
@@ -36,11 +38,17 @@ class _Round:
         self.error: Error | None = None
         self.manager = CancellationManager()
 
+    def wait(self, timeout: float) -> bool:
+        with suppress(Empty):
+            self.finished.get(timeout=timeout)
+            return True
+        return False
+
 
 class Crew:
     def __init__(self, name: str, size: int, patience: float) -> None:
         self._name = name
-        self._patience = patience
+        self._progress = Progress(patience)
         self._lock = threading.RLock()  # guards the queue, `_stopping`, and each round's progress and error
         self._changed = threading.Condition(self._lock)
         self._rounds: deque[_Round] = deque()
@@ -58,6 +66,8 @@ class Crew:
         """`task(index)` on every thread at once."""
         if threading.current_thread() in self._threads:
             raise InvalidArgumentError(f"a component of {self._name} cannot run an op on that device itself")
+        if self._progress.forked:
+            raise FailedPreconditionError(f"{self._name} did not survive a fork; make a new context")
         round = _Round(task, len(self._threads))
         try:
             with on_cancel(round.manager.cancel):
@@ -66,12 +76,11 @@ class Crew:
                         raise FailedPreconditionError(f"{self._name} is closed")
                     self._rounds.append(round)
                     self._changed.notify_all()
-                round.finished.get(timeout=self._patience)
-        except Empty:
-            late = DeadlineExceededError(f"{self._name} was still busy after {self._patience:g} s")
-            error = round.error or late
-            round.manager.cancel()
-            raise error from None
+                if not self._progress.wait(round.wait):
+                    raise round.error or DeadlineExceededError(
+                        f"{self._name} has finished no op for {self._progress.patience:g} s; "
+                        "if one kernel takes that long, raise the context's timeout"
+                    )
         except BaseException:  # Ctrl-C too: free the threads for the next round
             round.manager.cancel()
             raise
@@ -90,12 +99,18 @@ class Crew:
 
     def close(self) -> None:
         self.stop()
+        self._progress.wait(self._join)
+
+    def _join(self, timeout: float) -> bool:
         for thread in self._threads:
             if thread.is_alive() and thread is not threading.current_thread():
-                thread.join(self._patience)
+                thread.join(timeout)
+                if thread.is_alive():
+                    return False
+        return True
 
     def _serve(self, index: int) -> None:
-        rounds = self._rounds
+        rounds, on_thread.progress = self._rounds, self._progress
         while True:
             with self._lock:
                 self._changed.wait_for(lambda: index in rounds[0].unstarted if rounds else self._stopping)
@@ -112,6 +127,7 @@ class Crew:
             with self._lock:
                 round.error = round.error or detached(attributed(error, f"component {index} of {self._name}"))
             round.manager.cancel()
+        self._progress.step()
         with self._lock:
             round.unfinished -= 1
             if not round.unfinished:

@@ -164,10 +164,13 @@ class HostedDevice(Device):
         stop = self._host() if target.virtual else target
         copy = self._call(self.hooks.copy_from_device, tensor, stop.full_name)
         self._checked("copying out", [copy], [tensor.dtype])
-        if copy._spec.device.virtual:
+        if copy._spec.device is not stop:
             raise InternalError(
                 f"{self.full_name}, copying to {stop.full_name}, gave a tensor on {copy.device}"
             )
+        shape, copied = tensor._spec.shape, copy._spec.shape
+        if shape is not None and -1 not in shape and copied not in (None, shape):
+            raise InternalError(f"{self.full_name}, copying out shape {shape}, gave shape {copied}")
         return target.receive(copy) if target.virtual else copy
 
     def pack(self, tensors: Sequence[Tensor]) -> Tensor:
@@ -191,7 +194,12 @@ class HostedDevice(Device):
         if self._closed:
             raise FailedPreconditionError(f"the context is closed, and {self.full_name} with it")
         try:
-            return hook(*arguments)
+            if not self.dispatcher.tracing:
+                return hook(*arguments)
+            # The hook was given real tensors and must give real ones, so its ops are not the function's.
+            thread = self.dispatcher.thread
+            with thread.diverted(thread.executor._queue):
+                return hook(*arguments)
         except Error:
             raise
         except Exception as error:

@@ -49,7 +49,7 @@ class ParallelDevice(CustomDevice):
         self._crew = Crew(
             f"the parallel device over {self._labels()}", len(found), patience(dispatcher.timeout)
         )
-        weakref.finalize(self, self._crew.stop)
+        weakref.finalize(self, self._crew.stop).atexit = False  # others' exit handlers may run ops
         self._crew.start()
 
     def pack(self, values: Sequence[object]) -> Tensor:
@@ -78,7 +78,9 @@ class ParallelDevice(CustomDevice):
 
     def replicate(self, value: object) -> Tensor:
         """A tensor here with a copy of `value` on every component."""
-        tensor = value._as_tensor() if isinstance(value, Operand) else self.context.tensor(value)
+        if not isinstance(value, Operand):
+            return self.pack([value] * len(self.components))
+        tensor = value._as_tensor()
         pairs = zip(self._nested, self.components, strict=True)
         return self.pack([inner.replicate(tensor) if inner else tensor.to(name) for inner, name in pairs])
 

@@ -38,7 +38,7 @@ class Symbol:
     def result(self) -> NoReturn:
         raise InvalidArgumentError(
             f"a tensor traced in {self.builder.name!r} has no values, nor a shape that depends on them: "
-            "Python cannot branch on it or keep it. Return it from the function instead"
+            "Python cannot branch on it or keep it. Return it instead, alone or in a list, tuple or dict"
         )
 
     def __str__(self) -> str:
@@ -100,7 +100,11 @@ class FunctionBuilder:
 
     def _own(self, symbols: Sequence[Any]) -> Sequence[Symbol]:
         for symbol in symbols:
-            if not isinstance(symbol, Symbol) or symbol.builder is not self:
+            if isinstance(symbol, Symbol) and symbol.builder is not self:
+                raise InvalidArgumentError(
+                    f"a tensor or variable made in {symbol.builder.name!r} is not one of {self.name!r}"
+                )
+            if not isinstance(symbol, Symbol):
                 raise InvalidArgumentError(
                     f"{reprlib.repr(symbol)} is not a tensor of function {self.name!r}"
                 )

@@ -11,6 +11,7 @@ from reference_runtime.errors import CancelledError
 from reference_runtime.functions.body import Body
 from reference_runtime.ops.binding import Node
 from reference_runtime.plans import RUNNERS_KEPT, plan_op
+from reference_runtime.progress import on_thread
 from reference_runtime.tensor import Tensor
 
 
@@ -33,17 +34,19 @@ def interpreter(body: Body, device: Device) -> Runner:
         return runner(*inputs)
 
     def run(*arguments: Tensor) -> list[Tensor]:
-        manager = current.manager
-        if manager is None:
+        manager, progress = current.manager, on_thread.progress
+        if manager is None and progress is None:
             return body.walk(arguments, run_node)
-        if manager.cancelled:
+        if manager and manager.cancelled:
             raise CancelledError(f"function {body.definition.name!r} was cancelled before it started")
 
-        def run_unless_cancelled(position: int, node: Node, inputs: list[Tensor]) -> list[Tensor]:
-            if manager.cancelled:
+        def run_watched(position: int, node: Node, inputs: list[Tensor]) -> list[Tensor]:
+            if manager and manager.cancelled:
                 raise CancelledError("cancelled before it started")
+            if progress:
+                progress.step()
             return run_node(position, node, inputs)
 
-        return body.walk(arguments, run_unless_cancelled)
+        return body.walk(arguments, run_watched)
 
     return run

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
 import re
+import types
 import weakref
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -13,7 +16,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from reference_runtime.caches import remember
-from reference_runtime.errors import InvalidArgumentError
+from reference_runtime.cancellation import is_cancelled
+from reference_runtime.errors import CancelledError, InvalidArgumentError
 from reference_runtime.functions.definition import FunctionDef
 from reference_runtime.functions.tracer import Tracer
 from reference_runtime.host import as_array
@@ -21,7 +25,9 @@ from reference_runtime.tensor import Tensor
 from reference_runtime.variable import Variable
 
 if TYPE_CHECKING:
+    from reference_runtime.devices.base import Device
     from reference_runtime.dispatch import Dispatcher
+    from reference_runtime.ops.binding import Node
 
 MAX_TRACES = 256
 _MAX_DEPTH = 32
@@ -38,6 +44,7 @@ class _Trace:
     """What the Python function returned, with a marker in the place of each tensor."""
     variables: list[Variable]
     """Those among the arguments, whose addresses are in the signature and must not be reused."""
+    node_by_node: bool
 
 
 class Function:
@@ -54,20 +61,37 @@ class Function:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._dispatcher.tracing:  # its ops join those of the function that is being traced
-            args, kwargs = _map((args, kwargs), self._upload)
+            args, kwargs = self._uploaded((args, kwargs))
             return self._function(*args, **kwargs)
         trace, tensors = self._trace_for(args, kwargs)
-        name = trace.definition.name
-        outputs = iter(self._dispatcher.execute(name, tensors + trace.captured, None, trace.device))
+        outputs = iter(self._run(trace, tensors + trace.captured))
         return _map(trace.result, lambda leaf: next(outputs) if leaf is _OUTPUT else leaf)
+
+    def __get__(self, instance: object, owner: object = None) -> Any:
+        """As a method, it takes the instance like any other hashable argument."""
+        return self if instance is None else types.MethodType(self, instance)
 
     def definition(self, /, *args: Any, **kwargs: Any) -> FunctionDef:
         """What a call with these arguments runs. Its parameters are their tensors, then what it captured."""
         return self._trace_for(args, kwargs)[0].definition
 
+    def _run(self, trace: _Trace, inputs: list[Tensor]) -> list[Tensor]:
+        dispatcher, name = self._dispatcher, trace.definition.name
+        if not trace.node_by_node:
+            return dispatcher.execute(name, inputs, None, trace.device)
+
+        def run_node(position: int, node: Node, tensors: list[Tensor]) -> list[Tensor]:
+            if is_cancelled():
+                raise CancelledError("cancelled before it started")
+            return dispatcher.execute(node.op.name, tensors, node.attrs, node.device or trace.device)
+
+        body = dispatcher.library.find(name).body
+        assert body is not None
+        return body.walk(inputs, run_node)
+
     def _trace_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Trace, list[Tensor]]:
         self._dispatcher.check_open()
-        arguments = _map((args, dict(sorted(kwargs.items()))), self._upload)
+        arguments = self._uploaded((args, kwargs))
         key = tuple(_signature(arguments))
         try:
             trace = self._traces.get(key)
@@ -79,9 +103,22 @@ class Function:
         trace = trace or remember(self._traces, key, self._trace(arguments), MAX_TRACES)
         return trace, _leaves(arguments, Tensor)
 
-    def _upload(self, leaf: object) -> object:
-        if isinstance(leaf, np.ndarray | np.generic):
-            return self._dispatcher.constant(as_array(leaf), self._dispatcher.placer.devices[0])
+    def _uploaded(self, arguments: Any) -> Any:
+        """A custom device may take no input from elsewhere, so arrays join the tensors that are on one."""
+        home: Device | None = None
+
+        def upload(leaf: object) -> object:
+            nonlocal home
+            if not isinstance(leaf, (np.ndarray, np.generic)):
+                return self._checked(leaf)
+            if home is None:
+                devices = (tensor._spec.device for tensor in _leaves(arguments, Tensor))
+                home = next((each for each in devices if each.virtual), self._dispatcher.placer.devices[0])
+            return self._dispatcher.constant(as_array(leaf), home)
+
+        return _map(arguments, upload)
+
+    def _checked(self, leaf: object) -> object:
         if isinstance(leaf, Tensor):
             self._dispatcher.check_owns(leaf, "an argument")
             if leaf._spec.shape is None and not self._dispatcher.tracing:
@@ -106,7 +143,8 @@ class Function:
             result = _map(self._function(*args, **kwargs), collect)
         definition, device = tracer.finish(outputs)
         dispatcher.library.add_function(definition)
-        trace = _Trace(definition, device, tracer.captured, result, _leaves(arguments, Variable))
+        variables = _leaves(arguments, Variable)
+        trace = _Trace(definition, device, tracer.captured, result, variables, tracer.straddles)
         weakref.finalize(trace, _abandon, weakref.ref(dispatcher), definition.name)
         return trace
 
@@ -125,7 +163,12 @@ def _map(value: Any, change: Callable[[Any], Any], depth: int = 0) -> Any:
             f"a traced function's arguments and results nest at most {_MAX_DEPTH} deep"
         )
     if isinstance(value, dict):
-        return {key: _map(member, change, depth + 1) for key, member in value.items()}
+        changed = {key: _map(member, change, depth + 1) for key, member in value.items()}
+        if isinstance(value, (OrderedDict, defaultdict)):
+            value = copy.copy(value)
+            value.update(changed)
+            return value
+        return changed
     members = [_map(member, change, depth + 1) for member in value]
     if isinstance(value, list):
         return members

@@ -7,6 +7,8 @@ component of a parallel device run them.
 
 from __future__ import annotations
 
+import gc
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -15,7 +17,7 @@ from numpy.typing import NDArray
 
 from reference_runtime.devices.base import Device
 from reference_runtime.dtypes import INDICES, Shape
-from reference_runtime.errors import Error
+from reference_runtime.errors import Error, InvalidArgumentError
 from reference_runtime.functions.body import Known
 from reference_runtime.functions.builder import FunctionBuilder, Symbol
 from reference_runtime.functions.definition import FunctionDef
@@ -37,6 +39,8 @@ class Tracer:
         """Tensors and handles from outside, which become the last parameters."""
         self._captures: dict[int, Symbol] = {}
         self._variable_shapes: dict[Symbol, Shape | None] = {}
+        self._node_devices: set[Device] = set()
+        self._handles_made: list[weakref.ref[Tensor]] = []
 
     def parameter(self, like: Tensor) -> Tensor:
         spec = like._spec
@@ -56,21 +60,48 @@ class Tracer:
         elif node.op.name == "AssignVariableOp" and not node.attrs["validate_shape"]:
             self._variable_shapes[symbols[0]] = None
         pairs = zip(outputs, plan.promised, strict=True)
-        return [Tensor(symbol, spec.with_shape(symbol.shape)) for symbol, spec in pairs]
+        tensors = [Tensor(symbol, spec.with_shape(symbol.shape)) for symbol, spec in pairs]
+        self._node_devices.add(plan.device)
+        if node.op.name == "VarHandleOp":
+            self._handles_made.append(weakref.ref(tensors[0]))
+        return tensors
 
     def constant(self, array: NDArray[Any], device: Device) -> Tensor:
         attrs = {"value": array, "dtype": array.dtype}
         (symbol,) = self._builder.add_op("Const", (), attrs, device.full_name)
+        self._node_devices.add(device)
         return Tensor(symbol, device.spec(array.dtype, array.shape, pending=True))
 
     def finish(self, outputs: Sequence[Tensor]) -> tuple[FunctionDef, str]:
         """The definition, and the device to call it on."""
         definition = self._builder.finish([self._symbol(tensor) for tensor in outputs])
+        self._refuse_kept_variables(outputs)
         devices = self._argument_devices + [tensor._spec.device for tensor in self.captured]
         devices = sorted((each for each in devices if not each.composite), key=lambda each: not each.virtual)
         home = (devices or self._dispatcher.placer.devices)[0].full_name
         nodes = [replace(node, device=None) if node.device == home else node for node in definition.nodes]
         return replace(definition, nodes=nodes), home
+
+    @property
+    def straddles(self) -> bool:
+        """Whether it uses a custom device and some other, so that no one device can take the whole call."""
+        devices = {*self._argument_devices, *self._node_devices, *(x._spec.device for x in self.captured)}
+        return len(devices) > 1 and any(device.virtual for device in devices)
+
+    def _refuse_kept_variables(self, outputs: Sequence[Tensor]) -> None:
+        """Code that makes a variable on its first call only would have it made afresh by every call."""
+
+        def any_kept() -> bool:
+            allowed = {id(None), *map(id, outputs)}
+            return any(id(handle()) not in allowed for handle in self._handles_made)
+
+        if any_kept():
+            gc.collect()
+        if any_kept():
+            raise InvalidArgumentError(
+                f"{self._builder.name!r} made a variable and kept it, but each call would make it afresh; "
+                "make it before the function is traced"
+            )
 
     def _symbol(self, tensor: Tensor) -> Symbol:
         if isinstance(tensor._value, Symbol):

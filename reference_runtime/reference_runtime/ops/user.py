@@ -13,10 +13,12 @@ import numpy as np
 from reference_runtime import dtypes
 from reference_runtime.dtypes import Array, DType, Shape
 from reference_runtime.errors import (
+    Error,
     FailedPreconditionError,
     InternalError,
     InvalidArgumentError,
     UnavailableError,
+    attributed,
 )
 from reference_runtime.ops import attributes
 from reference_runtime.ops.attributes import Attr
@@ -31,6 +33,7 @@ class LockedVariable:
         self._xp = call.xp
         self._handle = handle
         self._new: Array = None
+        self._held = True
 
     @property
     def value(self) -> Array:
@@ -42,6 +45,8 @@ class LockedVariable:
     @value.setter
     def value(self, value: Array) -> None:
         new, cell = self._xp.array(value), self._handle.cell
+        if not self._held:
+            raise FailedPreconditionError(f"{cell} is no longer locked; assign to it inside the block")
         dtype = self._handle.dtype if cell.value is None else cell.value.dtype
         if new.dtype != dtype:
             raise InvalidArgumentError(f"{cell} is {dtype}, not {new.dtype}")
@@ -75,6 +80,8 @@ class KernelCall:
                         self._call.variables.store(cell, variable._new)
         finally:
             self._locking = False
+            for variable in locked.values():
+                variable._held = False
 
 
 def user_op(
@@ -98,7 +105,12 @@ def user_op(
     attrs |= {key: _attr(key, default) for key, default in defaults.items()}
 
     def rule(values: Attrs, *known: Shape) -> Any:
-        found = list(shapes(dict(values), *known)) if shapes else [None] * len(given)
+        try:
+            found = list(shapes(dict(values), *known)) if shapes else [None] * len(given)
+        except Error:
+            raise
+        except Exception as error:
+            raise attributed(error, "its shape function") from None
         if len(found) != len(given):
             raise InternalError(f"its shape function gave {len(found)} shapes for {len(given)} outputs")
         found = [attributes.SHAPE.convert(shape) for shape in found]
@@ -153,9 +165,10 @@ def _handle(resource: object) -> Handle:
 
 
 def _read_only(value: Array) -> Array:
-    if isinstance(value, np.ndarray):
-        value = value.view()
-        value.flags.writeable = False
+    if not isinstance(value, np.ndarray):
+        return value.copy()  # an accelerator's array has no such flag
+    value = value.view()
+    value.flags.writeable = False
     return value
 
 
