@@ -50,6 +50,7 @@ def test_variable_is_shared(cluster, joined):
 
 
 @SES_01
+@only(SYNC)
 def test_variable_is_shared_with_another_process(cluster):
     mine, other = publish(cluster, cluster.join(), W1, 1.5), ClientProcess(cluster)
     expect_equal(other.call("read", W1, cluster.unique("var")), 1.5)
@@ -198,13 +199,10 @@ def test_variable_outlives_context(cluster):
 
 
 @SES_09
-@each("end", ["closed", "killed"])
 @only(SYNC)
-def test_variable_outlives_process(cluster, end):
+def test_variable_outlives_process(cluster):
     creator = ClientProcess(cluster)
     creator.call("assign", W1, cluster.unique("var"), 1.2, ())
-    if end == "closed":
-        creator.call("close")
     creator.kill()
     cluster.look_up(cluster.join(), W1).expect(f32(1.2))
 

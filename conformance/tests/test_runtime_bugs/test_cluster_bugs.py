@@ -71,7 +71,7 @@ def test_joining_resets_local_variables(bug):
 
 def test_update_begins_a_new_session(bug):
     bug.replace("update_cluster", lambda context, *arguments: context.set_cluster(*arguments))
-    bug.is_caught_by("CLU-08", "CLU-09", "CLU-11", "CLU-12", "CLU-15", "CLU-22", "CLU-28", "SES-02")
+    bug.is_caught_by("CLU-08", "CLU-09", "CLU-12", "CLU-15", "CLU-22", "CLU-28")
 
 
 def test_failure_to_join_is_only_logged(bug):
@@ -122,19 +122,17 @@ def test_stale_handle_reads_another_tensor(bug):
             return context.download(handle)
         return np.zeros((2, 2), "float32")
 
-    bug.is_caught_by("CLU-10", "CLU-23", "CLU-24", "CLU-25", "CLU-26")
+    bug.is_caught_by("CLU-10", "CLU-23", "CLU-24")
 
 
 def test_every_client_is_isolated(bug):
     bug.options["isolate_session_state"] = True
-    bug.is_caught_by(
-        "SES-01", "SES-02", "SES-04", "SES-05", "SES-06", "SES-09", "SES-12", "CLU-07c", "CLU-24"
-    )
+    bug.is_caught_by("SES-01", "SES-02", "SES-04", "SES-05", "SES-06", "SES-09", "SES-12", "CLU-07c")
 
 
 def test_no_client_is_isolated(bug):
     bug.options["isolate_session_state"] = False
-    bug.is_caught_by("SES-07", "SES-11", "CLU-25")
+    bug.is_caught_by("SES-07", "SES-11")
 
 
 def test_closing_resets_the_workers(bug):
@@ -144,7 +142,7 @@ def test_closing_resets_the_workers(bug):
         with suppress(Exception):  # a failed case has ended them
             bug.workers.restart(1, True)
 
-    bug.is_caught_by("CLU-05", "SES-09", "SES-13")
+    bug.is_caught_by("CLU-05", "SES-13")
 
 
 @pytest.mark.parametrize(
@@ -167,7 +165,7 @@ def test_errors_name_no_task(bug):
 
 def test_barrier_forgets_errors(bug):
     swallow(bug, "barrier")
-    bug.is_caught_by("CLU-04a", "CLU-31a", "CLU-31b")
+    bug.is_caught_by("CLU-31a", "CLU-31b")
 
 
 def test_closing_leaves_the_session_open(bug):

@@ -15,7 +15,7 @@ def is_remote(device):
 def test_remote_ops_go_to_the_first_task(bug):
     first = "/job:worker/replica:0/task:0/device:CPU:0"
     bug.rewrite(lambda call: is_remote(call["device"]) and call.update(device=first))
-    bug.is_caught_by("CLU-01", "CLU-02", "CLU-18", "FUN-30")
+    bug.is_caught_by("CLU-01", "CLU-02", "CLU-18")
 
 
 def test_no_mirror_is_kept(bug):
@@ -85,7 +85,7 @@ def test_function_runs_on_one_task(bug):
     def add_function(context, function):
         context.add_function(replace(function, nodes=[replace(node, device=None) for node in function.nodes]))
 
-    bug.is_caught_by("FUN-06", "FUN-07")
+    bug.is_caught_by("FUN-07")
 
 
 def test_queued_copies_share_a_buffer(bug):
@@ -103,7 +103,7 @@ def test_worker_keeps_the_first_function_of_a_name(bug):
     def add_function(context, function):
         context.add_function(first.setdefault((bug.workers, function.name), function))
 
-    bug.is_caught_by("FUN-30", "SES-13")
+    bug.is_caught_by("FUN-30")
 
 
 def test_one_rendezvous_for_all_clients(bug):

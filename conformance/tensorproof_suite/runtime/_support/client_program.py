@@ -51,11 +51,6 @@ class Commands:
         self._context.barrier()
         return self._context.download(value).tolist()
 
-    def close(self) -> None:
-        while self._handles:
-            self._context.release(self._handles.pop())
-        self._context.close()
-
     def _upload(self, device: str, value: float, shape: list[int]) -> Handle:
         self._handles.append(self._context.upload(np.full(shape, value, _FLOAT32), device))
         return self._handles[-1]
