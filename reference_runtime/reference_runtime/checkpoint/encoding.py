@@ -134,6 +134,8 @@ def encode(value: object) -> Encoded:
 
 
 def _as_array(value: object) -> NDArray:
+    if np.ma.is_masked(value):
+        raise InvalidArgumentError("a checkpoint cannot hold masked values: fill them first")
     try:
         array = np.asarray(value)
     except UnicodeDecodeError:  # Both text and bytes.

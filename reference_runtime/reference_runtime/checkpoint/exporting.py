@@ -66,12 +66,21 @@ def export(
         raise InvalidArgumentError(
             "the file to export to must be a local path that ends in .npz or .safetensors"
         )
+    if os.path.isdir(path):
+        raise InvalidArgumentError(f"cannot export to {path}: it is a folder")
+    if isinstance(names, str):
+        raise InvalidArgumentError(f"expected several names, not the one string {names!r}")
     result = Export()
     dtypes = {}
     for name in dict.fromkeys(checkpoint if names is None else names):
         if (dtype := _choose_dtype(checkpoint, name, is_npz, result)) is not None:
             dtypes[name] = dtype
-    if not is_npz:  # Widest first, so that every tensor is aligned.
+    if is_npz:
+        for name in [name for name in dtypes if name.endswith(".npy") and name[:-4] in dtypes]:
+            del dtypes[name]
+            result.widened.pop(name, None)
+            result.skipped[name] = f"numpy.load would give {name[:-4]!r} for that name"
+    else:  # Widest first, so that every tensor is aligned.
         dtypes = dict(sorted(dtypes.items(), key=lambda item: -item[1].itemsize))
 
     def arrays() -> Iterator[tuple[str, NDArray]]:

@@ -11,6 +11,8 @@ from reference_runtime.errors import DataLossError, InvalidArgumentError, NotFou
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _V1_SHARD = re.compile(r"-[\d?]{5}-of-\d{5}\Z")
+# What is left by completing a name in a shell, or by leaving out what differs among the files.
+_UNFINISHED = re.compile(r"(\.|\.?\*|\.data-?)\Z")
 _MAX_NAMED = 8
 
 
@@ -33,7 +35,19 @@ def locate(storage: Storage, path: str, *, folder_first: bool) -> Found:
         found = _in_folder(storage, folder)
     elif not folder_first:
         found = _in_folder(storage, path)
-    return found or _staged(storage, naming.prefix_of(path)) or _explain(storage, path)
+    found = found or _staged(storage, naming.prefix_of(path))
+    if not found and name.strip(".*") and (finished := _UNFINISHED.sub("", path)) != path:
+        found = _first(storage, finished)
+    return found or _explain(storage, path)
+
+
+def typing_hint(given: str) -> str:
+    """To add to an error: what is easy to overlook in a path that was pasted, or read from a file."""
+    if given != given.strip().removeprefix("\ufeff"):
+        return ". The path starts or ends with a space, a line break or a byte-order mark"
+    if given[0] in "\"'\u201c\u2018":
+        return ". The path has quotes in it"
+    return ". The path has backslashes, where folders are separated by /" if "\\" in given else ""
 
 
 def _first(storage: Storage, *prefixes: str) -> Found | None:
@@ -152,7 +166,9 @@ def _neighbours(storage: Storage, prefix: str) -> str:
 
 def _names(storage: Storage, folder: str) -> list[str]:
     """A listing only widens the search, so it is done without where it is not allowed."""
-    if folder or storage.describe("").count("://") > 1:  # The root of an archive, but not a list of buckets.
+    if (
+        folder or "::" in storage.describe("").partition("://")[2]
+    ):  # The root of an archive, but not a list of buckets.
         with contextlib.suppress(PermissionError):
             return storage.names(folder)
     return []

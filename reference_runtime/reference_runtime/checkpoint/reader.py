@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import hashlib
 import itertools
+import os
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 from typing import Any, NoReturn, Self
 
@@ -12,7 +13,7 @@ from reference_runtime.checkpoint.connect import connect
 from reference_runtime.checkpoint.data import NOTHING_FETCHED, DataFiles, Fetched, Progress
 from reference_runtime.checkpoint.encoding import NDArray
 from reference_runtime.checkpoint.index import Entry, Index
-from reference_runtime.checkpoint.locating import Found, locate
+from reference_runtime.checkpoint.locating import Found, locate, typing_hint
 from reference_runtime.checkpoint.sources import Source
 from reference_runtime.checkpoint.storage import (
     DEFAULT_TIMEOUT,
@@ -34,6 +35,7 @@ from reference_runtime.errors import (
     InvalidArgumentError,
     NotFoundError,
     UnimplementedError,
+    detached,
 )
 
 _LARGE_INDEX = 4 * 2**20
@@ -54,10 +56,14 @@ def open(url: Location, storage_options: Options = None, *, timeout: float = DEF
     storage_options: for the URL's filesystem.
     timeout: the longest wait, in seconds, for any one step on a remote store.
     """
-    url = absolute(url)
+    given, url = url, absolute(url)
     storage, path = connect(url, storage_options, timeout)
     with reporting(f"cannot open {storage.describe(path)}"):
-        return Checkpoint(url, storage, locate(storage, path, folder_first=url.endswith("/")), timeout)
+        try:
+            found = locate(storage, path, folder_first=url.endswith("/"))
+        except NotFoundError as error:
+            raise detached(error, typing_hint(os.fspath(given))) from None
+        return Checkpoint(url, storage, found, timeout)
 
 
 class Checkpoint(Mapping[str, NDArray]):
@@ -181,6 +187,10 @@ class Checkpoint(Mapping[str, NDArray]):
 
     def __repr__(self) -> str:
         return f"<Checkpoint {self.prefix} with {len(self)} tensors>"
+
+    def __reduce__(self) -> NoReturn:
+        # A copy would close this one's files.
+        raise TypeError("an open checkpoint cannot be pickled or copied: open its prefix again")
 
     def _entry(self, name: str) -> Entry:
         try:

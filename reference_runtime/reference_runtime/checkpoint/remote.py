@@ -116,7 +116,9 @@ class RemoteStorage(Storage):
             raise InvalidArgumentError(f"cannot use {without_credentials(url)}: {reason}") from None
         self.fs = fs
         self._scheme = url.partition("://")[0]
-        self._chain = url[url.index("::", len(self._scheme)) :] if re.search(r"://.*::.*://", url) else ""
+        # What follows :: is the file that holds an archive, unless it is part of an IPv6 address.
+        chain = re.search(r"::(?![\da-fA-F:.]*\]).*", url[len(self._scheme) :])
+        self._chain = chain[0] if chain else ""
 
     def describe(self, path: str) -> str:
         return without_credentials(path if is_url(path) else f"{self._scheme}://{path}{self._chain}")

@@ -49,7 +49,11 @@ def save(slots: Sequence[Slot], draft: Draft, number: int, options: Options) -> 
             _check_not_cancelled()
             yield slot.name, slot.device.download(value)
 
-    return staging.write_shard(draft, number, on_host(), options)
+    shard = staging.write_shard(draft, number, on_host(), options)
+    if is_cancelled():  # The client may have given up, and tidied up, before the file appeared.
+        staging.abandon(draft, options)
+        _check_not_cancelled()
+    return shard
 
 
 def load(slots: Sequence[Slot], source: Source, options: Options) -> list[Array]:

@@ -15,6 +15,7 @@ import logging
 import posixpath
 from collections.abc import Sequence
 
+from reference_runtime import options
 from reference_runtime.checkpoint import naming, state
 from reference_runtime.checkpoint.connect import connect
 from reference_runtime.checkpoint.drafts import Draft, Shard, ShardWriter, Tensors, encoded
@@ -41,10 +42,9 @@ def begin(
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Draft:
     """Makes the folder, and refuses early what `publish` would refuse late."""
-    if shards is not None and not (type(shards) is int and 1 <= shards <= naming.MAX_SHARDS):
-        raise InvalidArgumentError(
-            f"shards must be a whole number from 1 to {naming.MAX_SHARDS}, not {shards!r}"
-        )
+    if shards is not None:
+        shards = options.count("shards", shards, 1, naming.MAX_SHARDS)
+    options.switch("update_state", update_state)
     url = absolute(url)
     storage, prefix = connect(url, storage_options, timeout)
     shown = storage.describe(prefix)
@@ -98,15 +98,19 @@ def publish(draft: Draft, shards: Sequence[Shard], storage_options: Options = No
             )
 
     with reporting(f"cannot write {storage.describe(prefix)}"):
-        storage.map(lambda shard: _check_written(storage, draft, shard), shards)
-        files = [draft.shard_file(number) for number in range(count)]
-        replacing = storage.open_if_any(prefix + naming.INDEX) is not None
+        try:
+            storage.map(lambda shard: _check_written(storage, draft, shard), shards)
+            replacing = storage.open_if_any(prefix + naming.INDEX) is not None
+            files = [draft.shard_file(number) for number in range(count)]
+            files = copy_data(files, stage if replacing else prefix, keep=False)
+        except BaseException:
+            abandon(draft, storage_options)
+            raise
         if replacing:
-            files = copy_data(files, stage, keep=False)
             storage.put(stage + naming.INDEX, index, scratch)
             make_latest(stage)
             storage.remove(prefix + naming.INDEX)
-        files = copy_data(files, prefix, keep=replacing)
+            files = copy_data(files, prefix, keep=True)
         storage.put(prefix + naming.INDEX, index, scratch)
         make_latest(prefix)
     _sweep(storage, prefix, prefix, spare=files)

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO, Protocol, TypeAlias, TypeVar
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -24,6 +25,8 @@ MISSING = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 
 _PARALLEL_REQUESTS = 8
 _SCHEME = re.compile(r"([A-Za-z][\w+.-]*(?:::[\w+.-]+)*)://")
+_FILE_URL = re.compile(r"file:(//(localhost(?=/))?|(?=/))", re.IGNORECASE)
+_ONE_SLASH = re.compile(r"[A-Za-z][\w+.-]+(::[\w+.-]+)*:/")
 _BY_ERRNO: dict[int | None, type[errors.Error]] = {
     errno.ENOSPC: errors.ResourceExhaustedError,
     errno.EDQUOT: errors.ResourceExhaustedError,
@@ -128,11 +131,21 @@ def absolute(location: Location) -> str:
     text = os.fspath(location) if isinstance(location, os.PathLike) else location
     if not isinstance(text, str) or not text or "\0" in text:
         raise errors.InvalidArgumentError(f"expected the path or URL of a checkpoint, not {location!r}")
-    if scheme := _SCHEME.match(text):
+    if file_url := _FILE_URL.match(text):
+        text = unquote(text[file_url.end() :], errors="surrogateescape")
+        if "\0" in text:
+            raise errors.InvalidArgumentError(f"{location!r} has a NUL in it")
+    elif scheme := _SCHEME.match(text):
         protocol, rest = scheme[1].lower(), text[scheme.end() :]
-        if protocol not in ("file", "local"):
+        if protocol != "local":
             return f"{protocol}://{rest}"
         text = rest
+    elif mangled := _ONE_SLASH.match(text):
+        # Taken as a path, it would put a checkpoint that is meant for a bucket on the local disk.
+        raise errors.InvalidArgumentError(
+            f"a URL starts with {mangled[0]}/, not {mangled[0]}: pass it as a string, since a pathlib.Path "
+            f"drops the second slash. For a local folder of that name, write ./{mangled[0]}"
+        )
     # Not abspath, which would resolve ".." without regard to symbolic links.
     path = os.path.join(os.getcwd(), text) if text[:1] not in ("/", "~") else os.path.expanduser(text)
     return re.sub(r"/(\.?/)*(\.$)?", "/", path if os.path.isabs(path) else os.path.join(os.getcwd(), path))

@@ -1,6 +1,7 @@
 """Writing a whole checkpoint from one process."""
 
 import contextlib
+from numbers import Real
 
 from reference_runtime.checkpoint import staging
 from reference_runtime.checkpoint.connect import connect
@@ -15,7 +16,7 @@ def write(
     storage_options: Options = None,
     *,
     shards: int | None = None,
-    max_shard_bytes: int | None = None,
+    max_shard_bytes: float | None = None,
     update_state: bool = True,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> str:
@@ -31,8 +32,10 @@ def write(
         shards = 1 if shards is None else shards
     elif shards is not None:
         raise InvalidArgumentError("give shards or max_shard_bytes, but not both")
-    elif type(max_shard_bytes) is not int or max_shard_bytes < 1:
-        raise InvalidArgumentError(f"max_shard_bytes must be a whole number above 0, not {max_shard_bytes!r}")
+    elif isinstance(max_shard_bytes, bool) or not (
+        isinstance(max_shard_bytes, Real) and max_shard_bytes >= 1
+    ):
+        raise InvalidArgumentError(f"max_shard_bytes must be a number, 1 or more, not {max_shard_bytes!r}")
     draft = staging.begin(url, shards, storage_options, update_state=update_state, timeout=timeout)
     storage, _ = connect(draft.url, storage_options, timeout)
     try:
@@ -55,7 +58,7 @@ def _spread(storage: Storage, draft: Draft, tensors: Tensors) -> list[Shard]:
     return [writer.shard for writer in writers]
 
 
-def _fill_in_turn(storage: Storage, draft: Draft, tensors: Tensors, limit: int) -> list[Shard]:
+def _fill_in_turn(storage: Storage, draft: Draft, tensors: Tensors, limit: float) -> list[Shard]:
     with contextlib.ExitStack() as stack:
         writer = stack.enter_context(ShardWriter(storage, draft, 0))
         written = [writer.shard]

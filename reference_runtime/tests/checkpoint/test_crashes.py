@@ -5,6 +5,7 @@ import errno
 import io
 import itertools
 import os
+import subprocess
 import sys
 
 import numpy as np
@@ -179,3 +180,50 @@ def test_a_change_whose_answer_is_lost(server, operation):
 
     assert rule.hits == 1
     assert version_at("gs://bucket", server.storage_options) == NEW
+
+
+KILLED_WRITERS = """
+import itertools, os, signal, sys
+import numpy as np
+import reference_runtime as rr
+
+def tensors(version):
+    return {name: np.full(5000, version) for name in "abc"}
+
+os.fsync = lambda descriptor: None
+for step in itertools.count():
+    prefix = f"{sys.argv[1]}/{step}/m"
+    rr.checkpoint.write(prefix, tensors(1), shards=3)
+    if not os.fork():
+        events = itertools.count()
+        changes = "open", "os.rename", "os.link", "os.remove"
+        sys.addaudithook(lambda e, _: e in changes and next(events) == step and signal.raise_signal(9))
+        rr.checkpoint.write(prefix, tensors(2), shards=2)
+        os._exit(0)
+    if (status := os.waitstatus_to_exitcode(os.wait()[1])) != -9:
+        sys.exit(status)
+"""
+
+
+def test_a_real_sigkill_at_each_step_of_a_replacement(tmp_path):
+    subprocess.run([sys.executable, "-c", KILLED_WRITERS, tmp_path], check=True, timeout=240)
+    versions = []
+    for folder in sorted(tmp_path.iterdir(), key=lambda path: int(path.name)):
+        for url in folder, folder / "m":
+            with rr.checkpoint.open(url) as ckpt:
+                (version,) = np.unique([ckpt[name] for name in "abc"])
+        versions.append(version)
+
+    assert versions == sorted(versions)
+    assert min(versions.count(1), versions.count(2)) > 5
+
+
+def test_a_write_that_cannot_be_published_leaves_nothing_staged(server):
+    with (
+        server.inject(Status(403), operation="copy"),
+        server.inject(Status(403), operation="rewrite"),
+        pytest.raises(rr.PermissionDeniedError),
+    ):
+        rr.checkpoint.write("gs://bucket/run/m", tensors(1), server.storage_options)
+
+    assert server.names("bucket") == []

@@ -1,6 +1,7 @@
 """Saving and restoring variables that live on workers."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -115,6 +116,29 @@ def test_a_worker_that_fails_to_write_leaves_the_old_checkpoint(ctx, cluster, se
 
     ctx.sync()
     assert {name: server.generation("bucket", name) for name in before} == before
+
+
+@pytest.mark.parametrize("ctx", ["sync"], indirect=True)
+def test_a_worker_removes_a_shard_that_it_finishes_too_late(ctx, cluster, server):
+    w, manager = ctx.variable(1, device=cluster.device(0)), rr.CancellationManager()
+
+    def cancellable():
+        with manager.scope():
+            save(f"{URL}/ckpt", {"w": w}, server.storage_options)
+
+    with ThreadPoolExecutor(1) as pool, server.inject(Stall(), name="*.staged-*.data-*") as stall:
+        saving = pool.submit(cancellable)
+        stall.wait(1, PATIENCE)
+        manager.cancel()
+        with pytest.raises(rr.CancelledError):
+            saving.result(PATIENCE)
+        assert w.numpy() == 1  # So the worker has heard of it.
+
+    deadline = time.monotonic() + PATIENCE
+    while not any(request.operation == "delete" and request.status for request in server.requests):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    assert server.names("bucket") == []
 
 
 @pytest.mark.parametrize("ctx", ["sync"], indirect=True)
