@@ -27,6 +27,7 @@ from reference_runtime.cluster.answering import Answerers
 from reference_runtime.cluster.messages import Answer, Cancel, Done, Failure, Item, Notice, Question, Reply
 from reference_runtime.cluster.wire import Channel, ProtocolError
 from reference_runtime.errors import CancelledError, DeadlineExceededError, Error, UnavailableError, detached
+from reference_runtime.progress import on_thread
 from reference_runtime.waiting import Latch, patience
 
 STALL_GRACE = 60.0
@@ -210,7 +211,8 @@ class Link:
                 self._gave_up = now
                 silence = now - self._channel.progressed if deadline < call.started else now - call.started
                 raise DeadlineExceededError(f"{self.peer} has not answered for {silence:.3g} s")
-            call.wait(min(patient_until, deadline) - now)
+            if not call.wait(min(patient_until - now, deadline - now, 1.0)) and on_thread.progress:
+                on_thread.progress.step()  # this wait has its own deadline: those behind it need none
 
     def _enqueue(self, item: Item | Call) -> None:
         if self.lost is None:

@@ -12,6 +12,7 @@ import reference_runtime as rr
 from reference_runtime.cluster.link import Link
 from reference_runtime.cluster.messages import Done, Fetch, Ping
 from reference_runtime.cluster.wire import Channel
+from reference_runtime.progress import on_thread
 
 
 @pytest.fixture
@@ -49,6 +50,14 @@ def test_a_question_on_behalf_of_an_abandoned_op_is_never_heard(pair, abandoned)
     thawed.set()
     assert isinstance(outcome.get(timeout=60), rr.CancelledError if abandoned else Done)
     assert heard == ([] if abandoned else [Ping()])
+
+
+def test_a_long_remote_op_counts_as_progress_for_whoever_waits_for_its_thread(pair, monkeypatch):
+    stepped = threading.Event()
+    monkeypatch.setattr(on_thread, "progress", SimpleNamespace(step=stepped.set))
+    client, _ = pair(None, lambda question: lambda: (stepped.wait(30), Done())[1])
+    client.call(Ping(), Done)
+    assert stepped.is_set()
 
 
 def test_an_answer_of_the_wrong_kind_ends_the_link(pair):
