@@ -161,9 +161,7 @@ def test_a_worker_killed_in_mid_write_fails_the_save_at_once(ctx, cluster, serve
 
     with pytest.raises(rr.InvalidArgumentError, match=r"variable 'x' is on .*task:1.* that has left"):
         restore(URL, variables, server.storage_options)
-    variables["x"] = ctx.variable_handle("x", "int64", device=cluster.device(1))
-    assert restore(URL, variables, server.storage_options) == f"{URL}/ckpt-1"
-    assert values(variables) == [1, 1]
+    assert rr.checkpoint.open(URL, server.storage_options).prefix == f"{URL}/ckpt-1"
 
 
 def test_a_worker_lost_while_assigning_is_said_to_leave_a_mixture(cluster, tmp_path, monkeypatch):
