@@ -27,8 +27,9 @@ class _Current(threading.local):
 class Answerers:
     """Those of one link. Only the thread that reads adds any."""
 
-    def __init__(self, reply: Callable[[int, Answer], None]) -> None:
+    def __init__(self, reply: Callable[[int, Answer], None], refuse: Callable[[int, Error], None]) -> None:
         self._reply = reply
+        self._refuse = refuse
         self._running: dict[int, _Answerer] = {}
         self._current = _Current()
 
@@ -44,7 +45,7 @@ class Answerers:
     def start(self, request: Request, work: Callable[[], Answer]) -> None:
         if len(self._running) >= MAX_WAITING:
             refusal = ResourceExhaustedError(f"{MAX_WAITING} ops of one client are waiting already")
-            return self._reply(request.id, Failure.of(refusal))
+            return self._refuse(request.id, refusal)
         manager = CancellationManager()
         arguments = request.id, work, manager
         thread = threading.Thread(target=self._answer, args=arguments, name="rr-link-answer", daemon=True)

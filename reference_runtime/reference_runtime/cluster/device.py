@@ -158,6 +158,7 @@ class RemoteDevice(Device):
                 return list(map(Tensor, outputs, specs))
             if manager is not None and manager.cancelled and (waits or node.op.body):
                 raise CancelledError(f"{node.op.name} was cancelled before it started")
+            message.cancellable = manager is not None and node.op.body is not None
             found = link.call(message, Done, waits=waits).shapes
             return list(map(Tensor, outputs, map(self.spec, node.output_dtypes, found)))
 

@@ -15,27 +15,33 @@ import itertools
 import math
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from queue import Empty, SimpleQueue
 from typing import Protocol, TypeVar
 
 from reference_runtime.cancellation import CancellationManager
 from reference_runtime.cluster import messages
 from reference_runtime.cluster.answering import Answerers
 from reference_runtime.cluster.messages import Answer, Cancel, Done, Failure, Item, Notice, Question, Reply
+from reference_runtime.cluster.outbox import Call, Outbox
 from reference_runtime.cluster.wire import Channel, ProtocolError
-from reference_runtime.errors import CancelledError, DeadlineExceededError, Error, UnavailableError, detached
+from reference_runtime.errors import (
+    CancelledError,
+    DeadlineExceededError,
+    Error,
+    FailedPreconditionError,
+    UnavailableError,
+    detached,
+)
 from reference_runtime.progress import on_thread
-from reference_runtime.waiting import Latch, patience
+from reference_runtime.waiting import patience
 
 STALL_GRACE = 60.0
 """A transfer may stand still this much longer than the timeout before the connection is given up."""
 
-_MAX_BATCH = 256
 _MAX_BACKLOG = 4096
 _CANCEL_GRACE = 3.0
+_PULSE_IN_FLIGHT = 0.1
 
 _A = TypeVar("_A")
 
@@ -50,20 +56,6 @@ class Handler(Protocol):
         """The answer or, if that may take a wait, a function that gives it."""
 
 
-class Call(Latch):
-    """A question that was asked, or a place in the outbox."""
-
-    __slots__ = ("answer", "id", "mark", "started", "waits")
-
-    def __init__(self, id: int, mark: int, waits: bool = False) -> None:
-        Latch.__init__(self)
-        self.id = id
-        self.mark = mark
-        self.waits = waits
-        self.started = time.monotonic()
-        self.answer: Answer | None = None
-
-
 class Link:
     def __init__(self, channel: Channel, peer: str, timeout: float, handler: Handler) -> None:
         self.peer = peer
@@ -71,19 +63,17 @@ class Link:
         self.lost: Error | None = None
         self.posted = self.confirmed = 0
         """How many notices have been posted, releases aside, and how many are known to have been handled."""
-        self.releasing = False
-        """Set by each release, and cleared by whoever confirms them."""
         self.failures: dict[int, Failure] = {}
         """Those that came as notices, and have not been raised since, by serial number."""
+        self.outbox = Outbox()
         self._channel = channel
         self._handler = handler
-        self._outbox: deque[Item | Call] = deque()
-        self._bell = SimpleQueue[None]()
-        self._idle = self._handling = self._handled = self._waits_refused = False
+        self._handling = self._handled = self._waits_refused = False
+        self._listening_since = 0.0
         self._ids = itertools.count(1)
         self._calls: dict[int, Call] = {}
         self._gave_up = 0.0
-        self._answerers = Answerers(self._reply)
+        self._answerers = Answerers(self._reply, self._refuse)
         self._reader = threading.Thread(target=self.serve, name="rr-link-reader", daemon=True)
         channel.admit(timeout + STALL_GRACE)
 
@@ -92,34 +82,28 @@ class Link:
         return self
 
     def post(self, notice: Notice) -> None:
-        if len(self._outbox) > _MAX_BACKLOG:
+        if len(self.outbox) > _MAX_BACKLOG:
             self.flush()
         self.check()
-        self._enqueue(notice)
+        self.outbox.put(notice)
         self.posted += 1
 
     def announce(self, notice: Notice) -> None:
         """A notice that needs no confirmation, and is no loss if the link is."""
-        self._enqueue(notice)
-
-    def release(self, id: int, *, promptly: bool) -> None:
-        """It takes no lock and never raises, so a finalizer may call it. Unhurried, it goes within 1 s."""
-        if self.lost is None:
-            (self._enqueue if promptly else self._outbox.append)(id)
-            self.releasing = True
+        self.outbox.put(notice)
 
     def flush(self) -> None:
         """Wait until all that was posted has been written."""
         call = self._new_call()
-        self._enqueue(call)
+        self.outbox.put(call)
         self.wait(call, Done)
 
     def ask(self, question: Question, *, waits: bool = False) -> Call:
         """`waits` marks a question that `refuse_waits` cancels."""
         call = self._new_call(waits)
-        self._enqueue(messages.Request(call.id, question, self._answerers.current))
+        self.outbox.put(messages.Request(call.id, question, self._answerers.current))
         if waits and self._waits_refused:
-            self._enqueue(Cancel(call.id))
+            self.outbox.put(Cancel(call.id))
         return call
 
     def call(self, question: Question, expected: type[_A], *, waits: bool = False) -> _A:
@@ -130,13 +114,15 @@ class Link:
             self._await(call, deadline)
         except CancelledError:
             # It may have finished meanwhile, and a Recv that fails must take nothing.
-            self._enqueue(Cancel(call.id))
+            self.outbox.put(Cancel(call.id))
             with CancellationManager().scope():
                 if not call.wait(min(self.timeout, _CANCEL_GRACE)):
                     raise CancelledError(f"cancelled while waiting for {self.peer}") from None
         finally:
-            if not call.is_set and self._calls.pop(call.id, None) is call:
-                self._enqueue(Cancel(call.id))
+            if not call.is_set:
+                if not call.resumable:
+                    self._calls.pop(call.id, None)
+                self.outbox.put(Cancel(call.id))
                 self._answerers.cancel_children(call.id)
         answer = call.answer
         if isinstance(answer, expected):
@@ -146,6 +132,12 @@ class Link:
             raise answer.error()
         self.end(UnavailableError(f"{self.peer} gave an answer of the wrong kind"))
         raise self.reason()
+
+    def probe(self, deadline: float) -> None:
+        """Wait for a sign of life. A side that is busy need not finish first."""
+        call = self.ask(messages.Ping())
+        call.probe = True
+        self.wait(call, Done, deadline)
 
     def check(self) -> None:
         if self.lost is not None:
@@ -163,7 +155,7 @@ class Link:
         self._waits_refused = True
         for call in self._calls.copy().values():
             if call.waits:
-                self._enqueue(Cancel(call.id))
+                self.outbox.put(Cancel(call.id))
 
     def end(self, reason: Error) -> None:
         """It never waits, so a finalizer may call it. The first reason stands."""
@@ -185,7 +177,7 @@ class Link:
         except Exception as error:
             self._lose(error)
         finally:
-            self._bell.put(None)
+            self.outbox.close()
             self._answerers.cancel_all()
             while self._calls:
                 with suppress(KeyError):
@@ -194,7 +186,7 @@ class Link:
             self._answerers.join(patience(self.timeout))
             if writer.is_alive():
                 writer.join(patience(self.timeout))
-            self._outbox.clear()
+            self.outbox.clear()
 
     def _new_call(self, waits: bool = False) -> Call:
         call = Call(next(self._ids), self.posted, waits)
@@ -205,21 +197,21 @@ class Link:
         return call
 
     def _await(self, call: Call, deadline: float) -> None:
+        if self._channel.forked:
+            raise FailedPreconditionError(
+                f"the session on {self.peer} did not survive a fork; make a new context"
+            )
         while not call.is_set:
-            now, patient_until = time.monotonic(), max(call.started, self._channel.progressed) + self.timeout
+            now = time.monotonic()
+            # While this side is too busy to read, the other is not the silent one.
+            listening_since = now if self._handling else self._listening_since
+            patient_until = max(call.started, self._channel.progressed, listening_since) + self.timeout
             if now >= min(patient_until, deadline):
                 self._gave_up = now
                 silence = now - self._channel.progressed if deadline < call.started else now - call.started
                 raise DeadlineExceededError(f"{self.peer} has not answered for {silence:.3g} s")
             if not call.wait(min(patient_until - now, deadline - now, 1.0)) and on_thread.progress:
                 on_thread.progress.step()  # this wait has its own deadline: those behind it need none
-
-    def _enqueue(self, item: Item | Call) -> None:
-        if self.lost is None:
-            self._outbox.append(item)
-            if self._idle:
-                self._idle = False
-                self._bell.put(None)
 
     def _handle(self, items: list[Item]) -> None:
         for item in items:
@@ -233,22 +225,38 @@ class Link:
                     self.failures.setdefault(item.serial, item)
             elif type(item) is Cancel:
                 self._answerers.cancel(item.request)
-            elif type(item) is not messages.Pulse:
+            elif type(item) is messages.Pulse:
+                self._answer_probes()
+            else:
                 self._handling = self._handled = True
                 if type(item) is messages.Request:
                     self._respond(item)
                 elif failure := self._handler.notice(item):  # type: ignore[arg-type]
                     self._channel.send([failure])
-                self._handling = False
+        if self._handling:
+            self._listening_since = time.monotonic()
+            self._handling = False
+
+    def _answer_probes(self) -> None:
+        for call in self._calls.copy().values():
+            # An earlier pulse may be the last of a process that had ended before the question.
+            if call.probe and time.monotonic() > call.started + _PULSE_IN_FLIGHT:
+                self._calls.pop(call.id, None)
+                call.answer = Done()
+                call.set()
 
     def _respond(self, request: messages.Request) -> None:
         if request.parent and request.parent not in self._calls:
             # A worker that thaws must not join a later collective with the share of an abandoned one.
-            return self._reply(request.id, Failure.of(CancelledError("the op was abandoned")))
+            return self._refuse(request.id, CancelledError("the op was abandoned"))
         answer = self._handler.answer(request.question)
         if callable(answer):
             return self._answerers.start(request, answer)
         return self._reply(request.id, answer)
+
+    def _refuse(self, id: int, error: Error) -> None:
+        """Not written here: a client that stopped reading to write could deadlock with its worker."""
+        self.outbox.put(Reply(id, Failure.of(error)))
 
     def _reply(self, id: int, answer: Answer) -> None:
         try:
@@ -266,22 +274,12 @@ class Link:
                     pulsed = time.monotonic()
                     if working:
                         self._channel.send([messages.Pulse()])
-                self._idle = True
-                if not self._outbox:
-                    with suppress(Empty):
-                        self._bell.get(timeout=tick)
-                self._idle = False
+                self.outbox.wait(tick)
         except Exception as error:
             self._lose(error)
 
     def _write_batch(self) -> None:
-        batch: list[Item] = []
-        flushing = None
-        while self._outbox and len(batch) < _MAX_BATCH and flushing is None:
-            if isinstance(item := self._outbox.popleft(), Call):
-                flushing = item
-            else:
-                batch.append(item)
+        batch, flushing = self.outbox.take()
         if batch:
             self._channel.send(batch)
         if flushing is not None and self._calls.pop(flushing.id, None) is flushing:

@@ -6,6 +6,7 @@ to worker. The members of a collective meet in the client, the one process that 
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
@@ -14,11 +15,14 @@ from numpy.typing import NDArray
 from reference_runtime import dtypes
 from reference_runtime.cluster import messages
 from reference_runtime.cluster.link import Link
+from reference_runtime.cluster.outbox import Call
 from reference_runtime.collectives import Collectives, Share
 from reference_runtime.devices.names import DeviceName, full_name
 from reference_runtime.dtypes import DType
-from reference_runtime.errors import AbortedError
+from reference_runtime.errors import AbortedError, Error, InvalidArgumentError
 from reference_runtime.rendezvous import Key, Rendezvous
+
+MAX_NAME = 1 << 16
 
 
 class Routes(Protocol):
@@ -32,6 +36,7 @@ class RoutedRendezvous(Rendezvous):
     def __init__(self, local: Rendezvous, routes: Routes) -> None:
         self._local = local
         self._routes = routes
+        self._abandoned: dict[Call, tuple[Link, messages.Receive]] = {}
 
     def send(self, key: Key, value: NDArray[Any]) -> None:
         self._local.send(key, value)
@@ -40,11 +45,37 @@ class RoutedRendezvous(Rendezvous):
         link = self._routes.link_to(str(DeviceName.parse(key.send_device).address_space))
         if link is None:
             return self._local.receive(key, dtype, timeout)
-        return link.call(messages.Receive(*key, dtype.name), messages.Value, waits=True).array
+        if len(key.name) > MAX_NAME or key.name.encode(errors="ignore").decode() != key.name:
+            raise InvalidArgumentError(f"tensor_name must be valid Unicode, of at most {MAX_NAME} characters")
+        question = messages.Receive(*key, dtype.name)
+        # A Recv that gave up may have been handed the value all the same, by a worker that thawed.
+        for call, asked in self._abandoned.copy().items():
+            if _is_fruitless(call, asked[0]):
+                self._abandoned.pop(call, None)
+            elif asked == (link, question) and self._abandoned.pop(call, None) is not None:
+                try:
+                    return self._collect(link, question, call)
+                except Error:
+                    if not _is_fruitless(call, link):
+                        raise
+        return self._collect(link, question, link.ask(question, waits=True))
+
+    def _collect(self, link: Link, question: messages.Receive, call: Call) -> NDArray[Any]:
+        call.resumable, call.started = True, time.monotonic()
+        try:
+            return link.wait(call, messages.Value).array
+        except BaseException:
+            self._abandoned[call] = link, question
+            raise
 
     def close(self) -> None:
         self._local.close()
         self._routes.refuse_waits()
+        self._abandoned.clear()
+
+
+def _is_fruitless(call: Call, link: Link) -> bool:
+    return link.lost is not None or isinstance(call.answer, messages.Failure)
 
 
 def hand_out(

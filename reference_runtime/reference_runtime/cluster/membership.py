@@ -37,6 +37,7 @@ class Membership:
         self._host = Host(dispatcher.rendezvous, dispatcher.collectives, dispatcher.timeout)
         self._changing = threading.RLock()  # one change at a time
         self._spec: ClusterSpec | None = None
+        self._launcher: Joinable | None = None  # one that is collected ends its workers
         self._tasks: dict[str, Task] = {}  # replaced, and never changed
         self._devices: dict[Task, list[RemoteDevice]] = {}
         self._unraised: Error | None = None  # of an op on a task that has left since
@@ -46,15 +47,18 @@ class Membership:
     def set(self, cluster: Joinable, timeout: float | None) -> None:
         spec = _spec_of(cluster)
         self._change(spec, spec.client, timeout, keep=False)
+        self._keep(cluster)
 
     def update(self, cluster: Joinable, timeout: float | None) -> None:
         spec, client = _spec_of(cluster), self._joined().client
         if spec.client != client:
             raise InvalidArgumentError(f"only set_cluster renames the client, from {client} to {spec.client}")
         self._change(spec, client, timeout, keep=True)
+        self._keep(cluster)
 
     def leave(self) -> None:
         self._change(None, LOCAL_TASK, None, keep=False)
+        self._launcher = None
 
     def check_alive(self, name: str, timeout: float | None) -> bool:
         spec, wanted = self._joined(), DeviceName.parse(name)
@@ -90,8 +94,13 @@ class Membership:
 
     def close(self) -> Error | None:
         self._end(self._tasks.values(), math.inf)
+        self._launcher = None
         unraised, self._unraised = self._unraised, None
         return unraised
+
+    def _keep(self, cluster: Joinable) -> None:
+        if not isinstance(cluster, ClusterSpec):  # which may well name the launcher's workers
+            self._launcher = cluster
 
     def _seconds(self, timeout: float | None) -> float:
         return self._dispatcher.timeout if timeout is None else seconds("timeout", timeout)

@@ -88,6 +88,8 @@ class Run(_Message):
     program: int
     inputs: list[int]
     outputs: list[int]
+    cancellable: bool = False
+    """Whether it needs a thread of its own, so that a `Cancel` can be heard meanwhile."""
 
 
 class Cancel(_Message):

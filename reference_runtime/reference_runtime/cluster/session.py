@@ -101,7 +101,8 @@ class Session:
             case Run():
                 program, inputs = self._find(question.program), [*map(self._find, question.inputs)]
                 work = self._filling(question.outputs, lambda: self._run(question, program, inputs))
-                return work if isinstance(program, Program) and program.waits else work()
+                waits = isinstance(program, Program) and program.waits
+                return work if waits or question.cancellable else work()
             case messages.Pull():
                 return self._filling([question.id], lambda: self._pull(question))
         return self.lend(question)

@@ -99,7 +99,8 @@ def checked_secret(secret: object) -> str:
 
 
 def split_address(address: str) -> tuple[str, int]:
-    match = _ADDRESS.fullmatch(address.strip()) if isinstance(address, str) else None
+    typed = address.removeprefix("\ufeff").strip().removesuffix("/") if isinstance(address, str) else ""
+    match = _ADDRESS.fullmatch(typed)
     if match is None or not 0 < int(match["port"]) < 65536:
         raise InvalidArgumentError(
             f"{reprlib.repr(address)} is not an address, such as '127.0.0.1:2222' or '[::1]:2222'"

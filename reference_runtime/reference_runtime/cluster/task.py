@@ -25,15 +25,12 @@ _log = logging.getLogger("reference_runtime")
 class Remote:
     """A tensor or a program on a worker, which frees it when this is collected."""
 
-    __slots__ = ("id", "large", "task")
+    __slots__ = ("__weakref__", "id", "task")
 
     def __init__(self, task: Task, large: bool = False) -> None:
         self.task = task
-        self.large = large
         self.id = next(task.ids)
-
-    def __del__(self) -> None:
-        self.task.link.release(self.id, promptly=self.large)
+        task.link.outbox.release_after(self, self.id, promptly=large)
 
 
 class Host:
@@ -75,8 +72,7 @@ class Task:
     def begin_sync(self, began: float) -> Callable[[], Error | None]:
         """Ask the worker to confirm the ops so far. The result waits, and gives the error to raise."""
         link, posted, unconfirmed = self.link, self.link.posted, self.unconfirmed()
-        releasing, link.releasing = link.releasing, False
-        ping = link.ask(Ping()) if unconfirmed or (releasing and not link.overdue()) else None
+        ping = link.ask(Ping()) if unconfirmed or (link.outbox.releasing and not link.overdue()) else None
 
         def finish() -> Error | None:
             lost = None
@@ -117,7 +113,7 @@ class Task:
     def answers(self, deadline: float) -> bool:
         """False if the session is lost. A worker that is silent is an error."""
         try:
-            self.link.wait(self.link.ask(Ping()), Done, deadline)
+            self.link.probe(deadline)
         except Error:
             if self.link.lost is None:
                 raise

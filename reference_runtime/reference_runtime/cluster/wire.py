@@ -67,9 +67,19 @@ class _Stream:
 
     def write(self, data: bytes | memoryview) -> None:
         rest = memoryview(data)
-        while rest := rest[self._timed().send(rest) :]:
-            # A small write fits in the system's buffers, and says nothing about the peer.
-            self.progressed = time.monotonic()
+        while rest := rest[(sent := self._send(rest)) :]:
+            if sent:  # and only in part: a small write fits in the system's buffers, whatever the peer does
+                self.progressed = time.monotonic()
+
+    def _send(self, data: memoryview) -> int:
+        """A peer that is too busy to read, and says so, may take as long as it likes."""
+        heard = self.progressed
+        try:
+            return self._timed().send(data)
+        except TimeoutError as error:
+            if error.errno or self.progressed == heard:
+                raise
+            return 0
 
     def read(self, size: int) -> io.BytesIO:
         if size < 0:
@@ -136,6 +146,10 @@ class Channel:
         """When the peer last sent anything, or made room for more of a large write."""
         return self._stream.progressed
 
+    @property
+    def forked(self) -> bool:
+        return os.getpid() != self._owner
+
     def authenticate(self, secret: str, *, accepting: bool) -> None:
         """Each side proves the secret. The one that accepted answers no challenge until it has its proof."""
         _tune(self._socket)
@@ -179,7 +193,7 @@ class Channel:
 
     def shut_down(self) -> None:
         """End every read and write, on any thread. It never waits for the peer."""
-        if os.getpid() == self._owner:  # a fork that cleans up must not end its parent's connection
+        if not self.forked:  # a fork that cleans up must not end its parent's connection
             with self._closing, suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
 

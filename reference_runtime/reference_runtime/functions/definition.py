@@ -91,7 +91,10 @@ class FunctionDef:
             for node in self.nodes
         ]
         parameters, outputs = [dtype.name for dtype in self.parameters], [_packed(x) for x in self.outputs]
-        return msgspec.msgpack.encode(_Function(_FORMAT, self.name, parameters, nodes, outputs))
+        try:
+            return msgspec.msgpack.encode(_Function(_FORMAT, self.name, parameters, nodes, outputs))
+        except UnicodeEncodeError as error:
+            raise InvalidArgumentError(f"{error.object[:100]!a} is not valid Unicode") from None
 
     @classmethod
     def from_bytes(cls, data: bytes) -> FunctionDef:

@@ -209,3 +209,26 @@ def test_a_port_in_use_is_named(cluster, monkeypatch, capsys):
     with pytest.raises(SystemExit):
         worker.main(["--port", cluster.address(0).split(":")[1]])
     assert f"cannot listen at {cluster.address(0)}" in capsys.readouterr().err
+
+
+def test_a_fork_is_told_that_it_cannot_use_its_parents_sessions(python):
+    script = """if True:
+        import os, reference_runtime as rr
+        ctx = rr.Context(gpus=0, cluster=rr.LocalCluster())
+        x = ctx.tensor(7, ctx.devices()[-1])
+        if not os.fork():
+            try:
+                x.numpy()
+            except rr.FailedPreconditionError as error:
+                print(error, flush=True)
+            os._exit(0)
+        os.wait()
+        print(x.numpy())
+    """
+    output, _ = python("-c", script).communicate(timeout=120)
+    assert output.endswith("did not survive a fork; make a new context\n7\n")
+
+
+@pytest.mark.parametrize("typed", ["\ufeffhost:2222\r\n", " HOST:2222/ "])
+def test_an_address_is_read_as_people_type_and_save_it(typed):
+    assert rr.ClusterSpec([typed], secret="s" * 16).tasks == {0: "host:2222"}

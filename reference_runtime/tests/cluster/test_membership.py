@@ -1,7 +1,9 @@
 """Changes of the cluster, and faults, beyond the clauses."""
 
+import gc
 import signal
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -207,3 +209,29 @@ def test_a_wrong_call_is_refused_and_loses_nothing(cluster, ctx, call):
         call(ctx)
     assert kept.numpy() == 1
     assert ctx.check_alive(cluster.device(0))
+
+
+def test_a_recv_that_timed_out_on_a_frozen_sender_takes_nothing(cluster, ctx, route, monkeypatch):
+    sender, here = cluster.device(0), ctx.devices()[0]
+    link, attrs = ctx._membership.link_to(cluster.task(0)), route(ctx, sender, here, "int64")
+    for value in 1, 2:
+        ctx.execute("Send", [value], route(ctx, sender, here), sender)
+    cluster.freeze(0)
+    with monkeypatch.context() as patch:
+        patch.setattr(link, "timeout", BRIEF)
+        for _ in range(2):
+            with pytest.raises(rr.DeadlineExceededError):
+                ctx.execute("Recv", [], attrs, here)
+    cluster.thaw(0)
+    assert [ctx.execute("Recv", [], attrs, here)[0].numpy() for _ in range(2)] == [1, 2]
+
+
+def test_a_context_keeps_its_launcher_alive_until_it_closes(fork_server):
+    cluster = rr.LocalCluster(fork_server=fork_server)
+    alive = weakref.ref(cluster)
+    with rr.Context(gpus=0, cluster=cluster) as ctx:
+        del cluster
+        ctx.update_cluster(alive().spec())
+        gc.collect()
+        alive().close()
+    assert alive() is None

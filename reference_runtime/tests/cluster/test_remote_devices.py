@@ -1,6 +1,7 @@
 """What this runtime promises of a worker's devices beyond the clauses."""
 
 import gc
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -214,3 +215,49 @@ def test_a_users_op_stays_in_the_client(cluster, ctx):
     with pytest.raises(rr.NotFoundError, match="only built-in ops"):
         ctx.execute("Twice", [there], device=cluster.device(0))
     assert ctx.execute("Twice", [there])[0].numpy() == 4
+
+
+def test_dropping_a_tensor_runs_no_python_code_that_could_swallow_ctrl_c(cluster, ctx):
+    tensors, called = [ctx.tensor(np.ones(size), cluster.device(0)) for size in (1, MIB)], []
+    gc.collect()
+    sys.setprofile(lambda frame, event, _: called.append(frame.f_code) if event == "call" else None)
+    try:
+        tensors.clear()
+    finally:
+        sys.setprofile(None)
+    ctx.sync()
+    assert (called, cluster.status(0).held_bytes) == ([], 0)
+
+
+def test_cancelling_stops_a_function_on_a_worker_between_its_nodes(cluster, ctx, join, eventually):
+    there, manager, steps = cluster.device(0), rr.CancellationManager(), 1000
+    counter = ctx.variable(0, "steps", there)
+    watched = join().variable_handle("steps", counter.dtype, (), there)
+
+    @ctx.function
+    def work(x):
+        for _ in range(steps):
+            x = x @ x
+            counter.assign_add(1)
+        return x
+
+    def run():
+        with manager.scope():
+            work(ctx.tensor(np.eye(300, dtype="int64"), there))
+
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(run)
+        eventually(lambda: watched.numpy() > 0)
+        manager.cancel()
+        assert isinstance(running.exception(60), rr.CancelledError)
+    assert counter.numpy() < steps
+
+
+@pytest.mark.parametrize("name", ["\ud800", "x" * (40 * MIB)], ids=["surrogate", "huge"])
+@pytest.mark.parametrize("on_worker", [False, True])
+def test_a_name_that_cannot_cross_the_wire_loses_nothing(cluster, ctx, route, name, on_worker):
+    sender, receiver = cluster.device(0), cluster.device(1) if on_worker else ctx.devices()[0]
+    kept = ctx.tensor(1, sender)
+    with pytest.raises(rr.InvalidArgumentError, match="Unicode"):
+        ctx.execute("Recv", [], route(ctx, sender, receiver, "int64", name), receiver)
+    assert kept.numpy() == 1
