@@ -187,13 +187,8 @@ def test_copy_off_names_destination(runtime):
     device.expect_hooks("copy_from_device")
 
 
-@Clause(
-    "CUS-14",
-    """Each copy hook gets the kind of tensor that it declares, even in a copy between two custom devices:
-    copy_to_device one on a physical device, and copy_from_device one of its own. The values survive.""",
-)
-@each("memory", ["host", "accelerator"])
-def test_copies_between_devices(runtime, memory):
+def copy_between_devices(runtime, memory):
+    """There and back, and then off them. Gives the context and both devices."""
     runtime = runtime.open(accelerators=int(memory == "accelerator"))
     underlying = runtime.accelerator() if memory == "accelerator" else None
     first, second = (RecordingDevice(runtime, index, underlying).registered() for index in range(2))
@@ -201,11 +196,33 @@ def test_copies_between_devices(runtime, memory):
     for name in (first.name, second.name, first.name, runtime.cpu()):
         tensor = runtime.copy_to(tensor, name)
     runtime.expect(tensor, values, on=runtime.cpu())
-    for device in (first, second):
-        for call in device.calls:
-            allowed = runtime.devices() if call.hook == "copy_to_device" else [device.name]
-            expected = f"{call.hook} to get a tensor on one of {allowed}"
+    return runtime, (first, second)
+
+
+def expect_hook_inputs(device, hook, allowed):
+    for call in device.calls:
+        if call.hook == hook:
+            expected = f"{hook} to get a tensor on one of {allowed}"
             expect(call.input_devices[0] in allowed, expected=expected, got=call.input_devices[0])
+
+
+@Clause(
+    "CUS-14a",
+    "Values survive a copy between two custom devices, and copy_from_device gets only its device's tensors.",
+)
+@each("memory", ["host", "accelerator"])
+def test_copies_between_devices(runtime, memory):
+    _, devices = copy_between_devices(runtime, memory)
+    for device in devices:
+        expect_hook_inputs(device, "copy_from_device", [device.name])
+
+
+@Clause("CUS-14b", "In a copy between two custom devices, copy_to_device gets a tensor on a physical device.")
+@each("memory", ["host", "accelerator"])
+def test_copy_between_devices_is_staged(runtime, memory):
+    runtime, devices = copy_between_devices(runtime, memory)
+    for device in devices:
+        expect_hook_inputs(device, "copy_to_device", runtime.devices())
 
 
 @Clause(

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tensorproof_suite.runtime._support.cases import cases, each_dtype, each_shape
+from tensorproof import Code
+from tensorproof_suite.runtime._support.cases import cases, each, each_dtype, each_shape
 from tensorproof_suite.runtime._support.compare import EXACT_ANY_ZERO
 from tensorproof_suite.runtime._support.data import matrix, sample, whole_numbers
 from tensorproof_suite.runtime._support.dtypes import (
@@ -208,25 +209,41 @@ def test_momentum_bad_operands(runtime, changes):
     accum.expect(given["accum"])
 
 
-VAR_20 = Clause(
-    "VAR-20",
-    """ResourceApplyGradientDescent and ResourceApplyMomentum on an unassigned variable are
-    FAILED_PRECONDITION or NOT_FOUND, and change no variable.""",
+VAR_20A = Clause(
+    "VAR-20a",
+    """ResourceApplyGradientDescent and ResourceApplyMomentum on an unassigned variable fail, and change no
+    variable.""",
 )
+ANY_ERROR = [code for code in Code if code is not Code.OK]
 
 
-@VAR_20
+@VAR_20A
 def test_gradient_descent_before_assign(runtime):
     variable = Variable.named(runtime)
-    runtime.refuses("ResourceApplyGradientDescent", [variable.handle, f32(1), f32(1)], codes=NO_VALUE, room=0)
+    inputs = [variable.handle, f32(1), f32(1)]
+    runtime.refuses("ResourceApplyGradientDescent", inputs, codes=ANY_ERROR, room=0)
     variable.expect_unassigned()
 
 
-@VAR_20
+@VAR_20A
 @cases("order", {"var": -1, "accum": 1})
 def test_momentum_before_assign(runtime, order):
     assigned, unassigned = Variable.holding(runtime, f32(1)), Variable.named(runtime, "w")
     inputs = [assigned.handle, unassigned.handle][::order] + [f32(1)] * 3
-    runtime.refuses("ResourceApplyMomentum", inputs, {"use_locking": True}, codes=NO_VALUE, room=0)
+    runtime.refuses("ResourceApplyMomentum", inputs, {"use_locking": True}, codes=ANY_ERROR, room=0)
     assigned.expect(f32(1))
     unassigned.expect_unassigned()
+
+
+@Clause(
+    "VAR-20b", "The error of an optimiser step on an unassigned variable is FAILED_PRECONDITION or NOT_FOUND."
+)
+@each("missing", ["descent", "momentum_var", "momentum_accum"])
+def test_error_of_step_before_assign(runtime, missing):
+    assigned, unassigned = Variable.holding(runtime, f32(1)).handle, Variable.named(runtime, "w").handle
+    op, inputs = {
+        "descent": ("ResourceApplyGradientDescent", [unassigned, f32(1), f32(1)]),
+        "momentum_var": ("ResourceApplyMomentum", [unassigned, assigned, *[f32(1)] * 3]),
+        "momentum_accum": ("ResourceApplyMomentum", [assigned, unassigned, *[f32(1)] * 3]),
+    }[missing]
+    runtime.refuses(op, inputs, {"use_locking": missing != "descent"}, codes=NO_VALUE, room=0)

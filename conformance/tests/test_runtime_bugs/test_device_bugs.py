@@ -98,7 +98,20 @@ def test_copy_hook_is_handed_device_memory(bug):
     def copy_to(context, handle, name):
         return devices[name].copy_to_device(handle) if name in devices else context.copy_to(handle, name)
 
-    bug.is_caught_by("CUS-14")
+    bug.is_caught_by("CUS-14b")
+
+
+def test_copy_between_custom_devices_asks_the_target_for_the_tensor(bug):
+    devices = {}
+    register_with(bug, lambda device: devices.update({device.name: device}) or {})
+
+    @bug.replace("copy_to")
+    def copy_to(context, handle, name):
+        if name in devices and context.describe(handle).device in devices:
+            handle = devices[name].copy_from_device(handle, context.devices()[0])
+        return context.copy_to(handle, name)
+
+    bug.is_caught_by("CUS-14a")
 
 
 def test_parts_are_unpacked_backwards(bug):
