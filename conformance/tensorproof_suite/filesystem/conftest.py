@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import tempfile
-import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -19,13 +18,10 @@ from tensorproof_suite.filesystem._folder import Folder, LocalFolder
 
 @pytest.fixture
 def folder(proof_scratch: Scratch) -> Iterator[Folder]:
-    with warnings.catch_warnings():
-        # A verdict rests on what the subject does, whether or not warnings are errors in this run.
-        warnings.simplefilter("default")
-        yield Folder(proof_scratch.fs, proof_scratch.fresh_path())
-        _leave_transaction(proof_scratch.fs)
-        if proof_scratch.subject.after_case is not None:
-            proof_scratch.subject.after_case()
+    yield Folder(proof_scratch.fs, proof_scratch.fresh_path())
+    _leave_transaction(proof_scratch.fs)
+    if proof_scratch.subject.after_case is not None:
+        proof_scratch.subject.after_case()
 
 
 def _leave_transaction(fs: AbstractFileSystem) -> None:

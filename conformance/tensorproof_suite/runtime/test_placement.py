@@ -2,8 +2,6 @@
 
 from functools import partial
 
-import pytest
-
 from tensorproof import Placement
 from tensorproof.checks import expect, expect_equal
 from tensorproof_suite.runtime._support.cases import cases, each, each_dtype
@@ -77,7 +75,6 @@ def test_identity_always_copies(runtime, op, policy):
 )
 @each_stray
 @cases("policy", {"silent": Placement.SILENT, "warn": Placement.WARN})
-@pytest.mark.filterwarnings("ignore")
 def test_stray_input_is_copied(runtime, policy, homes):
     square_on_second_cpu(runtime.open(cpus=2, placement=policy), homes=homes)
 
