@@ -11,3 +11,7 @@ class ObjectChanged(OSError):
 
 class BadReply(OSError):
     """Bytes came that cannot be the ones asked for: too few, too many, another range, a wrong checksum."""
+
+
+class Corrupt(BadReply):
+    """The blocks of a version, taken together, do not match its checksum."""

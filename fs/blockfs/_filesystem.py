@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import inspect
 import io
 from collections.abc import Callable, Iterable
+from dataclasses import fields
 from functools import partial
 from typing import Any, TypeVar
 
@@ -16,8 +16,9 @@ from fsspec.core import get_compression
 
 from blockfs import _options
 from blockfs._cache import CacheStats
+from blockfs._decoding import DecodingReader
 from blockfs._drivers import make_driver
-from blockfs._drivers.terms import Recipe, os_error
+from blockfs._drivers.terms import Recipe, os_error, refuse_unknown
 from blockfs._errors import ObjectChanged
 from blockfs._instances import InstanceCache, shared_store
 from blockfs._metadata import strip_protocol
@@ -25,8 +26,10 @@ from blockfs._parallel import side_by_side
 from blockfs._plan import Plan
 from blockfs._reader import Reader
 from blockfs._store import Settings, Store
+from blockfs._transaction import Transaction, innermost
 from blockfs._transfers import Transfers, open_mode
-from blockfs._writer import WRITE_MODES, CompressingWriter, TextWriter, Writer
+from blockfs._wrappers import TextWriter, adapt_codecs
+from blockfs._writer import WRITE_MODES, Writer
 
 T = TypeVar("T")
 
@@ -35,7 +38,9 @@ _TRIES_ON_CHANGE = 3
 # Libraries pass these to any filesystem. blockfs is synchronous and caches no listing, so they ask nothing.
 _COMMON_OPTIONS = {"asynchronous", "loop", "use_listings_cache", "listings_expiry_time", "max_paths"}
 # Tuning for a handle's own cache, which blockfs's handles do not have.
-_HANDLE_OPTIONS = ("cache_type", "size", "concurrency", "fill_cache")
+_HANDLE_OPTIONS = {"cache_options", "cache_type", "concurrency", "fill_cache", "max_prefetch_size", "size"}
+_READ_HINTS = {*_HANDLE_OPTIONS, "autocommit", "block_size", "consistency", "max_concurrency"}
+OPTIONS = {each.name for each in fields(Settings)}
 
 
 class BlockFileSystem(Transfers, metaclass=InstanceCache):
@@ -53,6 +58,8 @@ class BlockFileSystem(Transfers, metaclass=InstanceCache):
     retries: how often a request that failed for a passing reason is repeated, if `timeout` leaves time.
     """
 
+    transaction_type = Transaction
+
     def __init__(
         self,
         fs: fsspec.AbstractFileSystem | None = None,
@@ -68,8 +75,9 @@ class BlockFileSystem(Transfers, metaclass=InstanceCache):
         retries: int = 10,
         **common: Any,
     ) -> None:
+        self._checks_formats = common.pop("_checks_formats", False)
         if unknown := sorted(common.keys() - _COMMON_OPTIONS):
-            raise _options.unknown(unknown, inspect.signature(BlockFileSystem.__init__).parameters)
+            raise _options.unknown(unknown, [*OPTIONS, "fs", "target_protocol", "target_options"])
         super().__init__()
         budget = _options.byte_size("max_bytes", max_bytes)
         settings = Settings(
@@ -102,6 +110,21 @@ class BlockFileSystem(Transfers, metaclass=InstanceCache):
         """The counts of the cache, which other instances with the same options may share."""
         return self._store.cache.stats()
 
+    @property
+    def transaction(self) -> Transaction:
+        """A context that defers the writes of this thread or task to its end, and drops them if it raises."""
+        return self.transaction_type(self)
+
+    def start_transaction(self) -> Transaction:
+        (transaction := self.transaction).start()
+        return transaction
+
+    def end_transaction(self) -> None:
+        self.transaction.complete()
+
+    # fsspec keeps this as a flag for all threads, and sets it.
+    _intrans = property(lambda self: innermost(self._store) is not None, lambda self, value: None)
+
     def open(
         self,
         path: Any,
@@ -111,17 +134,18 @@ class BlockFileSystem(Transfers, metaclass=InstanceCache):
         compression: str | None = None,
         **kwargs: Any,
     ) -> Any:
-        """As in fsspec. Options that tune a handle's own cache are accepted, and have no effect."""
+        """As in fsspec. Options that tune a reader's own cache are accepted, and have no effect."""
         path = self._path(path)
         binary_mode = mode if "b" in mode else mode.replace("t", "", 1) + "b"
         text = {name: kwargs.pop(name) for name in ("encoding", "errors", "newline") if name in kwargs}
         compression = get_compression(path, compression)
-        file = self._open(path, binary_mode, **kwargs)
-        if isinstance(file, Reader):
+        file = self._open(path, binary_mode, block_size, **kwargs)
+        if not isinstance(file, Writer):
             stream = compr[compression](file, mode="r")
             return stream if "b" in mode else io.TextIOWrapper(stream, **text)
         try:
-            stream = CompressingWriter(file, compr[compression]) if compression else file
+            adapt_codecs()
+            stream = compr[compression](file, mode="w")
             if "b" not in mode:
                 stream = TextWriter(stream, file, **text)
         except BaseException:
@@ -137,12 +161,13 @@ class BlockFileSystem(Transfers, metaclass=InstanceCache):
         mode: str = "rb",
         block_size: Any = None,
         autocommit: bool | None = None,
-        cache_options: Any = None,
         **kwargs: Any,
     ) -> Any:
         if mode == "rb":
-            selector = _selector(kwargs)
-            return Reader(self, self._store, _on_one_version(self._store.latest, path, **selector), selector)
+            selector = self._selector(kwargs)
+            version = _on_one_version(self._store.latest, path, **selector)
+            reader = Reader(self, version, selector)
+            return DecodingReader(reader) if version.stat.encoded else reader
         if mode not in WRITE_MODES:
             raise NotImplementedError(
                 f"blockfs opens files to read, write, create or append, not in {mode!r}"
@@ -150,13 +175,16 @@ class BlockFileSystem(Transfers, metaclass=InstanceCache):
         if mode == "ab" and not self._driver.appends:
             raise NotImplementedError(f"blockfs cannot safely append on {self._driver.recipe.cls.__name__}")
         options = {name: value for name, value in kwargs.items() if name not in _HANDLE_OPTIONS}
+        if block_size not in (None, "default"):
+            options["block_size"] = block_size
         self._driver.check_upload(path, options)
-        existing = None if mode == "wb" else self._info_if_any(path)
-        if mode == "xb" and existing:  # Publishing checks again, in one step if the store can.
-            raise os_error(errno.EEXIST, path)
+        existing = self._info_if_any(path) if mode == "ab" else None
+        # This only spares a wasted write: publishing checks again. So it asks for no right to look.
+        with contextlib.suppress(PermissionError):
+            if mode == "xb" and self._info_if_any(path):
+                raise os_error(errno.EEXIST, path)
         return Writer(
             self,
-            self._store,
             path,
             mode,
             autocommit=not self._intrans if autocommit is None else autocommit,
@@ -164,16 +192,24 @@ class BlockFileSystem(Transfers, metaclass=InstanceCache):
             start=existing["size"] if existing else 0,
         )
 
-    def cat_file(self, path: Any, start: int | None = None, end: int | None = None, **kwargs: Any) -> bytes:
-        return self._cat_slices(self._path(path), [slice(start, end)], kwargs)[0]
+    def _selector(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Of a read's options, those that choose a version."""
+        refuse_unknown(options, {*_READ_HINTS, *self._driver.selectors}, "a read")
+        return {name: options[name] for name in self._driver.selectors if options.get(name)}
 
-    def _cat_slices(self, path: str, slices: list[slice], options: dict[str, Any]) -> list[bytes]:
+    def cat_file(self, path: Any, start: int | None = None, end: int | None = None, **kwargs: Any) -> bytes:
+        return self._cat_slices(self._path(path), [slice(start, end)], self._selector(kwargs))[0]
+
+    def _cat_slices(self, path: str, slices: list[slice], selector: dict[str, Any]) -> list[bytes]:
         """Slices of one version of a file."""
-        store = self._store
 
         def read() -> list[bytes]:
-            version = store.latest(path, **_selector(options))
-            return side_by_side(lambda s: store.read_range(version, *s.indices(version.size)[:2]), slices)
+            version = self._store.latest(path, **selector)
+            if version.stat.encoded:
+                with DecodingReader(Reader(self, version, selector)) as file:
+                    return [file.read_slice(wanted) for wanted in slices]
+            spans = [range(version.size)[wanted] for wanted in slices]
+            return side_by_side(lambda span: self._store.read(version, span.start, len(span)), spans)
 
         return _on_one_version(read)
 
@@ -184,6 +220,7 @@ class BlockFileSystem(Transfers, metaclass=InstanceCache):
         ends: Any,
         max_gap: Any = None,
         on_error: str = "return",
+        batch_size: int | None = None,
         **kwargs: Any,
     ) -> list[Any]:
         """As in fsspec. The ranges of one file all come from one version of it."""
@@ -196,11 +233,12 @@ class BlockFileSystem(Transfers, metaclass=InstanceCache):
         for place, path in enumerate(paths):
             places.setdefault(self._path(path), []).append(place)
         results: list[Any] = [None] * len(paths)
+        selector = self._selector(kwargs)
 
         def read(path: str) -> None:
             slices = [slice(starts[place], ends[place]) for place in places[path]]
             try:
-                outcomes: list[Any] = self._cat_slices(path, slices, kwargs)
+                outcomes: list[Any] = self._cat_slices(path, slices, selector)
             except Exception as error:
                 if on_error != "return":
                     raise
@@ -208,14 +246,15 @@ class BlockFileSystem(Transfers, metaclass=InstanceCache):
             for place, outcome in zip(places[path], outcomes, strict=True):
                 results[place] = outcome
 
-        side_by_side(read, list(places))
+        side_by_side(read, list(places), batch_size)
         return results
 
     def cat(self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Any) -> Any:
         start, end = kwargs.pop("start", None), kwargs.pop("end", None)
-        plan = Plan(self)
-        paths = plan.expand_path(self._path(path), recursive=recursive)
+        plan = Plan(self, self._driver)
+        paths = plan.expand(path, recursive, kwargs.pop("maxdepth", None))
         if not isinstance(path, list) and paths == [self._path(path)]:
+            kwargs.pop("batch_size", None)
             return self.cat_file(path, start, end, **kwargs)
         paths = [name for name in paths if not plan.was_directory(name)]
         found = self.cat_ranges(
@@ -228,9 +267,9 @@ class BlockFileSystem(Transfers, metaclass=InstanceCache):
         with self.open(path, open_mode(mode), **kwargs) as file:
             file.write(value)
 
-    def pipe(self, path: Any, value: Any = None, **kwargs: Any) -> None:
+    def pipe(self, path: Any, value: Any = None, batch_size: int | None = None, **kwargs: Any) -> None:
         files = path if isinstance(path, dict) else {path: value}
-        side_by_side(lambda name: self.pipe_file(name, files[name], **kwargs), list(files))
+        side_by_side(lambda name: self.pipe_file(name, files[name], **kwargs), list(files), batch_size)
 
     def touch(self, path: Any, truncate: bool = True, **kwargs: Any) -> None:
         try:
@@ -248,10 +287,6 @@ def _on_one_version(read: Callable[..., T], *args: Any, **kwargs: Any) -> T:
     return read(*args, **kwargs)
 
 
-def _selector(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: options[name] for name in ("generation", "version_id") if options.get(name)}
-
-
 def _block_size(given: int | str | None, max_bytes: int) -> int:
     if given is None:
         return min(_options.DEFAULT_BLOCK_SIZE, max(max_bytes // 4, 1))
@@ -265,7 +300,7 @@ def _recipe(fs: Any, protocol: str | None, options: dict[str, Any] | None) -> Re
     if fs is None:
         if not isinstance(protocol, str):
             raise ValueError(
-                'blockfs needs fs= or target_protocol=, or a URL such as "blockfs::gs://bucket/key"'
+                'blockfs needs fs= or target_protocol=, or a URL such as "blockfs+gs://bucket/key"'
             )
         if not isinstance(options or {}, dict):
             raise TypeError(f"target_options must be a dict, not a {type(options).__name__}")

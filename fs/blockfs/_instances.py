@@ -1,9 +1,8 @@
 """Which constructions of the filesystem give one instance, and which share one cache.
 
 fsspec compares arguments by their repr, under which two secrets can look alike. Here plain values are
-compared by value and anything else by identity. As fsspec has it, each thread gets its own instance, and so
-its own transactions; but instances with equal arguments share one store. fsspec's configuration
-counts among the arguments, since it can hold credentials too.
+compared by value and anything else by identity. Instances with equal arguments share one store.
+fsspec's configuration counts among the arguments, since it can hold credentials too.
 """
 
 from __future__ import annotations
@@ -17,6 +16,8 @@ from typing import TYPE_CHECKING, Any
 
 from fsspec import AbstractFileSystem
 from fsspec.config import conf
+
+from blockfs._suffixes import names_a_format
 
 if TYPE_CHECKING:
     from blockfs._store import Store
@@ -75,8 +76,9 @@ def shared_store(arguments: object, make: Callable[[], Store]) -> Store:
 
 class InstanceCache(type(AbstractFileSystem)):  # type: ignore[misc]
     def __call__(cls, *args: Any, skip_instance_cache: bool = False, **kwargs: Any) -> Any:
-        kwargs.pop("fo", None)  # A chained URL's path, which has no bearing on the filesystem.
-        key = (threading.get_ident(), _frozen([args, kwargs, conf]))
+        if names_a_format(kwargs.pop("fo", None)):  # A chained URL's path, which has no other bearing.
+            kwargs["_checks_formats"] = True
+        key = _frozen([args, kwargs, conf])
         if not skip_instance_cache and (cached := cls._cache.get(key)) is not None:
             return cached
         token = _private.set(skip_instance_cache)
@@ -87,13 +89,6 @@ class InstanceCache(type(AbstractFileSystem)):  # type: ignore[misc]
         if fs.cachable and not skip_instance_cache:
             with _lock:
                 cls._cache[key], cls._latest = fs, key
-                forgotten = _forget_oldest(cls._cache)
+                forgotten = [cls._cache.pop(old, None) for old in list(cls._cache)[:-REMEMBERED_ARGUMENTS]]
             del forgotten  # Only now, since freeing a client runs its finalisers.
         return fs
-
-
-def _forget_oldest(instances: dict[tuple[int, Hashable], Any]) -> list[Any]:
-    newest_first = list(dict.fromkeys(arguments for _, arguments in reversed(list(instances))))
-    old = set(newest_first[REMEMBERED_ARGUMENTS:])
-    keys = [key for key, fs in list(instances.items()) if key[1] in old and not fs._intrans]
-    return [instances.pop(key, None) for key in keys]

@@ -17,6 +17,7 @@ from blockfs._drivers.terms import Info
 from blockfs._store import Store
 
 MISSING = (FileNotFoundError, NotADirectoryError)
+_OUR_PREFIX = re.compile(r"^blockfs(::|://|\+(?=\w+://))")
 
 
 def strip_protocol(driver: Driver, path: Any) -> Any:
@@ -25,7 +26,7 @@ def strip_protocol(driver: Driver, path: Any) -> Any:
     name = stringify_path(path)
     if not isinstance(name, str):
         raise TypeError(f"a path must be a string or path-like, not {path!r}")
-    return driver.normalize(name.removeprefix("blockfs::").removeprefix("blockfs://"))
+    return driver.normalize(_OUR_PREFIX.sub("", name))
 
 
 class Metadata(ChainedFileSystem):  # type: ignore[misc]
@@ -49,11 +50,12 @@ class Metadata(ChainedFileSystem):  # type: ignore[misc]
 
     def ls(self, path: Any, detail: bool = False, **kwargs: Any) -> list[Any]:
         kwargs.pop("refresh", None)
-        entries = self._driver.ls(self._path(path), **kwargs)
+        path = self._path(path)
+        entries = [each for each in self._driver.ls(path, **kwargs) if not _stands_for_itself(path, each)]
         return entries if detail else [entry["name"] for entry in entries]
 
     def exists(self, path: Any, **kwargs: Any) -> bool:
-        return self._type(path, kwargs.get("refresh", False)) is not None
+        return self._type(path, **kwargs) is not None
 
     def isdir(self, path: Any) -> bool:
         info = self._info_if_any(path)
@@ -62,9 +64,9 @@ class Metadata(ChainedFileSystem):  # type: ignore[misc]
     def isfile(self, path: Any) -> bool:
         return self._type(path) == "file"
 
-    def _type(self, path: Any, refresh: bool = False) -> str | None:
+    def _type(self, path: Any, **options: Any) -> str | None:
         try:
-            return str(self.info(path, refresh=refresh)["type"])
+            return str(self.info(path, **options)["type"])
         except MISSING:
             return None
 
@@ -95,7 +97,7 @@ class Metadata(ChainedFileSystem):  # type: ignore[misc]
         **kwargs: Any,
     ) -> Any:
         path = self._path(path)
-        if maxdepth is not None or not self._driver.lists_trees or not path:
+        if maxdepth is not None or not self._driver.has_buckets or not path:
             found = super().find(path, maxdepth, withdirs, detail=True, **kwargs)
         else:
             try:
@@ -110,7 +112,7 @@ class Metadata(ChainedFileSystem):  # type: ignore[misc]
         return entries if detail else list(entries)
 
     def glob(self, path: Any, maxdepth: int | None = None, **kwargs: Any) -> Any:
-        if not self._driver.globs:
+        if not self._driver.names_are_urls:
             return super().glob(stringify_path(path), maxdepth, **kwargs)
         pattern = self._path(path)
         found = self._driver.call("glob", pattern, maxdepth=maxdepth, **kwargs)
@@ -155,7 +157,7 @@ class Metadata(ChainedFileSystem):  # type: ignore[misc]
         self._driver.makedirs(self._path(path), exist_ok)
 
     def rmdir(self, path: Any) -> None:
-        self._driver.call("rmdir", self._path(path))
+        self._driver.rmdir(self._path(path))
 
     def _isfilestore(self) -> bool:
         return bool(self._driver.inner._isfilestore())
@@ -166,13 +168,25 @@ def _as_tree(root: str, objects: dict[str, Info]) -> dict[str, Info]:
     tree: dict[str, Info] = {}
     parents: set[str] = set()
     for name, info in objects.items():
-        if not name.endswith("/") or info.get("size"):  # Else a placeholder, as consoles make for a folder.
+        if not _is_placeholder(info):
             tree[name] = info
+        elif not (folder := name[:-1]).endswith("/") and folder not in objects:
+            tree[folder] = {**info, "name": folder, "type": "directory", "placeholder": True}
         while len(name := name.rpartition("/")[0]) >= len(root) and name not in parents:
             parents.add(name)
             if not name.endswith("/"):
                 tree.setdefault(name, {"name": name, "size": 0, "type": "directory"})
     return tree
+
+
+def _is_placeholder(info: Info) -> bool:
+    """Consoles make these for folders."""
+    return bool(info["name"].endswith("/") and not info.get("size"))
+
+
+def _stands_for_itself(folder: str, entry: Info) -> bool:
+    is_folder = entry["type"] == "directory" or _is_placeholder(entry)
+    return is_folder and bool(folder) and entry["name"].rstrip("/") == folder.rstrip("/")
 
 
 def _omit_if_missing(error: OSError) -> None:

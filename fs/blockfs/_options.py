@@ -26,8 +26,8 @@ def unknown(names: list[str], known: Iterable[str]) -> TypeError:
         hint = f"Did you mean {near[0]}?"
     else:
         hint = (
-            "The inner filesystem's options go in target_options, or with a chained URL such as "
-            "blockfs::gs://bucket/key under its protocol, as in gs={...}"
+            "The store's options go in target_options, or under gs={...} with blockfs::gs://bucket/key. "
+            "A URL such as blockfs+gs://bucket/key takes them as they are."
         )
     return TypeError(f"blockfs has no option {', '.join(names)}. {hint}")
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
-Pair = tuple[str, str]
 
 _THREADS = 16
 _interruption: ContextVar[threading.Event | None] = ContextVar("blockfs interruption", default=None)
@@ -22,7 +21,7 @@ def stop_if_interrupted() -> None:
         raise InterruptedError("the call that this is part of was interrupted")
 
 
-def side_by_side(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def side_by_side(work: Callable[[T], R], items: Sequence[T], at_once: int | None = None) -> list[R]:
     """Results in order. After a failure no more work starts, and what has started is waited for.
 
     A ThreadPoolExecutor would wait after Ctrl-C too, and takes no work once the main thread has ended.
@@ -47,7 +46,12 @@ def side_by_side(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
             except BaseException as error:
                 errors[place] = error
 
-    threads = [threading.Thread(target=run, name="blockfs-bulk", daemon=True) for _ in items[:_THREADS]]
+    count = min(at_once if at_once and at_once > 0 else _THREADS, len(items))
+    threads = [
+        # In the caller's context, so that the parts belong to its transaction.
+        threading.Thread(target=copy_context().run, args=[run], name="blockfs-bulk", daemon=True)
+        for _ in range(count)
+    ]
     try:
         for thread in threads:
             thread.start()
@@ -59,13 +63,3 @@ def side_by_side(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     if errors:
         raise errors[min(errors)]
     return results
-
-
-def for_pairs(work: Callable[[str, str], object], pairs: Sequence[Pair]) -> None:
-    """Side by side, unless a path comes up twice as a target, or as both, so that order matters."""
-    targets = {target for _, target in pairs}
-    if len(targets) == len(pairs) and targets.isdisjoint(source for source, _ in pairs):
-        side_by_side(lambda pair: work(*pair), pairs)
-    else:
-        for pair in pairs:
-            work(*pair)

@@ -1,94 +1,185 @@
-"""Which files a pattern, a tree or a list of them means."""
+"""Which files a pattern, a tree or a list of them means, and where each goes.
+
+The rules for slashes, depths and patterns are fsspec's, but a name that exists is never a pattern.
+"""
 
 from __future__ import annotations
 
 import errno
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+import glob
+import graphlib
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from fsspec import AbstractFileSystem
-from fsspec.callbacks import NoOpCallback
+from fsspec.utils import check_contained, common_prefix, stringify_path
 
-from blockfs._parallel import Pair
+from blockfs._drivers.generic import Driver
+from blockfs._drivers.terms import Info
+from blockfs._parallel import side_by_side
 
-if TYPE_CHECKING:
-    from blockfs._metadata import Metadata
+Pair = tuple[str, str]
 
 
 class Plan:
-    """Stands in for the filesystem in fsspec's own bulk methods, and notes what they would do.
+    """For blockfs with its driver, or for the local disk with none.
 
-    So patterns, slashes and depths mean just what they do elsewhere. With `links_are_files`, as for moving
-    and removing, a link to a directory is not followed.
+    With `links_are_files`, as for moving and removing, a link to a directory is not followed.
     """
 
-    def __init__(self, fs: Metadata, *, links_are_files: bool = False) -> None:
-        self._fs = fs
-        self._is_link = fs._driver.is_link if links_are_files else lambda path: False
-        self._types: dict[str, str] = {}
-        self._pairs: list[Pair] = []
-        self._strip_protocol = fs._strip_protocol
-
-    def pairs(
-        self, method: str, source: Any, target: Any, recursive: bool, maxdepth: int | None
-    ) -> list[Pair]:
-        if isinstance(source, list) and isinstance(target, list) and len(source) != len(target):
-            raise ValueError(f"{len(source)} sources were given for {len(target)} targets")
-        quiet = {} if method == "copy" else {"callback": NoOpCallback()}
-        getattr(AbstractFileSystem, method)(
-            self, source, target, recursive=recursive, maxdepth=maxdepth, **quiet
-        )
-        return self._pairs
+    def __init__(self, fs: AbstractFileSystem, driver: Driver | None, links_are_files: bool = False) -> None:
+        self._fs, self._driver = fs, driver
+        self._is_link = driver.is_link if driver and links_are_files else lambda path: False
+        self._patterns: dict[str, str | None] = {}
+        self.listed: dict[str, Info] = {}  # From the listings made so far.
 
     def was_directory(self, path: str) -> bool:
-        """From the listings made so far, with no request."""
-        return self._types.get(path) == "directory"
+        return self.listed.get(path, {}).get("type") == "directory"
 
-    def split(self, pairs: Iterable[Pair]) -> tuple[list[Pair], list[Pair]]:
-        """The directories and the files."""
-        directories: list[Pair] = []
-        files: list[Pair] = []
-        for source, target in pairs:
-            # An object can have content although its name ends in a slash.
-            slash = "/" if source.endswith("/") and self._types.get(source) == "file" else ""
-            source, target = self._strip_protocol(source) + slash, self._strip_protocol(target) + slash
-            (directories if self.was_directory(source) else files).append((source, target))
-        return directories, files
+    def expand(self, paths: Any, recursive: bool, maxdepth: int | None) -> list[str]:
+        if maxdepth is not None and maxdepth < 1:
+            raise ValueError("maxdepth must be at least 1")
+        found: set[str] = set()
+        for path in paths if _is_list(paths) else [paths]:
+            if pattern := self.pattern(path):
+                found.update(hits := self._note(self._fs.glob(pattern, maxdepth=maxdepth, detail=True)))
+                for hit in hits if recursive and maxdepth != 1 else ():
+                    found.update(self._tree(hit, maxdepth and maxdepth - 1))
+            else:
+                name = self._fs._strip_protocol(path)
+                found.update(self._tree(name, maxdepth) if recursive else [name])
+        if not found:
+            raise FileNotFoundError(errno.ENOENT, "Nothing matches", paths)
+        return sorted(found)
 
-    def expand_path(self, *args: Any, **kwargs: Any) -> list[str]:
-        return list(AbstractFileSystem.expand_path(self, *args, **kwargs))
+    def pattern(self, path: Any) -> str | None:
+        """The path as a pattern, with the folders on it that exist escaped. None if it is a plain name."""
+        if (typed := stringify_path(path)) not in self._patterns:
+            self._patterns[typed] = self._pattern(self._fs._strip_protocol(path), _has_slash(typed))
+        return self._patterns[typed]
 
-    def find(self, path: str, **options: Any) -> list[str]:
+    def _pattern(self, path: str, slash: bool) -> str | None:
+        if self._driver and self._driver.names_are_urls:
+            return path if glob.has_magic(path.replace("?", "")) and not self._fs.exists(path) else None
+        parts = path.split("/")
+        for count, part in enumerate(parts):
+            is_bucket = count == 0 and self._driver and self._driver.has_buckets
+            if glob.has_magic(part) and (is_bucket or not self._exists("/".join(parts[: count + 1]))):
+                return "/".join([*map(glob.escape, parts[:count]), *parts[count:]]) + "/" * slash
+        return None
+
+    def _exists(self, path: str) -> bool:
+        return bool(self._is_link(path) or self._fs.exists(path, refresh=True))
+
+    def _tree(self, path: str, maxdepth: int | None) -> list[str]:
         if self._is_link(path):
-            self._types[path] = "link"
+            self.listed[path] = {"name": path, "type": "link"}
             return [path]
-        if self._types.get(path) == "file":
+        if self.listed.get(path, {}).get("type") == "file":
             return [path]
-        found = self._note(self._fs.find(path, **{**options, "detail": True}))
+        found = self._note(self._fs.find(path, maxdepth=maxdepth, withdirs=True, detail=True))
         if any(name.startswith(f"{path.rstrip('/')}/") for name in found):
-            self._types.setdefault(path, "directory")  # Over HTTP, only its entries show that it is one.
+            # Over HTTP, only its entries show that it is one.
+            self.listed.setdefault(path, {"name": path, "type": "directory"})
+        if path not in found and (path in self.listed or self._exists(path)):
+            found.append(path)
         return found
 
-    def glob(self, path: str, **options: Any) -> list[str]:
-        return self._note(self._fs.glob(path, **{**options, "detail": True}))
-
-    def exists(self, path: str) -> bool:
-        return path in self._types or self._fs.exists(path, refresh=True)
-
-    def isdir(self, path: str) -> bool:
-        return self.was_directory(path) if path in self._types else self._fs.isdir(path)
-
-    def cp_file(self, source: str, target: str, **options: Any) -> None:
-        self._pairs.append((source, target))
-
-    get_file = put_file = cp_file
-
-    def _note(self, found: dict[str, dict[str, Any]]) -> list[str]:
-        self._types.update((name, info.get("type", "file")) for name, info in found.items())
+    def _note(self, found: dict[str, Info]) -> list[str]:
+        for name, info in found.items():
+            self.listed[name] = {"type": "file", **self.listed.get(name, {}), **info, "name": name}
         return list(found)
 
+    def pairs(
+        self, source: Any, target: Any, destination: AbstractFileSystem, recursive: bool, maxdepth: int | None
+    ) -> list[Pair]:
+        """Each file and directory, with its place in `destination`."""
+        groups = self._groups(source, target, destination, recursive, maxdepth)
+        for root, pairs in groups if destination is not self._fs and self._driver else ():
+            check_contained(root, [place for _, place in pairs])  # An object's name can have ".." in it.
+        return list(dict.fromkeys(pair for _, pairs in groups for pair in pairs))
 
-def refuse_move_into_itself(directories: Sequence[Pair]) -> None:
-    for source, target in directories:
-        if target.startswith(f"{source}/"):
-            raise OSError(errno.EINVAL, "Cannot move a directory into itself", source)
+    def _groups(
+        self, source: Any, target: Any, destination: AbstractFileSystem, recursive: bool, maxdepth: int | None
+    ) -> list[tuple[str, list[Pair]]]:
+        if _is_list(source) and _is_list(target):
+            names = [self._fs._strip_protocol(path) for path in source]
+        else:
+            names = self.expand(source, recursive, maxdepth)
+            if not _is_list(source) and (not recursive or maxdepth is not None):
+                names = [name for name in names if not self._is_directory(name)]
+        if _is_list(target):
+            if len(names) != len(target):
+                raise ValueError(f"{len(names)} sources were given for {len(target)} targets")
+            trees = side_by_side(lambda name: self._tree(name, maxdepth) if recursive else [], names)
+            given, roots = set(names), map(destination._strip_protocol, target)
+            return [
+                (root, _placed([name, *(each for each in tree if each not in given)], name, root))
+                for name, tree, root in zip(names, trees, roots, strict=True)
+            ]
+        root = destination._strip_protocol(target)
+        if _is_list(source) or not names:
+            return [(root, [pair for name in names for pair in _placed([name], _parent(name), root)])]
+        if self.pattern(source):
+            base = common_prefix(names) if len(names) > 1 else _parent(names[0])
+        else:
+            base = self._fs._strip_protocol(source)
+            contents = _has_slash(source) and (names != [base] or self.was_directory(base))
+            if not contents and (_has_slash(target) or _is_visible_directory(destination, root)):
+                base = _parent(base)
+        return [(root, _placed(names, base, root))]
+
+    def _is_directory(self, path: str) -> bool:
+        return self.was_directory(path) if path in self.listed else bool(self._fs.isdir(path))
+
+
+def in_safe_order(pairs: Iterable[Pair], identity: Callable[[str], str]) -> list[list[Pair]]:
+    """Batches, each of which overwrites no file that it or a later one has yet to read.
+
+    It raises if there is no such order, or if two files have one target.
+    """
+    writers: dict[str, Pair] = {}
+    for source, target in pairs:
+        if (other := writers.setdefault(identity(target), (source, target))[0]) != source:
+            raise OSError(errno.EINVAL, f"Both {other} and {source} would go to one file", target)
+    order = graphlib.TopologicalSorter[Pair](dict.fromkeys(writers.values(), ()))
+    for pair in writers.values():
+        if (writer := writers.get(identity(pair[0]), pair)) != pair:
+            order.add(writer, pair)
+    try:
+        order.prepare()
+    except graphlib.CycleError as error:
+        circle = ", ".join(source for source, _ in error.args[1][1:])
+        raise OSError(errno.EINVAL, "These files would overwrite one another in a circle", circle) from None
+    batches = []
+    while batch := order.get_ready():
+        batches.append(list(batch))
+        order.done(*batch)
+    return batches
+
+
+def _placed(names: list[str], base: str, root: str) -> list[Pair]:
+    """Each name, and where it stands to `root` as it does to `base`."""
+    rests = (name.lstrip("/").removeprefix(base.strip("/")) for name in names)
+    places = (f"{root.rstrip('/')}/{rest.removeprefix('/')}" if rest else root for rest in rests)
+    return list(zip(names, places, strict=True))
+
+
+def _is_visible_directory(fs: AbstractFileSystem, path: str) -> bool:
+    try:
+        return bool(fs.isdir(path))
+    except PermissionError:  # Some may create objects, and do nothing else.
+        return False
+
+
+def _parent(path: str) -> str:
+    return path.rstrip("/").rpartition("/")[0]
+
+
+def _has_slash(path: Any) -> bool:
+    return bool(stringify_path(path).endswith(("/", os.sep)))
+
+
+def _is_list(paths: Any) -> bool:
+    return isinstance(paths, list | tuple | set | frozenset)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import hashlib
 import io
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import google_crc32c
 
 from blockfs._ahead import ReadAhead
-from blockfs._errors import ObjectChanged
-from blockfs._store import Store, Version
+from blockfs._errors import Corrupt, ObjectChanged
+from blockfs._store import Version
 
 if TYPE_CHECKING:
     from blockfs._filesystem import BlockFileSystem
@@ -20,26 +20,76 @@ _FIRST_LINE_GUESS = 256
 _LONGEST_LINE_GUESS = 2**20
 
 
-class Reader(io.BufferedIOBase):
-    """Reads one version of a file through the shared cache. It holds no block of its own."""
+class Seekable(io.BufferedIOBase):
+    """What readers have in common: a position, which may be past the end."""
 
     mode = "rb"
+    size: int
+    details: dict[str, Any]
+
+    def __init__(self, fs: BlockFileSystem, path: str) -> None:
+        self.fs = fs
+        self.path = path
+        self._position = 0
+
+    def read1(self, size: int | None = -1) -> bytes:
+        return self.read(io.DEFAULT_BUFFER_SIZE if size is None or size < 0 else size)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if self.closed:
+            self._refuse()
+        position = operator.index(offset)
+        if whence == io.SEEK_CUR:
+            position += self._position
+        elif whence == io.SEEK_END:
+            position += self.size
+        elif whence != io.SEEK_SET:
+            raise ValueError(f"whence must be 0, 1 or 2, not {whence!r}")
+        if position < 0:
+            raise ValueError(f"cannot seek to {position}, before the start of the file")
+        self._position = position
+        return position
+
+    def tell(self) -> int:
+        if self.closed:
+            self._refuse()
+        return self._position
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def info(self) -> dict[str, Any]:
+        return self.details
+
+    def _refuse(self) -> NoReturn:
+        raise ValueError("I/O operation on closed file")
+
+    def __repr__(self) -> str:
+        return f"<blockfs reader of {self.fs._driver.describe(self.path)}>"
+
+
+class Reader(Seekable):
+    """Reads the stored bytes of one version of a file through the shared cache. It holds no block itself."""
+
     _version: Version | None = None  # None once closed.
 
-    def __init__(self, fs: BlockFileSystem, store: Store, version: Version, selector: dict[str, Any]) -> None:
-        self.fs = fs
-        self.path = version.stat.path
+    def __init__(self, fs: BlockFileSystem, version: Version, selector: dict[str, Any]) -> None:
+        super().__init__(fs, version.stat.path)
+        self._store = store = fs._store
         self.size = version.size
         self.blocksize = store.settings.block_size
         self.details = {**version.info, "size": version.size}
-        self._store = store
         self._version = version
         self._selector = selector
-        self._position = 0
         self._hit = store.cache._hit
         self._ahead = ReadAhead(store, version)
         # Reads have followed one another from _run_start to _run_end. _ahead is to hear of any past _due.
         self._run_start = self._run_end = self._due = -1
+        # With caching off there are no blocks to check, so this sums what has been read from the start.
+        self._summed = self._crc = 0
 
     def read(self, size: int | None = -1) -> bytes:
         version = self._version or self._refuse()
@@ -51,15 +101,9 @@ class Reader(io.BufferedIOBase):
             self._run_start = self._due = start
         elif end > self._due:
             self._due = self._ahead.follow(self._run_start, start, end)
-        if size == self.size:
-            data = self._store.read_range(version, 0, size)
-        else:
-            data = self._hit(version.body, start, size) or self._read_slowly(version, start, size)
+        data = self._hit(version.body, start, size) or self._read_slowly(version, start, size)
         self._position = self._run_end = end
         return data
-
-    def read1(self, size: int | None = -1) -> bytes:
-        return self.read(io.DEFAULT_BUFFER_SIZE if size is None or size < 0 else size)
 
     def readline(self, size: int | None = -1) -> bytes:
         version = self._version or self._refuse()
@@ -77,37 +121,9 @@ class Reader(io.BufferedIOBase):
             self._run_start = self._due = start
         elif end > self._due:
             self._due = self._ahead.follow(self._run_start, start, end)
+        line = self._checked(version, start, b"".join(pieces))
         self._position = self._run_end = end
-        return b"".join(pieces)
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        if self._version is None:
-            self._refuse()
-        position = operator.index(offset)
-        if whence == io.SEEK_CUR:
-            position += self._position
-        elif whence == io.SEEK_END:
-            position += self.size
-        elif whence != io.SEEK_SET:
-            raise ValueError(f"whence must be 0, 1 or 2, not {whence!r}")
-        if position < 0:
-            raise ValueError(f"cannot seek to {position}, before the start of the file")
-        self._position = position
-        return position
-
-    def tell(self) -> int:
-        if self._version is None:
-            self._refuse()
-        return self._position
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def info(self) -> dict[str, Any]:
-        return self.details
+        return line
 
     def close(self) -> None:
         if self._version is not None:
@@ -115,34 +131,37 @@ class Reader(io.BufferedIOBase):
             self._ahead.close()
         super().close()
 
+    def forget(self) -> None:
+        """Drops what is cached of this version."""
+        self._store.retire(self._version or self._refuse())
+
     def copy_to(self, target: Any, progress: Any) -> None:
-        """Writes all of the file to `target`, and checks it against the store's checksum."""
-        version, crc = self._version or self._refuse(), 0
         progress.set_size(self.size)
         self._position = self._run_end = self._due = 0
         self._run_start = -self.size  # The whole file is wanted, so there is no call to start slowly.
         while chunk := self.read(
             self.blocksize if self._store.cache.enabled and self.blocksize > 2**16 else 2**22
         ):
-            crc = google_crc32c.extend(crc, chunk)
             target.write(chunk)
             progress.relative_update(len(chunk))
-        self._store.verify(version, crc)
 
     def _read_slowly(self, version: Version, start: int, size: int) -> bytes:
         if size and start == self._run_start:
             self._ahead.land(start, size)
-        return self._store.read(version, start, size)
+        return self._checked(version, start, self._store.read(version, start, size))
 
-    def _refuse(self) -> Version:
-        raise ValueError("I/O operation on closed file")
+    def _checked(self, version: Version, start: int, data: bytes) -> bytes:
+        if self._store.cache.enabled or version.stat.crc32c is None or start not in (0, self._summed):
+            return data
+        crc, end = google_crc32c.extend(self._crc if start else 0, data), start + len(data)
+        if end == self.size and crc != version.stat.crc32c:
+            raise Corrupt(f"the bytes of {version.body.label} do not match its CRC-32C")
+        self._summed, self._crc = end, crc
+        return data
 
     def __reduce__(self) -> tuple[Any, ...]:
         version = self._version or self._refuse()
         return _reopen, (self.fs, self.path, self._selector, _identity(version), self._position)
-
-    def __repr__(self) -> str:
-        return f"<blockfs reader of {self._store.driver.describe(self.path)}>"
 
 
 def _identity(version: Version) -> object:
@@ -154,8 +173,9 @@ def _identity(version: Version) -> object:
 def _reopen(
     fs: BlockFileSystem, path: str, selector: dict[str, Any], identity: object, position: int
 ) -> Reader:
-    reader: Reader = fs.open(path, "rb", **selector)
-    if _identity(reader._version or reader._refuse()) != identity:
+    version = fs._store.latest(path, **selector)
+    reader = Reader(fs, version, selector)
+    if _identity(version) != identity:
         raise ObjectChanged(f"{reader!r} cannot be unpickled: the file has been replaced since")
     reader.seek(position)
     return reader

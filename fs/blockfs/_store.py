@@ -17,13 +17,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import google_crc32c
-
 from blockfs import _fork
 from blockfs._cache import BlockCache
+from blockfs._checksums import Checksums
 from blockfs._drivers.generic import Driver
 from blockfs._drivers.terms import Info, Stat
-from blockfs._errors import BadReply, ObjectChanged
+from blockfs._errors import Corrupt, ObjectChanged
 from blockfs._names import Names
 from blockfs._options import KIB
 from blockfs._spool import Spool
@@ -52,6 +51,7 @@ class Extent:
     start: int
     size: int
     label: str
+    checksums: Checksums | None  # Shared by the version's two extents.
 
     def __repr__(self) -> str:
         return f"the tail of {self.label}" if self.start else self.label
@@ -68,6 +68,10 @@ class Version:
     checked_at: float
     info: Info  # As of `checked_at`: a file's metadata can change while its bytes do not.
     copy: bytes | mmap.mmap | None = None
+
+    @property
+    def corrupt(self) -> bool:
+        return self.body.checksums is not None and self.body.checksums.failed
 
 
 class Store:
@@ -95,14 +99,11 @@ class Store:
     def latest(self, path: str, **options: Any) -> Version:
         """The version of `path`, or the one that `options` select, as of this call."""
         version = self._look_up(path, options)
-        if version.stat.token is not None and not version.stat.encoded:
+        if version.stat.token is not None:
             return version
-        try:
-            copy = self._cached_copy(version) or _download(self.driver, version.stat)
-        except ObjectChanged:
-            self._retire(version)
-            raise
-        return replace(version, size=len(copy), copy=copy)
+        with contextlib.closing(Spool()) as spool:
+            stat = self.driver.download(version.stat, spool)
+            return replace(version, stat=stat, size=spool.size, copy=spool.contents())
 
     def info(self, path: str, *, refresh: bool) -> Info:
         """A file's description is trusted for as long as its version. Any other is always asked for."""
@@ -111,18 +112,17 @@ class Store:
                 return dict(self._look_up(path, {}, refresh=refresh).info)
         return self.driver.info(path)
 
-    def _cached_copy(self, version: Version) -> bytes:
-        """An encoded file is cached if it decodes to less than a block. Otherwise this is empty."""
-        if version.stat.token is None or not self.cache.enabled or version.size >= self.cache.block_size:
-            return b""
-        return self.cache.read(version.body, 0, self.cache.block_size)
-
     def _look_up(self, path: str, options: dict[str, Any], *, refresh: bool = False) -> Version:
         name = f"{path}\0{options}" if options else path
         began = time.monotonic()
         with self._lock:
             known, invalidations = self._versions.get(name), self._invalidations
-            if known and not refresh and began - known.checked_at < self.settings.version_ttl:
+            if (
+                known
+                and not refresh
+                and not known.corrupt
+                and began - known.checked_at < self.settings.version_ttl
+            ):
                 self._versions.touch(name)
                 return known
         try:
@@ -137,7 +137,7 @@ class Store:
             # If something was written meanwhile, this answer may be older than that, and must not be reused.
             checked_at = began if invalidations == self._invalidations else -float("inf")
             known = self._versions.get(name)
-            if known and (known.stat.token, known.size) == (stat.token, stat.size):
+            if known and not known.corrupt and (known.stat.token, known.size) == (stat.token, stat.size):
                 if began >= known.checked_at:
                     known.checked_at, known.info = max(known.checked_at, checked_at), stat.info
                 self._versions.touch(name)
@@ -164,8 +164,8 @@ class Store:
             result.seek(0, io.SEEK_END)  # A BytesIO grows those bytes in place, where + would copy them.
             result.write(cache.read(tail, 0, offset + size - tail.start, file_size=tail.size))
             return result.getvalue()
-        except ObjectChanged:
-            self._retire(version)
+        except (ObjectChanged, Corrupt):
+            self.retire(version)
             raise
 
     def prefetch(self, version: Version, start: int, end: int) -> int:
@@ -176,18 +176,6 @@ class Store:
             if offset >= 0 and size > 0:
                 start = extent.start + self.cache.prefetch(extent, offset, size, file_size=extent.size)
         return start
-
-    def verify(self, version: Version, crc: int) -> None:
-        """Takes the CRC-32C of all of a version's bytes. A checksum cannot vouch for less."""
-        if version.copy is None and version.stat.crc32c not in (None, crc):
-            self._retire(version)
-            raise BadReply(f"the bytes of {version.body.label} do not match its CRC-32C")
-
-    def read_range(self, version: Version, start: int, end: int) -> bytes:
-        data = self.read(version, start, max(end - start, 0))
-        if len(data) == version.size and version.stat.crc32c is not None:
-            self.verify(version, google_crc32c.value(data))
-        return data
 
     @contextlib.contextmanager
     def changing(self, *paths: str) -> Iterator[None]:
@@ -214,7 +202,7 @@ class Store:
             dropped = self._versions.pop(name)
         self._free(dropped)
 
-    def _retire(self, version: Version) -> None:
+    def retire(self, version: Version) -> None:
         with self._lock:
             version.checked_at = -float("inf")
             if self._versions.get(version.stat.path) is version:
@@ -230,18 +218,17 @@ class Store:
         large = self.cache.enabled and stat.size > self.cache.block_size >= 8 * TAIL
         split = stat.size - TAIL if large else stat.size
         label = self.driver.describe(stat.path)
-        body, tail = Extent(stat, 0, split, label), Extent(stat, split, stat.size - split, label)
+        checksums = None
+        # The driver checks a file that comes in one piece, and can then fetch it again.
+        if stat.crc32c is not None and self.cache.enabled and stat.size > self.cache.block_size:
+            checksums = Checksums(label, stat.crc32c, stat.size, split, self.cache.block_size)
+        body = Extent(stat, 0, split, label, checksums)
+        tail = Extent(stat, split, stat.size - split, label, checksums)
         return Version(stat, stat.size, body, tail, checked_at, stat.info)
 
 
 def _fetch(driver: Driver, extent: Extent, offset: int, size: int) -> bytes:
-    if not extent.stat.encoded:
-        return driver.read(extent.stat, extent.start + offset, size)
-    copy = _download(driver, extent.stat)
-    return copy[:] if len(copy) < size else b""
-
-
-def _download(driver: Driver, stat: Stat) -> bytes | mmap.mmap:
-    with contextlib.closing(Spool()) as spool:
-        driver.download(stat, spool)
-        return spool.contents()
+    data = driver.read(extent.stat, extent.start + offset, size)
+    if extent.checksums:
+        extent.checksums.add(extent.start + offset, data)
+    return data

@@ -3,27 +3,41 @@
 from __future__ import annotations
 
 import contextlib
+import errno
+import io
 import os
 import shutil
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
+from pathlib import PurePosixPath
 from typing import Any, BinaryIO
 
 from fsspec.callbacks import DEFAULT_CALLBACK
-from fsspec.utils import isfilelike, stringify_path
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.utils import isfilelike
 
-from blockfs._drivers.local import draft_of
+from blockfs._drivers.local import draft_of, local_identity
 from blockfs._drivers.terms import Upload
 from blockfs._metadata import Metadata
-from blockfs._parallel import Pair, for_pairs, side_by_side
-from blockfs._plan import Plan, refuse_move_into_itself
+from blockfs._parallel import side_by_side
+from blockfs._plan import Pair, Plan, in_safe_order
 from blockfs._spool import CHUNK
+from blockfs._suffixes import check_format
 from blockfs._writer import WRITE_MODES
 
 _OPEN_MODES = {"overwrite": "wb", "create": "xb"}
 
 
 class Transfers(Metadata):
+    _checks_formats: bool
+
+    def _publish(self, path: str, upload: Upload) -> None:
+        if self._checks_formats:
+            check_format(path, upload)
+        with self._store.changing(path):
+            self._driver.publish(path, upload)
+
     # Within the store
 
     def cp_file(self, path1: Any, path2: Any, **kwargs: Any) -> None:
@@ -43,6 +57,7 @@ class Transfers(Metadata):
         recursive: bool = False,
         maxdepth: int | None = None,
         on_error: str | None = None,
+        batch_size: int | None = None,
         **kwargs: Any,
     ) -> None:
         def copy_file(source: str, target: str) -> None:
@@ -56,22 +71,40 @@ class Transfers(Metadata):
                 if (on_error or ("ignore" if recursive else "raise")) == "raise" or self._info_if_any(source):
                     raise
 
-        directories, files = self._plan(Plan(self), path1, path2, recursive, maxdepth)
-        self._make_targets(directories)
-        for_pairs(copy_file, files)
+        plan = Plan(self, self._driver)
+        directories, files = _split(plan, plan.pairs(path1, path2, self, recursive, maxdepth))
+        batches = in_safe_order(files, self._driver.identity)
+        self._make_directories(plan, directories)
+        _run(copy_file, batches, batch_size)
 
     def mv(
-        self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any
+        self,
+        path1: Any,
+        path2: Any,
+        recursive: bool = False,
+        maxdepth: int | None = None,
+        batch_size: int | None = None,
+        **kwargs: Any,
     ) -> None:
         if path1 == path2 or (isinstance(path1, str) and self._path(path1) == self._path(path2)):
             return
-        directories, files = self._plan(Plan(self, links_are_files=True), path1, path2, recursive, maxdepth)
-        refuse_move_into_itself(directories)
-        self._make_targets(directories)
+        plan, identity = Plan(self, self._driver, links_are_files=True), self._driver.identity
+        directories, files = _split(plan, plan.pairs(path1, path2, self, recursive, maxdepth))
+        for source, target in directories:
+            if identity(target).startswith(f"{identity(source)}/"):
+                raise OSError(errno.EINVAL, "Cannot move a directory into itself", source)
+        for source, count in Counter(source for source, _ in files).most_common(1):
+            if count > 1:
+                raise OSError(errno.EINVAL, "Cannot move one file to two places", source)
+        batches = in_safe_order(files, identity)
+        self._make_directories(plan, directories)
         with self._store.changing(*(source for source, _ in files)):
-            for_pairs(lambda old, new: self._transfer(self._driver.move, old, new, kwargs), files)
+            _run(lambda old, new: self._transfer(self._driver.move, old, new, kwargs), batches, batch_size)
         if maxdepth is None:
-            self._driver.remove_directories([source for source, target in directories if source != target])
+            targets = [PurePosixPath(identity(target)) for _, target in [*directories, *files]]
+            in_use = {*targets, *(parent for target in targets for parent in target.parents)}
+            left = [source for source, _ in directories if PurePosixPath(identity(source)) not in in_use]
+            self._driver.remove_directories([plan.listed[source] for source in left])
 
     def rm_file(self, path: Any) -> None:
         path = self._path(path)
@@ -79,34 +112,36 @@ class Transfers(Metadata):
             self._driver.remove(path)
 
     def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None) -> None:
-        plan = Plan(self, links_are_files=True)
-        paths = plan.expand_path(self._path(path), recursive=recursive, maxdepth=maxdepth)
+        plan = Plan(self, self._driver, links_are_files=True)
+        paths = plan.expand(path, recursive, maxdepth)
         if not recursive:
             side_by_side(self.rm_file, [name for name in paths if not plan.was_directory(name)])
             return
-        buckets = {name for name in paths if self._driver.lists_trees and "/" not in name}
+        buckets = {name for name in paths if self._driver.has_buckets and "/" not in name}
         files = [name for name in paths if not plan.was_directory(name) and name not in buckets]
         with self._store.changing(*files):
-            self._driver.remove_listed(files)
-        self._driver.remove_directories([name for name in paths if plan.was_directory(name)])
+            self._driver.remove_listed([plan.listed.get(name, {"name": name}) for name in files])
+        self._driver.remove_directories([plan.listed[name] for name in paths if plan.was_directory(name)])
         for bucket in buckets:
             self.rmdir(bucket)
 
-    def _plan(
-        self, plan: Plan, source: Any, target: Any, recursive: bool, maxdepth: int | None
-    ) -> tuple[list[Pair], list[Pair]]:
-        pairs = plan.pairs("copy", self._keep_slash(source), self._keep_slash(target), recursive, maxdepth)
-        return plan.split(pairs)
+    def expand_path(
+        self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any
+    ) -> list[str]:
+        """As in fsspec, but a name that exists is not a pattern."""
+        if kwargs.get("assume_literal"):
+            return list(super().expand_path(path, recursive, maxdepth, **kwargs))
+        return Plan(self, self._driver).expand(path, recursive, maxdepth)
 
-    def _keep_slash(self, path: Any) -> Any:
-        """A path without its protocol, but with the final slash that marks a directory."""
-        if isinstance(path, list | tuple):
-            return [self._keep_slash(item) for item in path]
-        return self._path(path) + ("/" if stringify_path(path).endswith("/") else "")
+    def _make_directories(self, plan: Plan, directories: list[Pair]) -> None:
+        def make_placeholder(target: str) -> None:
+            with contextlib.suppress(FileExistsError):
+                self._driver.publish(f"{target}/", Upload(io.BytesIO(), 0, "create"))
 
-    def _make_targets(self, directories: list[Pair]) -> None:
         for _, target in directories:
             self._driver.make_directory(target)
+        marked = [target for source, target in directories if plan.listed[source].get("placeholder")]
+        side_by_side(make_placeholder, [target for target in marked if "/" in target])
 
     def _transfer(self, how: Callable[..., None], source: str, target: str, options: Any) -> None:
         if source == target:
@@ -146,17 +181,17 @@ class Transfers(Metadata):
         maxdepth: int | None = None,
         **kwargs: Any,
     ) -> None:
-        local = [os.fspath(item) for item in lpath] if isinstance(lpath, list) else os.fspath(lpath)
-        plan = Plan(self)
+        plan = Plan(self, self._driver)
 
-        def get_one(source: str, target: str, **options: Any) -> None:
-            if plan.was_directory(source) or (source.endswith("/") and plan.exists(source)):
+        def is_directory(source: str) -> bool:
+            return plan.was_directory(source) or (source.endswith("/") and source in plan.listed)
+
+        pairs = plan.pairs(rpath, lpath, LocalFileSystem(), recursive, maxdepth)
+        batches = in_safe_order((pair for pair in pairs if not is_directory(pair[0])), local_identity)
+        for source, target in pairs:
+            if is_directory(source):
                 os.makedirs(target, exist_ok=True)
-            else:
-                self.get_file(source, target, **options)
-
-        pairs = plan.pairs("get", self._keep_slash(rpath), local, recursive, maxdepth)
-        _with_progress(get_one, pairs, callback, kwargs)
+        _with_progress(self.get_file, batches, callback, kwargs)
 
     def put_file(
         self, lpath: Any, rpath: Any, callback: Any = DEFAULT_CALLBACK, mode: str = "overwrite", **kwargs: Any
@@ -175,8 +210,7 @@ class Transfers(Metadata):
             else:
                 self._driver.check_upload(path, kwargs)
                 how = WRITE_MODES[open_mode(mode)]
-                with self._store.changing(path):
-                    self._driver.publish(path, Upload(file, size, how, kwargs, callback.absolute_update))
+                self._publish(path, Upload(file, size, how, kwargs, callback.absolute_update))
             callback.absolute_update(size)
 
     def put(
@@ -188,9 +222,11 @@ class Transfers(Metadata):
         maxdepth: int | None = None,
         **kwargs: Any,
     ) -> None:
-        local = [os.fspath(item) for item in lpath] if isinstance(lpath, list) else os.fspath(lpath)
-        pairs = Plan(self).pairs("put", local, self._keep_slash(rpath), recursive, maxdepth)
-        _with_progress(self.put_file, pairs, callback, kwargs)
+        plan = Plan(LocalFileSystem(), None)
+        directories, files = _split(plan, plan.pairs(lpath, rpath, self, recursive, maxdepth))
+        batches = in_safe_order(files, self._driver.identity)
+        self._make_directories(plan, directories)
+        _with_progress(self.put_file, batches, callback, kwargs)
 
 
 def open_mode(mode: str) -> str:
@@ -199,9 +235,22 @@ def open_mode(mode: str) -> str:
     return _OPEN_MODES[mode]
 
 
-def _with_progress(transfer: Callable[..., None], pairs: list[Pair], callback: Any, options: Any) -> None:
-    callback = callback or DEFAULT_CALLBACK
-    callback.set_size(len(pairs))
+def _split(plan: Plan, pairs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
+    """The directories and the files."""
+    directories = [pair for pair in pairs if plan.was_directory(pair[0])]
+    return directories, [pair for pair in pairs if not plan.was_directory(pair[0])]
+
+
+def _run(work: Callable[[str, str], object], batches: list[list[Pair]], at_once: int | None) -> None:
+    for batch in batches:
+        side_by_side(lambda pair: work(*pair), batch, at_once)
+
+
+def _with_progress(
+    transfer: Callable[..., None], batches: list[list[Pair]], callback: Any, options: dict[str, Any]
+) -> None:
+    callback, at_once = callback or DEFAULT_CALLBACK, options.pop("batch_size", None)
+    callback.set_size(sum(map(len, batches)))
     lock = threading.Lock()
 
     def work(source: str, target: str) -> None:
@@ -210,7 +259,7 @@ def _with_progress(transfer: Callable[..., None], pairs: list[Pair], callback: A
         with lock:
             callback.relative_update(1)
 
-    for_pairs(work, pairs)
+    _run(work, batches, at_once)
 
 
 @contextlib.contextmanager

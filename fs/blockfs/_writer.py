@@ -1,19 +1,19 @@
-"""Files that are open for writing. Nothing reaches the store until one is closed on purpose."""
+"""A file that is open for writing. Nothing reaches the store until it is closed.
+
+Wrappers close the file under them in the same way whether their work ended well or not. So there is one rule:
+a close during an exception that began after the open publishes nothing, and raises that exception again.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import io
 import logging
 import os
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from blockfs import _closing
 from blockfs._drivers.terms import Upload, WriteMode
 from blockfs._spool import Spool
-from blockfs._store import Store
 
 if TYPE_CHECKING:
     from blockfs._filesystem import BlockFileSystem
@@ -29,7 +29,6 @@ class Writer(io.BufferedIOBase):
     def __init__(
         self,
         fs: BlockFileSystem,
-        store: Store,
         path: str,
         mode: str,
         *,
@@ -41,16 +40,20 @@ class Writer(io.BufferedIOBase):
         self.path = path
         self.mode = mode
         self.autocommit = autocommit
-        self._store = store
+        # Once it is "discarded", wrappers may still write their last bytes.
+        self.state: Literal["pending", "published", "discarded"] = "pending"
         self._options = options
         self._position = start
         self._spool = Spool()
         self._pid = os.getpid()
-        self._settled = False  # Published or given up. Wrappers may still write their last bytes.
         self._failure: BaseException | None = None
-        self._closed_by_finaliser = _closing.will_never_be_closed()
+        self._excused = _being_handled()  # A close during one of these is no sign of a failed write.
 
     def writable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        """True, though only `tell` works: on no other file does a text wrapper get byte-order marks right."""
         return True
 
     def write(self, data: Any) -> int:
@@ -58,9 +61,7 @@ class Writer(io.BufferedIOBase):
         self._check_process()
         view = memoryview(data)
         view = view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
-        if self._closed_by_finaliser and _closing.is_failing():
-            self._abandon()
-        if not self._settled:
+        if self.state == "pending":
             try:
                 self._spool.write(view)
             except BaseException as error:
@@ -77,23 +78,29 @@ class Writer(io.BufferedIOBase):
         if self.closed:
             return
         super().close()
-        if _closing.is_failing():
-            self._abandon()
-        elif self.autocommit:
+        error, excused, self._excused = sys.exception(), self._excused, []
+        if self.state != "pending":
+            return
+        if error is not None and all(error is not each for each in excused):
+            self._abandon(error)
+            raise error
+        if self.autocommit:
             self.commit()
 
     def commit(self) -> None:
-        if self._settled:
+        """Closes the file and publishes it, whatever exception is being handled."""
+        if self.state == "discarded":
+            raise ValueError(f"{self!r} has been discarded; nothing was written")
+        if self.state == "published":
             return
         try:
+            super().close()
             self._check_process()
-            if not self.closed:
-                raise ValueError(f"{self!r} must be closed before it is committed; nothing was written")
             if self._failure:
                 raise OSError(f"{self!r} had a write fail; nothing was written") from self._failure
             upload = Upload(self._spool.rewound(), self._spool.size, WRITE_MODES[self.mode], self._options)
-            with self._store.changing(self.path):
-                self._store.driver.publish(self.path, upload)
+            self.fs._publish(self.path, upload)
+            self.state = "published"
         finally:
             self.discard()
 
@@ -102,29 +109,39 @@ class Writer(io.BufferedIOBase):
         self._abandon()
         super().close()
 
-    def _abandon(self) -> None:
+    def _abandon(self, error: BaseException | None = None) -> None:
         """Makes sure that nothing will be published, but leaves the closing to the wrappers above."""
-        self._settled = True
+        if self.state == "pending":
+            self.state = "discarded"
+            if error is not None:
+                note = f"{self!r} was closed during this exception, so nothing was written."
+                error.add_note(f"{note} To publish it regardless, call commit().")
+                if not isinstance(error, Exception | KeyboardInterrupt):  # Nobody prints a SystemExit.
+                    logger.warning("%r was closed during %r; nothing was written", self, error)
         self._spool.close()
+        self._excused = []
 
-    def __exit__(self, error_type: object, *rest: object) -> None:
-        if error_type is None:
-            self.close()
-        elif not self.closed:
-            self.discard()
+    def _excuse_close(self) -> None:
+        self._excused = _being_handled()
+
+    def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
+        if error_type is not None and not self.closed:
+            self._abandon(error)
+        self.close()
 
     def _dealloc_warn(self, wrapper: object) -> None:
         """The wrappers of the io module call this when they are dropped unclosed, and then close us."""
-        if not self.closed and not self._settled:
-            if self._pid == os.getpid():
-                logger.warning("%r was dropped without being closed; nothing was written", self)
-            self._abandon()
+        if not self.closed:
+            self._drop("closed")
 
     def __del__(self) -> None:
-        if self._closed_by_finaliser and self._pid == os.getpid() and not sys.is_finalizing():
-            self.close()
-        self._dealloc_warn(self)
+        self._drop("committed" if self.closed else "closed")
         self.discard()
+
+    def _drop(self, missing_step: str) -> None:
+        if self.state == "pending" and self._pid == os.getpid():
+            logger.warning("%r was dropped without being %s; nothing was written", self, missing_step)
+        self._abandon()
 
     def _check_open(self) -> None:
         if self.closed:
@@ -138,72 +155,14 @@ class Writer(io.BufferedIOBase):
         raise RuntimeError(f"{self!r} cannot be pickled")
 
     def __repr__(self) -> str:
-        return f"<blockfs writer of {self._store.driver.describe(self.path)}>"
+        return f"<blockfs writer of {self.fs._driver.describe(self.path)}>"
 
 
-class CompressingWriter(io.BufferedIOBase):
-    """A compressor that, unlike the usual ones, closes the file under it."""
-
-    def __init__(self, writer: Writer, compress: Callable[..., Any]) -> None:
-        self.mode = writer.mode
-        self._writer = writer
-        self._compressor: Any = None  # For the finaliser, should the next line raise.
-        self._compressor = compress(_KeptOpen(writer), mode="w")
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        if self.closed:
-            raise ValueError("I/O operation on closed file")
-        self._compressor.write(data)
-        return memoryview(data).nbytes
-
-    def tell(self) -> int:
-        return int(self._compressor.tell())
-
-    def close(self) -> None:
-        if not self.closed:
-            super().close()
-            with self._writer:
-                if self._compressor is not None:
-                    self._compressor.close()
-
-    def _dealloc_warn(self, wrapper: object) -> None:
-        self._writer._dealloc_warn(wrapper)
-
-    def __exit__(self, error_type: object, *rest: object) -> None:
-        if error_type is not None and not self.closed:
-            self._writer._abandon()
-        self.close()
-
-    def __del__(self) -> None:
-        self._dealloc_warn(self)
-        with contextlib.suppress(ValueError, OSError):  # The collector may have closed the writer first.
-            self.close()
-
-
-class _KeptOpen(io.RawIOBase):
-    """Some compressors do close their file, even from a finaliser. That must not publish it."""
-
-    mode = "wb"
-
-    def __init__(self, writer: Writer) -> None:
-        self._writer = writer
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        return memoryview(data).nbytes if self._writer.closed else self._writer.write(data)
-
-
-class TextWriter(io.TextIOWrapper):
-    def __init__(self, buffer: Writer | CompressingWriter, writer: Writer, **options: Any) -> None:
-        super().__init__(buffer, **options)  # type: ignore[arg-type]
-        self._writer = writer
-
-    def __exit__(self, error_type: object, *rest: object) -> None:
-        if error_type is not None and not self.closed:
-            self._writer._abandon()
-        self.close()
+def _being_handled() -> list[BaseException]:
+    """The exception that this thread is handling, and those that it was handling when that one came."""
+    errors: list[BaseException] = []
+    error = sys.exception()
+    while error is not None and all(error is not each for each in errors):
+        errors.append(error)
+        error = error.__context__
+    return errors

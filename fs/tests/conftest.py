@@ -103,16 +103,48 @@ def server():
         yield running
 
 
+class Moto:
+    """A WSGI application in front of moto, which logs requests and can answer them in its own way."""
+
+    def __init__(self):
+        from moto.server import DomainDispatcherApplication, create_backend_app
+
+        self._application = DomainDispatcherApplication(create_backend_app)
+        self.requests = []
+        self.interfere = None  # Gets a request and a call that carries it out. May return another answer.
+
+    def __call__(self, environ, start_response):
+        from werkzeug.wrappers import Request, Response
+
+        request, answers = Request(environ), []
+        self.requests.append(request)
+
+        def carry_out():
+            answers.append(Response.from_app(self._application, environ, buffered=True))
+
+        other = self.interfere and self.interfere(request, carry_out)
+        if not answers:
+            request.get_data() if other else carry_out()
+        answer = Response(other[1], other[0]) if other else answers[0]
+        return answer(environ, start_response)
+
+
 @pytest.fixture(scope="module")
-def s3_options():
-    from moto.server import ThreadedMotoServer
+def moto():
+    return Moto()
+
+
+@pytest.fixture(scope="module")
+def s3_options(moto):
+    from werkzeug.serving import make_server
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    moto.start()
-    host, port = moto.get_host_and_port()
-    yield {"key": "testing", "secret": "testing", "endpoint_url": f"http://{host}:{port}"}
-    moto.stop()
+    listener = make_server("127.0.0.1", 0, moto, threaded=True)
+    thread = threading.Thread(target=listener.serve_forever)
+    thread.start()
+    yield {"key": "testing", "secret": "testing", "endpoint_url": f"http://127.0.0.1:{listener.port}"}
+    listener.shutdown()
+    thread.join(DEADLINE)
 
 
 @pytest.fixture

@@ -26,15 +26,15 @@ def expect_conformance(url, folder, *arguments):
 
 
 @pytest.mark.timeout(1000)
-@pytest.mark.parametrize("protocol", ["file", "memory"])
+@pytest.mark.parametrize("protocol", ["blockfs+file", "blockfs::memory"])
 def test_blockfs_conforms_in_process(protocol, tmp_path):
-    expect_conformance(f"blockfs::{protocol}://{tmp_path}/root", tmp_path)
+    expect_conformance(f"{protocol}://{tmp_path}/root", tmp_path)
 
 
 @pytest.mark.timeout(1000)
 @pytest.mark.skipif(not EVERY_CLAUSE, reason="moto is slow: set BLOCKFS_ALL_CLAUSES=1")
 def test_blockfs_conforms_over_s3(s3_options, tmp_path):
     fsspec.filesystem("s3", **s3_options).mkdir("scratch")
-    options = json.dumps({"s3": s3_options})
+    options = json.dumps(s3_options)
 
-    expect_conformance("blockfs::s3://scratch", tmp_path, "--storage-options", options, "--timeout", "300")
+    expect_conformance("blockfs+s3://scratch", tmp_path, "--storage-options", options, "--timeout", "300")

@@ -106,29 +106,3 @@ def test_an_ordinary_read_asks_nothing_over_grpc(server):
     server.put("bkt", "f", b"data")
 
     assert over(NoGrpc, server).cat_file("bkt/f") == b"data"
-
-
-def test_a_zonal_read_hands_its_generation_to_the_grpc_downloader(server):
-    """The server has no gRPC, so this follows the call through gcsfs only as far as its downloader."""
-    asked = []
-
-    class Zonal(ExtendedGcsFileSystem):
-        def __init__(self, **options):
-            super().__init__(**options)
-            self._mrd_pool_cache.get = self.downloader
-
-        async def downloader(self, bucket, name, generation, **options):
-            asked.append((bucket, name, generation))
-            raise FileNotFoundError(name)
-
-        async def _uses_grpc_data_path(self, bucket):
-            return True
-
-        def _process_object(self, bucket, object_metadata):
-            return {**super()._process_object(bucket, object_metadata), "storageClass": "RAPID"}
-
-    generation = server.put("bkt", "f", b"data")
-    with over(Zonal, server).open("bkt/f") as file, pytest.raises(ObjectChanged):
-        file.read()
-
-    assert asked == [("bkt", "f", str(generation))]

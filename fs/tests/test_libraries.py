@@ -1,4 +1,4 @@
-"""blockfs::gs:// URLs in the libraries that people read data with."""
+"""blockfs's URLs in the libraries that people read data with."""
 
 import contextlib
 import gzip
@@ -24,42 +24,87 @@ def frame():
     return pd.DataFrame({"n": np.arange(1000), "x": np.arange(1000) / 4, "part": np.arange(1000) % 2})
 
 
-@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.csv.zip", "t.parquet", "t.feather", "t.pickle"])
-def test_pandas_writes_and_reads_a_url(server, options, frame, downloads, name):
+@pytest.fixture(params=["blockfs+gs://bkt", ROOT])
+def root(request):
+    return request.param
+
+
+@pytest.fixture
+def root_options(server, root, options):
+    return options if root == ROOT else server.storage_options
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet", "t.parquet.gz", "t.feather", "t.pickle"])
+def test_pandas_writes_and_reads_a_url(server, root, root_options, frame, downloads, name):
     kind = name.split(".")[1]
     index = {"index": False} if kind == "csv" else {}
-    getattr(frame, f"to_{kind}")(f"{ROOT}/{name}", storage_options=options, **index)
+    getattr(frame, f"to_{kind}")(f"{root}/{name}", storage_options=root_options, **index)
 
     for _ in range(2):
-        found = getattr(pd, f"read_{kind}")(f"{ROOT}/{name}", storage_options=options)
+        found = getattr(pd, f"read_{kind}")(f"{root}/{name}", storage_options=root_options)
         pd.testing.assert_frame_equal(found, frame)
     assert downloads() == [(0, len(server.get("bkt", name)))]
 
 
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zip", "tar", "tar.gz"])
+def test_pandas_compresses_by_the_name_or_else_is_refused(server, options, frame, tmp_path, suffix):
+    name = f"t.csv.{suffix}"
+    frame.to_csv(f"blockfs+gs://bkt/{name}", storage_options=server.storage_options, index=False)
+    (tmp_path / name).write_bytes(stored := server.get("bkt", name))
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / name), frame)
+    pd.testing.assert_frame_equal(
+        pd.read_csv(f"blockfs+gs://bkt/{name}", storage_options=server.storage_options), frame
+    )
+
+    for mode in "wa":
+        with pytest.raises(ValueError, match=r"blockfs\+gs://"):
+            frame.to_csv(f"{ROOT}/{name}", storage_options=options, mode=mode)
+    assert server.get("bkt", name) == stored
+
+
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zip", "tar"])
+def test_a_chained_url_takes_bytes_that_fit_the_name(options, frame, suffix):
+    given = {"storage_options": options, "compression": {"gz": "gzip"}.get(suffix, suffix)}
+    frame.to_csv(f"{ROOT}/t.{suffix}", index=False, **given)
+
+    pd.testing.assert_frame_equal(pd.read_csv(f"{ROOT}/t.{suffix}", **given), frame)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("t.csv", "utf-8-sig"), ("t.csv", "utf-16"), ("t.gz", "utf-8")]
+)
+def test_pandas_appends(server, frame, name, encoding):
+    url, given = f"blockfs+gs://bkt/{name}", {"storage_options": server.storage_options, "encoding": encoding}
+    frame[:500].to_csv(url, index=False, **given)
+    frame[500:].to_csv(url, index=False, mode="a", header=False, **given)
+
+    pd.testing.assert_frame_equal(pd.read_csv(url, **given), frame)
+
+
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.csv.zip"])
-def test_a_pandas_export_that_fails_publishes_nothing(server, options, name):
+def test_a_pandas_export_that_fails_publishes_nothing(server, root, root_options, name):
     class Unprintable:
         def __str__(self):
             raise ZeroDivisionError
 
     broken = pd.DataFrame({"x": ["fine"] * 10 + [Unprintable()]})
     with pytest.raises(ZeroDivisionError):
-        broken.to_csv(f"{ROOT}/{name}", storage_options=options, chunksize=2)
+        broken.to_csv(f"{root}/{name}", storage_options=root_options, chunksize=2)
 
     assert server.names("bkt") == []
 
 
-def test_pandas_needs_no_options_if_fsspec_is_configured(server, frame, monkeypatch):
+def test_pandas_needs_no_options_if_fsspec_is_configured(server, root, frame, monkeypatch):
     monkeypatch.setitem(fsspec.config.conf, "gcs", server.storage_options)
-    frame.to_parquet(f"{ROOT}/t.parquet")
+    frame.to_parquet(f"{root}/t.parquet")
 
-    pd.testing.assert_frame_equal(pd.read_parquet(f"{ROOT}/t.parquet"), frame)
+    pd.testing.assert_frame_equal(pd.read_parquet(f"{root}/t.parquet"), frame)
 
 
-def test_pandas_reads_a_partitioned_dataset(options, frame):
-    frame.to_parquet(f"{ROOT}/t", partition_cols=["part"], storage_options=options)
+def test_pandas_reads_a_partitioned_dataset(root, root_options, frame):
+    frame.to_parquet(f"{root}/t", partition_cols=["part"], storage_options=root_options)
 
-    found = pd.read_parquet(f"{ROOT}/t", storage_options=options, filters=[("part", "=", 1)])
+    found = pd.read_parquet(f"{root}/t", storage_options=root_options, filters=[("part", "=", 1)])
     assert found["n"].tolist() == list(range(1, 1000, 2))
 
 
@@ -83,11 +128,11 @@ def test_pyarrow_takes_the_url_with_its_filesystem(options, frame):
     assert pyarrow.dataset.dataset("bkt/t", filesystem=fs).to_table() == table
 
 
-def test_pyarrow_takes_the_url_alone_with_its_own_prefix_for_fsspec(server, frame, monkeypatch):
+def test_pyarrow_takes_the_url_alone_with_its_own_prefix_for_fsspec(server, root, frame, monkeypatch):
     monkeypatch.setitem(fsspec.config.conf, "gcs", server.storage_options)
-    pq.write_table(table := pa.Table.from_pandas(frame), f"fsspec+{ROOT}/t.parquet")
+    pq.write_table(table := pa.Table.from_pandas(frame), f"fsspec+{root}/t.parquet")
 
-    assert pq.read_table(f"fsspec+{ROOT}/t.parquet") == table
+    assert pq.read_table(f"fsspec+{root}/t.parquet") == table
 
 
 def test_a_parquet_writer_whose_block_raises_publishes_nothing(server, fs, frame):
@@ -103,18 +148,18 @@ def test_a_parquet_writer_whose_block_raises_publishes_nothing(server, fs, frame
 
 
 @pytest.mark.parametrize("shards", [None, (20, 20)])
-def test_zarr_writes_and_reads_a_url(options, shards):
+def test_zarr_writes_and_reads_a_url(root, root_options, shards):
     values = np.arange(1600).reshape(40, 40)
-    group = zarr.open_group(f"{ROOT}/z", mode="w", storage_options=options)
+    group = zarr.open_group(f"{root}/z", mode="w", storage_options=root_options)
     array = group.create_array("a", shape=(40, 40), chunks=(10, 10), shards=shards, dtype=values.dtype)
     array[:30] = values[:30]
     values[30:] = 0
 
-    reopened = zarr.open_group(f"{ROOT}/z", mode="r", storage_options=options)
+    reopened = zarr.open_group(f"{root}/z", mode="r", storage_options=root_options)
     assert list(reopened) == ["a"]
     np.testing.assert_array_equal(reopened["a"][:], values)
     np.testing.assert_array_equal(reopened["a"][12:14, 3], values[12:14, 3])
-    assert not list(zarr.open_group(f"{ROOT}/z", mode="w", storage_options=options))
+    assert not list(zarr.open_group(f"{root}/z", mode="w", storage_options=root_options))
 
 
 def test_zarr_does_not_take_a_refusal_for_an_empty_chunk(server, options):

@@ -1,7 +1,10 @@
+import os
+
 import fsspec
 import pytest
 
 from blockfs import BlockCache, BlockFileSystem
+from tensorproof.gcs import Stall
 
 
 @pytest.mark.parametrize(
@@ -61,3 +64,46 @@ def test_without_a_budget_each_read_asks_for_just_its_bytes(server, connect, dow
 
     assert fs.cat_file("bkt/f", 2, 5) == fs.cat_file("bkt/f", 2, 5) == b"234"
     assert downloads() == [(2, 5), (2, 5)]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda fs, path, **option: fs.open(path, "rb", **option),
+        lambda fs, path, **option: fs.open(path, "wb", **option),
+        lambda fs, path, **option: fs.cat_file(path, **option),
+        lambda fs, path, **option: fs.cat_ranges([path], 0, 1, **option),
+        lambda fs, path, **option: fs.get_file(path, os.devnull, **option),
+        lambda fs, path, **option: fs.put_file(__file__, path, **option),
+        lambda fs, path, **option: fs.copy(path, f"{path}2", **option),
+        lambda fs, path, **option: fs.mv(path, f"{path}2", **option),
+    ],
+    ids=["read", "write", "cat_file", "cat_ranges", "get", "put", "copy", "mv"],
+)
+@pytest.mark.parametrize("store", ["gs", "file", "memory"])
+def test_an_option_that_the_store_cannot_honour_is_refused(fs, tmp_path, store, call):
+    path = "bkt/f" if store == "gs" else f"{tmp_path}/f"
+    fs = fs if store == "gs" else BlockFileSystem(target_protocol=store)
+    fs.pipe_file(path, b"old")
+
+    with pytest.raises(TypeError, match="version_id"):
+        call(fs, path, version_id="1")
+    assert fs.cat(f"{path}*") == {path: b"old"}
+    fs.rm(path.rpartition("/")[0], recursive=True)
+
+
+@pytest.mark.parametrize("name", ["block_size", "chunksize"])
+def test_an_upload_goes_in_chunks_of_the_size_asked_for(server, fs, name):
+    fs.pipe_file("bkt/f", bytes(2**20), **{name: 2**18})
+
+    assert [each.bytes_received for each in server.requests if each.operation == "upload_chunk"] == [
+        2**18
+    ] * 4
+
+
+@pytest.mark.parametrize("option", ["timeout", "requests_timeout"])
+def test_a_deadline_among_the_options_of_gcsfs_is_honoured(server, option):
+    fs = BlockFileSystem(server.filesystem(**{option: 0.05}), timeout=1000, retries=0)
+
+    with server.inject(Stall()), pytest.raises(OSError, match=r"Timeout|waited 0\.05 s"):
+        fs.exists("bkt/f")

@@ -2,7 +2,10 @@
 
 import os
 import stat
+import subprocess
+import sys
 import threading
+import time
 
 import fsspec
 import pytest
@@ -73,6 +76,66 @@ def test_quick_rewrites_in_place_at_one_size_are_all_seen(tmp_path):
     for number in range(30):
         (tmp_path / "f").write_bytes(data := bytes([number]))
         assert fs.cat_file(tmp_path / "f") == data
+
+
+def test_rewrites_within_one_tick_of_a_coarse_clock_are_all_seen(tmp_path, monkeypatch):
+    def on_fat(look):
+        def rounded(*args, **kwargs):
+            status = look(*args, **kwargs)
+            times = dict.fromkeys(["st_mtime_ns", "st_ctime_ns"], second * 10**9)
+            return os.stat_result((*status[:8], second, second), times)
+
+        return rounded
+
+    second = int(time.time()) + 1000  # The tick lasts for the whole test.
+    fs = over(fsspec.filesystem("file"))
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", on_fat(os.stat))
+        patch.setattr(os, "fstat", on_fat(os.fstat))
+        for data in (b"A", b"B"):
+            (tmp_path / "f").write_bytes(data)
+            assert fs.cat_file(tmp_path / "f") == data
+
+
+def test_an_edit_in_place_in_memory_is_seen():
+    fs = over(inner := new_memory())
+    inner.pipe_file("/f", b"A" * 32)
+    with fs.open("/f") as file:
+        assert file.read(1) == b"A"
+        with inner.open("/f", "r+b") as editor:
+            editor.write(b"B" * 32)
+        with pytest.raises(ObjectChanged):
+            file.read()
+
+    assert fs.cat_file("/f") == b"B" * 32
+
+
+def test_a_local_append_that_fails_leaves_the_file_as_it_was(tmp_path):
+    (path := tmp_path / "f").write_bytes(b"old")
+    script = f"""
+import resource, signal, fsspec
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+with fsspec.open("blockfs+file://{path}", "ab") as file:
+    file.write(bytes(200))
+"""
+    run = subprocess.run([sys.executable, "-B", "-c", script], capture_output=True, text=True, timeout=60)
+
+    assert "File too large" in run.stderr
+    assert path.read_bytes() == b"old"
+
+
+def test_a_move_spares_a_source_that_was_replaced_while_it_was_copied(tmp_path):
+    class Rivalled(DirFileSystem):
+        def cp_file(self, source, target):
+            super().cp_file(source, target)
+            self.pipe_file(source, b"a rival's")
+
+    (tmp_path / "f").write_bytes(b"old")
+    with pytest.raises(ObjectChanged):
+        over(Rivalled(str(tmp_path), fsspec.filesystem("file"))).mv("f", "g")
+
+    assert (tmp_path / "f").read_bytes() == b"a rival's"
 
 
 def test_a_local_write_keeps_the_mode_and_the_link_and_leaves_no_draft(tmp_path):

@@ -1,6 +1,5 @@
 """Reads from the GCS server: versions, requests, read-ahead and the budget."""
 
-import gzip
 import logging
 import random
 
@@ -9,7 +8,7 @@ from fsspec.callbacks import Callback
 
 from blockfs import FetchTimeout, ObjectChanged
 from blockfs._store import TAIL
-from tensorproof.gcs import CutBody, Disconnect, FlipBit, IgnoreRange, ShortBody, Stall, Status
+from tensorproof.gcs import CutBody, Disconnect, IgnoreRange, ShortBody, Stall, Status
 
 MIB = 2**20
 
@@ -155,57 +154,6 @@ def test_a_bad_reply_is_an_error_and_is_not_cached(server, fs, noise, fault):
 
     assert fs.cache_stats().bytes_cached == 0
     assert fs.cat_file("bkt/f", 16, 20) == data[16:20]
-
-
-@pytest.mark.parametrize("size", [10, 64])
-def test_a_whole_read_is_checked_against_the_checksum(server, fs, noise, size, tmp_path):
-    server.put("bkt", "f", data := noise(size))
-    with server.inject(FlipBit(), operation="read"):
-        with pytest.raises(OSError, match="CRC-32C"):
-            fs.cat_file("bkt/f")
-        with pytest.raises(OSError, match="CRC-32C"):
-            fs.get_file("bkt/f", tmp_path / "copy")
-
-    assert not list(tmp_path.iterdir())
-    assert fs.cat_file("bkt/f") == data
-
-
-@pytest.mark.parametrize("size", [0, 10_000, MIB + 1, 9 * MIB])
-def test_a_gzip_encoded_object_reads_decoded_and_is_not_block_cached(server, fs, size):
-    data = (b"0123456789" * (size // 10 + 1))[:size]
-    server.put("bkt", "f", gzip.compress(data[:7], 1) + gzip.compress(data[7:], 1), "gzip")
-
-    with fs.open("bkt/f") as file:
-        assert file.size == size
-        assert file.read() == data
-    assert fs.cat_file("bkt/f", 1, 3) == data[1:3]
-    assert fs.cache_stats().bytes_cached == 0
-
-
-def test_a_gzip_encoded_object_that_fits_a_block_is_fetched_once_a_version(server, connect, background):
-    fs = connect(block_size=1024, max_bytes=4096)
-    for fetches, data in enumerate([b"A" * 1000, b"B" * 1000], 1):
-        server.put("bkt", "f", gzip.compress(data), "gzip")
-
-        assert list(background.map(fs.cat_file, ["bkt/f"] * 8)) == [data] * 8
-        assert operations(server).count("read") == fetches
-        assert fs.cache_stats().bytes_cached == 1000
-
-
-@pytest.mark.parametrize("size", [0, 1023, 1024, 1025])
-def test_a_gzip_encoded_object_is_never_cut_to_a_block(server, connect, size):
-    server.put("bkt", "f", gzip.compress(bytes(size)), "gzip")
-    fs = connect(block_size=1024, max_bytes=4096)
-
-    assert fs.cat_file("bkt/f") == fs.cat_file("bkt/f") == bytes(size)
-
-
-@pytest.mark.parametrize("stored", [b"not gzip", gzip.compress(b"data" * 100)[:-6]], ids=["plain", "cut"])
-def test_an_object_falsely_marked_as_gzip_is_an_error(server, fs, stored):
-    server.put("bkt", "f", stored, "gzip")
-
-    with pytest.raises(OSError, match="gzip"):
-        fs.cat_file("bkt/f")
 
 
 @pytest.mark.parametrize(("status", "tries"), [(503, 4), (429, 4), (403, 1), (400, 1)])

@@ -1,5 +1,6 @@
 """blockfs over s3fs, against moto."""
 
+import contextlib
 import uuid
 
 import fsspec
@@ -7,6 +8,8 @@ import pytest
 
 from blockfs import BlockFileSystem, ObjectChanged
 from blockfs._spool import CHUNK
+
+MIB = 2**20
 
 
 @pytest.fixture(scope="module")
@@ -41,12 +44,42 @@ def answers(fs, monkeypatch):
     return intercept
 
 
+def error(status, code):
+    return status, f"<Error><Code>{code}</Code><Message>{code}</Message></Error>"
+
+
+@pytest.fixture
+def once(moto):
+    """Makes the first request that changes something, and is not a step of an upload, fail with a 503."""
+
+    def install(*, applied, then=lambda: None):
+        def interfere(request, carry_out):
+            if request.method in ("GET", "HEAD") or {"uploads", "partNumber"} & request.args.keys():
+                return None
+            moto.interfere = None
+            if applied:
+                carry_out()
+            then()
+            return error(503, "ServiceUnavailable")
+
+        moto.interfere = interfere
+
+    return install
+
+
+@pytest.fixture(autouse=True)
+def _no_interference(moto, monkeypatch):
+    monkeypatch.setattr("botocore.retryhandler.random.random", lambda: 0.001)  # No long pause before a retry.
+    moto.interfere = None
+    moto.requests.clear()
+
+
 def test_a_url_is_written_read_and_cached(s3_options, bucket):
-    url = f"blockfs::s3://{bucket}/f"
-    with fsspec.open(url, "w", s3=s3_options) as file:
+    url = f"blockfs+s3://{bucket}/f"
+    with fsspec.open(url, "w", **s3_options) as file:
         file.write("text")
     for _ in range(2):
-        with (opened := fsspec.open(url, "r", s3=s3_options)) as file:
+        with (opened := fsspec.open(url, "r", **s3_options)) as file:
             assert file.read() == "text"
 
     assert opened.fs.cache_stats().fetches == 1
@@ -144,3 +177,162 @@ def test_a_refusal_is_not_taken_for_a_missing_file(fs, bucket, answers, monkeypa
     answers("head_object", refuse)
     with pytest.raises(PermissionError):
         fs.exists(f"{bucket}/f")
+
+
+# Each change, and the object that it leaves with these bytes.
+CHANGES = {
+    "write": (lambda fs, d: fs.pipe_file(f"{d}/f", b"new"), "f", b"new"),
+    "write a new name": (lambda fs, d: fs.pipe_file(f"{d}/n", b"new"), "n", b"new"),
+    "create": (lambda fs, d: fs.pipe_file(f"{d}/n", b"new", mode="create"), "n", b"new"),
+    "write in parts": (lambda fs, d: fs.pipe_file(f"{d}/f", bytes(CHUNK + 1)), "f", bytes(CHUNK + 1)),
+    "rm_file": (lambda fs, d: fs.rm_file(f"{d}/f"), "f", None),
+    "rm": (lambda fs, d: fs.rm(d, recursive=True), "f", None),
+    "copy": (lambda fs, d: fs.copy(f"{d}/f", f"{d}/g"), "g", b"old"),
+    "mv": (lambda fs, d: fs.mv(f"{d}/f", f"{d}/n"), "n", b"old"),
+}
+
+
+@pytest.fixture
+def folder(s3, bucket):
+    s3.pipe({f"{bucket}/d/f": b"old", f"{bucket}/d/g": b"other"})
+    return f"{bucket}/d"
+
+
+@pytest.mark.parametrize("applied", [False, True])
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_survives_one_failure(s3, fs, moto, folder, once, name, applied):
+    change, changed, expected = CHANGES[name]
+    once(applied=applied)
+    change(fs, folder)
+
+    assert moto.interfere is None
+    assert (s3.cat_file(f"{folder}/{changed}") if s3.exists(f"{folder}/{changed}") else None) == expected
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_whose_answer_is_lost_spares_a_later_write(s3, fs, folder, once, name):
+    change, changed, _ = CHANGES[name]
+    once(applied=True, then=lambda: s3.pipe_file(f"{folder}/{changed}", b"a rival's"))
+    with contextlib.suppress(OSError):  # Nothing may be left to show that the first try arrived.
+        change(fs, folder)
+
+    assert s3.cat_file(f"{folder}/{changed}") == b"a rival's"
+
+
+def test_a_move_spares_a_source_that_was_replaced_meanwhile(s3, fs, folder, once):
+    once(applied=True, then=lambda: s3.pipe_file(f"{folder}/f", b"a rival's"))
+    with pytest.raises(ObjectChanged):
+        fs.mv(f"{folder}/f", f"{folder}/n")
+
+    assert s3.cat_file(f"{folder}/f") == b"a rival's"
+
+
+def test_a_key_that_a_bulk_removal_leaves_is_removed_singly(s3, fs, moto, folder):
+    failed = "<Error><Key>d/{}</Key><Code>InternalError</Code></Error>"
+    answer = f"<DeleteResult>{failed.format('f')}{failed.format('g')}</DeleteResult>"
+    moto.interfere = lambda request, _: (200, answer) if "delete" in request.args else None
+    fs.rm(folder, recursive=True)
+
+    assert s3.find(folder) == []
+
+
+def test_one_who_may_only_write_can_put_and_create(s3, fs, moto, bucket, tmp_path):
+    (tmp_path / "up").write_bytes(b"new")
+    moto.interfere = lambda request, _: None if request.method == "PUT" else error(403, "AccessDenied")
+    fs.put(tmp_path / "up", f"{bucket}/put")
+    with fs.open(f"{bucket}/created", "xb") as file:
+        file.write(b"new")
+
+    moto.interfere = None
+    assert s3.cat(f"{bucket}/*") == {f"{bucket}/created": b"new", f"{bucket}/put": b"new"}
+
+
+@pytest.mark.parametrize("size", [0, 3, CHUNK + 1])
+def test_the_options_of_a_write_arrive_at_any_size(s3, fs, bucket, size):
+    fs.pipe_file(f"{bucket}/f", bytes(size), acl="public-read", CacheControl="no-cache")
+    fs.copy(f"{bucket}/f", f"{bucket}/g", acl="public-read", ContentType="text/x-log")
+
+    for key in "fg":
+        grants = s3.call_s3("get_object_acl", Bucket=bucket, Key=key)["Grants"]
+        assert "READ" in [grant["Permission"] for grant in grants]
+        assert s3.call_s3("head_object", Bucket=bucket, Key=key)["CacheControl"] == "no-cache"
+    assert s3.info(f"{bucket}/g")["ContentType"] == "text/x-log"
+
+
+def test_an_option_that_s3_does_not_have_is_refused(fs, folder):
+    with pytest.raises(TypeError, match="content_type"):
+        fs.open(f"{folder}/f", "wb", content_type="text/plain")
+    with pytest.raises(TypeError, match="content_type"):
+        fs.copy(f"{folder}/f", f"{folder}/g", content_type="text/plain")
+    with pytest.raises(TypeError, match="generation"):
+        fs.open(f"{folder}/f", generation=1)
+    with pytest.raises(ValueError, match="5 MiB"):
+        fs.open(f"{folder}/f", "wb", block_size=MIB)
+
+
+@pytest.mark.parametrize("name", ["block_size", "chunksize"])
+def test_parts_have_the_size_asked_for(s3, fs, bucket, noise, name):
+    fs.pipe_file(f"{bucket}/f", data := noise(11 * MIB), **{name: 5 * MIB})
+
+    assert s3.info(f"{bucket}/f")["ETag"].endswith('-3"')
+    assert s3.cat_file(f"{bucket}/f") == data
+
+
+def test_parts_grow_so_that_a_huge_file_fits(fs, moto, bucket, tmp_path):
+    def refuse_parts(request, _):
+        return error(403, "AccessDenied") if "partNumber" in request.args else None
+
+    with open(tmp_path / "sparse", "wb") as file:
+        file.truncate(size := 10_000 * CHUNK + 1)
+    moto.interfere = refuse_parts
+    with pytest.raises(ValueError, match="needs a block_size of"):
+        fs.put_file(tmp_path / "sparse", f"{bucket}/f", chunksize=CHUNK)
+    with pytest.raises(PermissionError):
+        fs.put_file(tmp_path / "sparse", f"{bucket}/f")
+
+    (part_size,) = {each.content_length for each in moto.requests if "partNumber" in each.args}
+    assert part_size * 10_000 >= size
+
+
+@pytest.mark.parametrize(("local", "key"), [("up", "f.json"), ("up.json", "f")])
+def test_an_upload_gets_a_content_type(s3, fs, bucket, tmp_path, local, key):
+    (tmp_path / local).write_bytes(b"{}")
+    fs.put_file(tmp_path / local, f"{bucket}/{key}")
+
+    assert s3.info(f"{bucket}/{key}")["ContentType"] == "application/json"
+
+
+@pytest.mark.parametrize("in_parts", [False, True])
+def test_a_move_keeps_the_key_the_class_and_the_metadata(s3, fs, bucket, monkeypatch, in_parts):
+    kept = {
+        "ServerSideEncryption": "aws:kms",
+        "SSEKMSKeyId": "key",
+        "StorageClass": "STANDARD_IA",
+        "ContentType": "text/x-log",
+        "Metadata": {"owner": "me"},
+    }
+    s3.pipe_file(f"{bucket}/f", b"data", **kept)
+    monkeypatch.setattr("s3fs.core.MANAGED_COPY_THRESHOLD", 0 if in_parts else MIB)
+    fs.mv(f"{bucket}/f", f"{bucket}/g")
+
+    found = s3.call_s3("head_object", Bucket=bucket, Key="g")
+    assert {name: found.get(name) for name in kept} == kept
+
+
+def test_a_server_that_knows_no_conditions_is_sent_none(s3, s3_options, moto, bucket):
+    s3.pipe_file(path := f"{bucket}/f", b"A" * 32)
+    fs = fsspec.filesystem("blockfs+s3", **s3_options, local_expiry_check=True, blockfs={"block_size": 16})
+    moto.interfere = lambda request, _: error(501, "NotImplemented") if request.if_match else None
+    with fs.open(path) as file:
+        assert file.read(1) == b"A"
+        fs.pipe_file(path, b"B" * 32)
+        with pytest.raises(ObjectChanged):
+            file.read()
+
+
+def test_a_placeholder_is_carried_along_and_is_never_a_file(s3, fs, bucket):
+    s3.call_s3("put_object", Bucket=bucket, Key="d/e/")
+    assert list(fs.walk(f"{bucket}/d")) == [(f"{bucket}/d", ["e"], []), (f"{bucket}/d/e", [], [])]
+    fs.mv(f"{bucket}/d", f"{bucket}/n", recursive=True)
+
+    assert [each["Key"] for each in s3.call_s3("list_objects_v2", Bucket=bucket)["Contents"]] == ["n/e/"]

@@ -85,3 +85,39 @@ def test_a_placeholder_with_content_is_downloaded_as_a_directory(server, fs, tmp
     fs.get("bkt/d", tmp_path / "copy", recursive=True)
 
     assert (tmp_path / "copy" / "folder").is_dir()
+
+
+@pytest.mark.parametrize("source", ["bkt/d", "bkt/d/*", ["bkt/d"]], ids=["tree", "pattern", "list"])
+@pytest.mark.parametrize("method", ["mv", "copy"])
+def test_placeholders_are_carried_along(server, fs, method, source):
+    plant(server, names := ["d/e/", "d/full/", "d/full/f", "d/implied/f"])
+    getattr(fs, method)(source, ["bkt/n"] if isinstance(source, list) else "bkt/n", recursive=True)
+
+    assert server.names("bkt", "n/") == [f"n{name[1:]}" for name in names]
+    assert server.names("bkt", "d/") == (names if method == "copy" else [])
+
+
+def test_a_placeholder_is_an_empty_directory_and_never_a_file(server, fs):
+    plant(server, ["d/", "d/e/", "d/f"])
+
+    assert list(fs.walk("bkt/d")) == [("bkt/d", ["e"], ["f"]), ("bkt/d/e", [], [])]
+    assert fs.ls("bkt/d") == ["bkt/d/e", "bkt/d/f"]
+    assert fs.find("bkt/d") == fs.find("bkt/d", maxdepth=2) == ["bkt/d/f"]
+    fs.rmdir("bkt/d/e")
+    assert server.names("bkt") == ["d/", "d/f"]
+
+
+def test_a_download_does_not_leave_its_folder(server, fs, tmp_path):
+    plant(server, ["d/f", "d/../../escaped"])
+
+    for source, target in [("bkt/d", tmp_path / "in/to"), (["bkt/d"], [tmp_path / "in/to"])]:
+        with pytest.raises(ValueError, match="outside"):
+            fs.get(source, target, recursive=True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_objects_that_are_one_local_file_are_not_downloaded_over_each_other(server, fs, tmp_path):
+    plant(server, ["d/a/b", "d/a//b"])
+
+    with pytest.raises(OSError, match="would go to one file"):
+        fs.get("bkt/d", tmp_path, recursive=True)

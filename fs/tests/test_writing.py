@@ -5,6 +5,7 @@ import gc
 import gzip
 import io
 import zipfile
+from functools import partial
 
 import fsspec
 import pytest
@@ -13,6 +14,7 @@ from blockfs import ObjectChanged
 from blockfs._spool import CHUNK
 from tensorproof.gcs import AppliedThenFailed, Overwrite, Status
 
+COLD = {"contentType": "text/x-log", "metadata": {"owner": "me"}, "storageClass": "COLDLINE"}
 URL = "blockfs::gs://bkt/f"
 ROUTES = {
     "binary": lambda fs, options: fs.open("bkt/f", "wb"),
@@ -29,6 +31,7 @@ ROUTES = {
     "url opened": lambda fs, options: fsspec.open(URL, "w", **options).open(),
     "url opened gzip": lambda fs, options: fsspec.open(URL, "wb", compression="gzip", **options).open(),
 }
+HANDLES = [route for route in ROUTES if route != "closing" and (route[:3] != "url" or "opened" in route)]
 
 
 class Interrupted(Exception):
@@ -79,9 +82,7 @@ def test_a_block_that_raises_publishes_nothing(server, open_by, route, stacked):
     assert server.get("bkt", "f") == b"old"
 
 
-@pytest.mark.parametrize(
-    "route", ["binary", "text", "gzip", "bz2 text", "zip", "own text wrapper", "own buffer", "url opened"]
-)
+@pytest.mark.parametrize("route", HANDLES)
 def test_a_dropped_handle_publishes_nothing_and_says_so(server, open_by, route, caplog):
     write(open_by(route))
     gc.collect(1)
@@ -105,28 +106,106 @@ def test_a_report_written_while_handling_an_error_is_published(fs, open_by, rout
     assert content(fs, route) == b"new"
 
 
-@pytest.mark.parametrize("route", ["binary", "text", "gzip", "own text wrapper", "url opened"])
-def test_a_close_in_a_finally_clause_is_obeyed(fs, open_by, route):
+@pytest.mark.parametrize("route", HANDLES)
+def test_a_close_during_a_failure_publishes_nothing_and_raises_it_again(server, open_by, route):
+    file = open_by(route)
+    write(file)
+    try:
+        raise Interrupted
+    except Interrupted as error:
+        with pytest.raises(Interrupted, match=r"bkt/f> .* nothing was written.* commit\(\)") as again:
+            file.close()
+        assert again.value is error  # noqa: PT017
+
+    assert file.closed
+    assert server.get("bkt", "f") == b"old"
+
+
+@pytest.mark.parametrize("route", HANDLES)
+def test_a_close_after_a_failure_has_been_handled_publishes(fs, open_by, route):
     file = open_by(route)
     with contextlib.suppress(Interrupted):
-        try:
-            write(file)
-            raise Interrupted
-        finally:
-            file.close()
+        write(file)
+        raise Interrupted
+    file.close()
 
     assert content(fs, route) == b"new"
 
 
-def test_a_transaction_covers_the_routes_that_close_on_failure(server, fs):
-    with contextlib.suppress(Interrupted), fs.transaction:
-        file = fs.open("bkt/f", "wb")
+def test_an_error_that_was_being_handled_at_the_open_does_not_stop_a_close(server, fs):
+    try:
+        raise Interrupted
+    except Interrupted:
         try:
-            write(file)
-            raise Interrupted
-        finally:
-            file.close()
+            raise KeyError
+        except KeyError:
+            write(file := fs.open("bkt/f", "wb"))
+        file.close()
 
+    assert server.get("bkt", "f") == b"new"
+
+
+@pytest.mark.parametrize("route", ["binary", "text", "gzip", "bz2 text", "url opened gzip"])
+def test_commit_publishes_during_a_failure_and_discard_never_does(server, fs, open_by, route):
+    discarded, committed = open_by(route), open_by(route)
+    write(discarded), write(committed)
+    discarded.discard()
+    with pytest.raises(ValueError, match="discarded"):
+        discarded.commit()
+    assert server.get("bkt", "f") == b"old"
+
+    try:
+        raise Interrupted
+    except Interrupted:
+        committed.commit()
+    assert content(fs, route) == b"new"
+
+
+def test_a_write_that_an_exit_cuts_short_is_reported(server, fs, caplog):
+    with contextlib.suppress(SystemExit), fs.open("bkt/f", "wb") as file:
+        write(file)
+        raise SystemExit(0)
+
+    assert server.get("bkt", "f") == b"old"
+    assert "bkt/f> was closed during SystemExit(0)" in caplog.text
+
+
+def test_a_file_that_is_never_committed_is_reported(server, fs, caplog):
+    with fs.open("bkt/f", "wb", autocommit=False) as file:
+        write(file)
+    del file
+
+    assert server.get("bkt", "f") == b"old"
+    assert "bkt/f> was dropped without being committed" in caplog.text
+
+
+def test_compressors_are_as_they_were_for_other_files(fs, tmp_path):
+    fs.pipe_file("bkt/f", b"")
+    with open(tmp_path / "f", "wb") as file:
+        fsspec.compression.compr["gzip"](file, mode="w").close()
+        assert not file.closed
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32", "utf-8-sig", "utf-16-le"])
+@pytest.mark.parametrize("compression", [None, "gzip", "bz2"])
+@pytest.mark.parametrize("by_url", [False, True], ids=["open", "url"])
+def test_text_has_the_bytes_of_the_built_in_open(server, fs, tmp_path, encoding, compression, by_url):
+    opener = partial(fsspec.open, "blockfs+gs://bkt/t", **server.storage_options)
+    for mode in "aawa":
+        with open(tmp_path / "t", mode, encoding=encoding) as file:
+            file.write("é\n")
+        with (opener if by_url else partial(fs.open, "bkt/t"))(
+            mode, encoding=encoding, compression=compression
+        ) as file:
+            file.write("é\n")
+
+        with fs.open("bkt/t", compression=compression) as file:
+            assert file.read() == (tmp_path / "t").read_bytes()
+
+
+def test_a_zip_archive_is_not_hidden_behind_another(server, fs):
+    with pytest.raises(ValueError, match="append a zip"):
+        fs.open("bkt/f", "ab", compression="zip")
     assert server.get("bkt", "f") == b"old"
 
 
@@ -150,7 +229,7 @@ def test_a_large_upload_survives_lost_answers_and_is_cancelled_if_refused(server
 
 
 def test_append_keeps_the_old_bytes_and_their_metadata(server, fs):
-    server.put("bkt", "f", b"old", content_type="text/x-log", metadata={"owner": "me"})
+    server.filesystem().call("POST", "b/bkt/o/f/rewriteTo/b/bkt/o/f", json=COLD)
     with (
         server.inject(AppliedThenFailed(), operation="upload_chunk", times=1),
         fs.open("bkt/f", "ab") as file,
@@ -160,7 +239,7 @@ def test_append_keeps_the_old_bytes_and_their_metadata(server, fs):
 
     assert server.get("bkt", "f") == b"oldnew"
     info = fs.info("bkt/f")
-    assert (info["contentType"], info["metadata"]) == ("text/x-log", {"owner": "me"})
+    assert {name: info[name] for name in COLD} == COLD
 
 
 def test_append_never_overwrites_a_rivals_write(server, fs):
@@ -178,18 +257,6 @@ def test_append_to_an_encoded_object_is_refused(server, fs):
     with pytest.raises(OSError, match="content encoding"), fs.open("bkt/f", "ab") as file:
         write(file)
     assert server.get("bkt", "f") == stored
-
-
-def test_a_move_spares_a_source_that_was_replaced_meanwhile(server, fs):
-    with server.inject(Overwrite(b"rival"), operation="delete"), pytest.raises(ObjectChanged):
-        fs.mv("bkt/f", "bkt/g")
-
-    assert (server.get("bkt", "f"), server.get("bkt", "g")) == (b"rival", b"old")
-
-
-def test_an_unknown_write_option_is_refused_before_anything_is_written(fs):
-    with pytest.raises(TypeError, match="contenttype"):
-        fs.open("bkt/f", "wb", contenttype="text/plain")
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ import aiohttp
 import google_crc32c
 from fsspec import AbstractFileSystem
 
-from blockfs._drivers import gcs_batch, replies
-from blockfs._drivers.gcs_client import GcsClient
+from blockfs._drivers import gcs_batch, gcs_changes, replies
+from blockfs._drivers.gcs_client import OBJECT, GcsClient
 from blockfs._drivers.gcs_upload import GcsUpload, check_options, options_to_keep
 from blockfs._drivers.generic import BucketDriver, Driver
 from blockfs._drivers.terms import Info, Stat, Upload, os_error
@@ -24,17 +24,22 @@ from blockfs._parallel import side_by_side
 from blockfs._spool import CHUNK, Spool
 
 T = TypeVar("T")
-_OBJECT = "b/{}/o/{}"
 
 
 class GcsDriver(BucketDriver):
     appends = True
+    selectors = ("generation",)
     removes_at_once = gcs_batch.MAX_CALLS
 
     def _connect(self, given: AbstractFileSystem | None) -> AbstractFileSystem:
         inner = super()._connect(given)
-        self._client = GcsClient(inner, self.timeout, self.retries)
+        self.timeout = min(self.timeout, inner.timeout or self.timeout)
+        chosen = self.recipe.options.get("requests_timeout") or inner.session_kwargs.get("timeout")
+        self.client = GcsClient(inner, chosen or replies.request_timeout(self.timeout), self.retries)
         return inner
+
+    def request(self, purpose: str, method: str, *url: str, **options: Any) -> tuple[int, Any, Any, bytes]:
+        return self.on_loop(purpose, lambda: self.client.request(method, *url, **options))
 
     def info(self, path: str, **options: Any) -> Info:
         bucket, key, generation = self.inner.split_path(path)
@@ -43,14 +48,14 @@ class GcsDriver(BucketDriver):
         if not key:
             return {**self._describe_bucket(bucket), "name": bucket, "size": 0, "type": "directory"}
         try:
-            return self._describe_object(path, options.get("generation"))
+            return self.describe_object(path, options.get("generation"))
         except FileNotFoundError:
             if generation or options.get("generation"):
                 raise
         return dict(self.call("get_directory_info", path, bucket, key, None))
 
     def stat(self, path: str, **options: Any) -> Stat:
-        info = self._describe_object(path, options.get("generation"))
+        info = self.describe_object(path, options.get("generation"))
         encoded = info.get("contentEncoding") == "gzip"  # That can be edited within a generation.
         crc = int.from_bytes(base64.b64decode(info["crc32c"]), "big") if info.get("crc32c") else None
         return Stat(path, info["size"], (info["generation"], encoded), info, crc, encoded)
@@ -63,24 +68,30 @@ class GcsDriver(BucketDriver):
             self._get_json(bucket, "b/{}/o", bucket, maxResults=1)
             return {}
 
-    def _describe_object(self, path: str, wanted: object = None) -> Info:
+    def describe_object(self, path: str, wanted: object = None) -> Info:
         """One request, where gcsfs's `info` sends two and may answer from an old listing."""
         bucket, key, generation = self.inner.split_path(path)
         if not key:
             raise os_error(errno.EISDIR, path)
-        resource = self._get_json(path, _OBJECT, bucket, key, generation=wanted or generation)
-        return dict(self.inner._process_object(bucket, resource))
+        resource = self._get_json(path, OBJECT, bucket, key, generation=wanted or generation)
+        info = dict(self.inner._process_object(bucket, resource))
+        if _is_zonal_object(info) and "timeFinalized" not in info:
+            # It can still be appended to, and its size and checksum here may lag behind.
+            info.pop("crc32c", None)
+            info["size"] = self.on_thread(
+                f"info of {path}", lambda: self._zonal_size(path, info["generation"])
+            )
+        return info
+
+    def _zonal_size(self, path: str, generation: str) -> int:
+        with self.inner.open(path, "rb", generation=generation, cache_type="none") as file:
+            return int(file.size)
 
     def _get_json(self, path: str, template: str, *args: str, **params: Any) -> Info:
-        *_, body = self.on_loop(
-            f"info of {path}", lambda: self._client.request("GET", template, *args, **params)
-        )
-        return dict(json.loads(body))
+        return dict(json.loads(self.request(f"info of {path}", "GET", template, *args, **params)[-1]))
 
     def read(self, stat: Stat, offset: int, size: int) -> bytes:
-        # Zonal objects are served only over gRPC. Asking the bucket instead would itself take gRPC, which
-        # does not survive a fork.
-        if stat.info.get("storageClass") == "RAPID":
+        if _is_zonal_object(stat.info):
             try:
                 pin = stat.info["generation"]
                 return bytes(
@@ -90,26 +101,28 @@ class GcsDriver(BucketDriver):
                 raise self.changed(stat.path) from None
 
         async def body(reply: aiohttp.ClientResponse) -> bytes:
-            if reply.headers.get("X-Goog-Stored-Content-Encoding") == "gzip":
+            header = "Content-Encoding" if stat.encoded else "X-Goog-Stored-Content-Encoding"
+            if (reply.headers.get(header) == "gzip") != stat.encoded:
                 raise self.changed(stat.path)  # Its metadata was edited.
             data = await replies.read_range(reply, offset, size, stat.size)
             if size == stat.size:
                 _check_crc(stat, google_crc32c.value(data))
             return data
 
-        headers = {"Range": replies.byte_range(offset, size), "Accept-Encoding": "identity"}
+        headers = {
+            "Range": replies.byte_range(offset, size),
+            "Accept-Encoding": "gzip" if stat.encoded else "identity",
+        }
         return self._get(stat, headers, body)
 
-    def download(self, stat: Stat, spool: Spool) -> None:
+    def download(self, stat: Stat, spool: Spool) -> Stat:
         async def body(reply: aiohttp.ClientResponse) -> None:
-            encoded = reply.headers.get("Content-Encoding") == "gzip"
-            length, crc = await replies.read_whole(reply, spool, gunzip=encoded)
-            # If something on the way has transcoded it, the stored length and checksum do not apply.
-            if encoded == stat.encoded:
-                replies.check_length(length, stat.size)
-                _check_crc(stat, crc)
+            crc = await replies.read_whole(reply, spool)
+            replies.check_length(spool.size, stat.size)
+            _check_crc(stat, crc)
 
-        self._get(stat, {"Accept-Encoding": "gzip" if stat.encoded else "identity"}, body)
+        self._get(stat, {"Accept-Encoding": "identity"}, body)
+        return stat
 
     def _get(
         self, stat: Stat, headers: dict[str, str], body: Callable[[aiohttp.ClientResponse], Awaitable[T]]
@@ -125,7 +138,7 @@ class GcsDriver(BucketDriver):
         try:
             return self.on_loop(
                 f"the bytes of {stat.path}",
-                lambda: self._client.send("GET", url, stat.path, read, headers=headers, decompress=False),
+                lambda: self.client.send("GET", url, stat.path, read, headers=headers, decompress=False),
             )
         except FileNotFoundError:
             raise self.changed(stat.path) from None
@@ -148,11 +161,14 @@ class GcsDriver(BucketDriver):
         if self._is_zonal(path):
             if upload.mode == "append":
                 raise NotImplementedError(f"blockfs cannot append to {path}, which is in a zonal bucket")
-            super().publish(path, upload)
+            options = {
+                "block_size" if name == "chunksize" else name: value for name, value in upload.options.items()
+            }
+            self.stream(path, replace(upload, options=options), close_commits=True)
         elif upload.mode == "append":
             self._append(path, upload)
         else:
-            GcsUpload(self, self._client, path, upload).send()
+            GcsUpload(self, path, upload).send()
 
     def _append(self, path: str, upload: Upload) -> None:
         """Rewrites the object, on condition that nobody else has in the meantime."""
@@ -160,39 +176,50 @@ class GcsDriver(BucketDriver):
             try:
                 old = self.stat(path)
             except FileNotFoundError:
-                options = {**upload.options, "if_generation_match": 0}
+                options = {
+                    **upload.options,
+                    "if_generation_match": upload.options.get("if_generation_match") or 0,
+                }
             else:
                 if old.info.get("contentEncoding", "identity") != "identity":
                     raise OSError(errno.EINVAL, "Cannot append to an object with a content encoding", path)
                 self.download(old, joined)
                 options = {**options_to_keep(old.info), **upload.options}
-                options["if_generation_match"] = old.info["generation"]
+                if options.get("if_generation_match") is None:
+                    options["if_generation_match"] = old.info["generation"]
+                elif str(options["if_generation_match"]) != old.info["generation"]:
+                    raise self.changed(path)
             while chunk := upload.source.read(CHUNK):
                 joined.write(chunk)
             whole = replace(upload, source=joined.rewound(), size=joined.size, options=options)
-            GcsUpload(self, self._client, path, whole).send()
+            GcsUpload(self, path, whole).send()
+
+    def copy(self, source: str, target: str, **options: Any) -> None:
+        gcs_changes.copy(self, source, target, options)
 
     def move(self, source: str, target: str, **options: Any) -> None:
-        # gcsfs's own move falls back on an unconditional delete, which can remove what was never copied.
-        generation = self._describe_object(source)["generation"]
-        self.copy(source, target, **options)
-        bucket, key, _ = self.inner.split_path(source)
-        try:
-            self.on_loop(
-                f"the removal of {source}",
-                lambda: self._client.request("DELETE", _OBJECT, bucket, key, ifGenerationMatch=generation),
-            )
-        except FileExistsError:
-            raise self.changed(source) from None
+        gcs_changes.move(self, source, target, options)
 
-    def _remove_batch(self, paths: list[str]) -> None:
-        left = gcs_batch.delete(self, self._client, paths) if len(paths) > 1 else paths
-        side_by_side(self._remove_if_present, left)
+    def remove(self, path: str) -> None:
+        gcs_changes.remove(self, path)
 
-    def remove_directories(self, paths: list[str]) -> None:
-        super().remove_directories(paths)
+    def _remove_batch(self, files: list[Info]) -> None:
+        def remove(file: Info) -> None:
+            with contextlib.suppress(FileNotFoundError):
+                gcs_changes.remove(self, file["name"], file.get("generation"))
+
+        together = len(files) > 1 and all(file.get("generation") for file in files)
+        side_by_side(remove, gcs_batch.delete(self, files) if together else files)
+
+    def remove_directories(self, directories: list[Info]) -> None:
+        super().remove_directories(directories)
         if hasattr(self.inner, "_is_bucket_hns_enabled"):  # Then they may be real folders.
-            Driver.remove_directories(self, [path for path in paths if "/" in path])
+            Driver.remove_directories(self, [each for each in directories if "/" in each["name"]])
+
+
+def _is_zonal_object(info: Info) -> bool:
+    """These are served only over gRPC. Asking the bucket would itself take gRPC, which a fork breaks."""
+    return info.get("storageClass") == "RAPID"
 
 
 def _check_crc(stat: Stat, crc: int) -> None:

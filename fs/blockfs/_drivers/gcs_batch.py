@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import re
 import secrets
+from typing import TYPE_CHECKING
 from urllib.parse import quote, urlencode
 
-from blockfs._drivers.gcs_client import GcsClient
-from blockfs._drivers.generic import Driver
+from blockfs._drivers.terms import Info
+
+if TYPE_CHECKING:
+    from blockfs._drivers.gcs import GcsDriver
 
 MAX_CALLS = 100  # The service's limit.
 _GONE = re.compile(
@@ -15,27 +18,26 @@ _GONE = re.compile(
 )
 
 
-def delete(driver: Driver, client: GcsClient, paths: list[str]) -> list[str]:
-    """Returns the paths that are not known to be gone. Deleted singly, each gets its retries or its error."""
+def delete(driver: GcsDriver, files: list[Info]) -> list[Info]:
+    """Returns the files that are not known to be gone. Deleted singly, each gets its retries or its error."""
     inner, boundary = driver.inner, secrets.token_hex(16)
     parts = []
-    for number, (bucket, key, generation) in enumerate(map(inner.split_path, paths)):
-        query = urlencode(client.parameters({"generation": generation}))
-        url = f"/storage/v1/b/{quote(bucket, safe='')}/o/{quote(key, safe='')}?{query}".removesuffix("?")
+    for number, file in enumerate(files):
+        bucket, _, key = file["name"].partition("/")
+        query = urlencode(driver.client.parameters({"ifGenerationMatch": file["generation"]}))
+        url = f"/storage/v1/b/{quote(bucket, safe='')}/o/{quote(key, safe='')}?{query}"
         parts.append(
             f"--{boundary}\r\nContent-Type: application/http\r\nContent-ID: <{number}>\r\n\r\n"
             f"DELETE {url} HTTP/1.1\r\nContent-Length: 0\r\n\r\n\r\n"
         )
     body = f"{''.join(parts)}--{boundary}--\r\n".encode()
     headers = {"Content-Type": f'multipart/mixed; boundary="{boundary}"'}
-    what = f"the removal of {paths[0]} and {len(paths) - 1} more"
+    what = f"the removal of {files[0]['name']} and {len(files) - 1} more"
     try:
-        *_, answer = driver.on_loop(
-            what, lambda: client.request("POST", inner.batch_url_base, what=what, headers=headers, data=body)
-        )
+        *_, answer = driver.request(what, "POST", inner.batch_url_base, what=what, headers=headers, data=body)
     except OSError as error:
         if error.filename != what:  # An outage, and not a refusal: many emulators have no batches.
             raise
-        return paths
+        return files
     gone = {int(number) for number in _GONE.findall(answer)}
-    return [path for number, path in enumerate(paths) if number not in gone]
+    return [file for number, file in enumerate(files) if number not in gone]

@@ -10,8 +10,10 @@ from __future__ import annotations
 import contextlib
 import errno
 import inspect
+import math
 import weakref
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import aiohttp
@@ -19,9 +21,14 @@ from fsspec import AbstractFileSystem
 from google.auth.exceptions import GoogleAuthError, TransportError
 
 from blockfs._drivers import replies
+from blockfs._drivers.terms import outcome_unknown
 
 T = TypeVar("T")
 
+OBJECT = "b/{}/o/{}"
+_UNAUTHORIZED = 401
+_PRECONDITION_FAILED = 412
+_RENEWALS = 2  # Credentials that are refused more often than this are really refused.
 _CANCELLED = 499  # The answer to cancelling an upload.
 _PRIVATE_CALLS = {
     "_request": ["self", "method", "path", "args", "headers", "json", "data"],
@@ -42,10 +49,18 @@ def fits(cls: Any) -> bool:
     )
 
 
+@dataclass
+class Tries:
+    """What the caller of a change needs to know about its retries."""
+
+    repeatable: bool = True  # Whether it may be sent again when it may have been carried out already.
+    unanswered: int = 0  # Tries that may have been carried out, though nothing said so.
+
+
 class GcsClient:
-    def __init__(self, fs: AbstractFileSystem, timeout: float, retries: int) -> None:
+    def __init__(self, fs: AbstractFileSystem, timeout: Any, retries: int) -> None:
         self._fs = weakref.proxy(fs)
-        self._timeout = replies.request_timeout(timeout)
+        self._timeout = timeout
         self._retries = retries
         fs._request = self.request
 
@@ -77,33 +92,51 @@ class GcsClient:
         json: Any = None,
         data: Any = None,
         decompress: bool = True,
+        tries: Tries | None = None,
         **params: Any,
     ) -> T:
         """A request, with `read` inside the retries so that a bad body is tried again too."""
-        tries = 0
+        record, refusals = tries or Tries(), 0
 
         async def attempt() -> T:
-            nonlocal tries
-            tries += 1
+            nonlocal refusals
+            if record.unanswered and not record.repeatable:
+                raise outcome_unknown(f"{method} {what}")
+            try:
+                return await exchange(self._authorized(headers, what, renew=refusals > 0))
+            except _CredentialsRefused as error:
+                refusals += 1
+                if refusals > min(_RENEWALS, self._retries):
+                    raise PermissionError(errno.EACCES, str(error), what) from error.__cause__
+                raise
+            except aiohttp.ClientConnectorError:
+                record.unanswered -= 1
+                raise
+
+        async def exchange(authorized: Any) -> T:
             session = await self._fs._set_session()
             if hasattr(data, "seek"):
                 data.seek(0)
+            record.unanswered += 1
             async with session.request(
                 method,
                 url,
                 params=self.parameters(params),
-                headers=self._authorized(headers, what),
+                headers=authorized,
                 json=json,
                 data=data,
                 timeout=self._timeout,
                 auto_decompress=decompress,
             ) as reply:
                 # What a delete no longer finds, its own earlier try has presumably deleted.
-                gone = (FileNotFoundError,) if method == "DELETE" and tries > 1 else ()
-                if reply.status != _CANCELLED or method != "DELETE":
-                    with contextlib.suppress(*gone):
-                        await replies.raise_for_status(reply, what)
-                return await read(reply)
+                gone = (_CANCELLED, 404) if record.unanswered > 1 else (_CANCELLED,)
+                if reply.status < 400 or (method == "DELETE" and reply.status in gone):
+                    result = await read(reply)
+                    record.unanswered -= 1
+                    return result
+                error = _error_for(reply, await replies.read_start(reply), what)
+                record.unanswered -= reply.status == 429 or reply.status not in replies.TRANSIENT_STATUSES
+                raise error
 
         return await replies.with_retries(attempt, f"{method} {what}", self._retries)
 
@@ -111,12 +144,37 @@ class GcsClient:
         """Those that are not None, and the project to bill if the requester pays."""
         return dict(self._fs._get_params(given))
 
-    def _authorized(self, headers: dict[str, str] | None, what: str) -> Any:
+    def _authorized(self, headers: dict[str, str] | None, what: str, *, renew: bool) -> Any:
         from gcsfs.retry import HttpError, NonRetryableError
 
         try:
+            if renew:  # A token can be revoked before it expires.
+                with contextlib.suppress(NonRetryableError):
+                    self._fs.credentials.maybe_refresh(refresh_buffer=math.inf)
             return self._fs._get_headers(headers)
-        except TransportError as error:
-            raise replies.Transient(f"could not refresh the credentials: {error}") from error
-        except (GoogleAuthError, HttpError, NonRetryableError) as error:
+        except NonRetryableError as error:
             raise PermissionError(errno.EACCES, f"The credentials were refused: {error}", what) from error
+        except (GoogleAuthError, HttpError) as error:
+            # gcsfs reports any failed refresh as a 401, and on GCE google-auth wraps a TransportError.
+            cause: BaseException = error
+            while not (isinstance(cause, TransportError) or getattr(cause, "retryable", False)):
+                if cause.__cause__ is None:
+                    raise _CredentialsRefused(f"The credentials were refused: {cause}") from error
+                cause = cause.__cause__
+            raise replies.Transient(f"could not refresh the credentials: {cause}") from error
+
+
+class _CredentialsRefused(replies.Transient):
+    """Worth a try or two with a new token."""
+
+
+def _error_for(reply: aiohttp.ClientResponse, body: bytes, what: str) -> OSError:
+    """As in gcsfs, FileExistsError stands for a failed condition. A policy's refusal has the same status."""
+    error = replies.error_for(reply, body, what)
+    if reply.status == _UNAUTHORIZED:
+        return _CredentialsRefused(error.strerror)
+    conditional = any(name.endswith("Match") for name in reply.url.query) or "upload_id" in reply.url.query
+    reason = replies.error_field(body, "errors", 0, "reason")
+    if reply.status == _PRECONDITION_FAILED and conditional and reason in (None, "conditionNotMet"):
+        return FileExistsError(errno.EEXIST, error.strerror, what)
+    return error

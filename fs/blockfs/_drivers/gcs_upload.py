@@ -1,26 +1,31 @@
-"""Uploads to Google Cloud Storage that can be retried without harm."""
+"""Uploads to Google Cloud Storage that can be retried without harm.
+
+Each is a resumable session, however small. A session remembers that it has finished, where a plain upload
+that was sent again would overwrite what another client had written since, or fail on its own first try.
+"""
 
 from __future__ import annotations
 
 import base64
 import contextlib
 import errno
-import json
-import mimetypes
-import secrets
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import google_crc32c
 
-from blockfs import _deadline
-from blockfs._drivers.gcs_client import GcsClient
-from blockfs._drivers.generic import Driver
-from blockfs._drivers.terms import Info, Upload, os_error
+from blockfs import _deadline, _options
+from blockfs._drivers.gcs_client import Tries
+from blockfs._drivers.terms import Info, Upload, os_error, outcome_unknown, refuse_unknown
 from blockfs._errors import BadReply, ObjectChanged
 from blockfs._spool import CHUNK
 
+if TYPE_CHECKING:
+    from blockfs._drivers.gcs import GcsDriver
+
 _UNFINISHED = 308
+_CHUNK_UNIT = 256 * _options.KIB
+_SESSIONS = 3
 _CANCEL_SECONDS = 1.0
 _FIXED_FIELDS = {
     "cache_control": "cacheControl",
@@ -30,16 +35,25 @@ _FIXED_FIELDS = {
     "custom_time": "customTime",
 }
 _OPTIONS = {"acl", "content_type", "fixed_key_metadata", "if_generation_match", "kms_key_name", "metadata"}
-_NEEDLESS_OPTIONS = {"chunksize", "consistency"}  # The store checks every upload against its CRC-32C.
+_CHUNK_OPTIONS = ("chunksize", "block_size")
 
 
 def check_options(options: dict[str, Any]) -> None:
-    unknown = options.keys() - _OPTIONS - _NEEDLESS_OPTIONS
-    unknown |= (options.get("fixed_key_metadata") or {}).keys() - _FIXED_FIELDS.keys()
-    if unknown:
-        raise TypeError(f"unknown option for a write to GCS: {', '.join(sorted(unknown))}")
+    # Whatever `consistency` asks for, the store checks every upload against its CRC-32C.
+    refuse_unknown(options, {*_OPTIONS, *_CHUNK_OPTIONS, "consistency"}, "a write")
+    refuse_unknown(options.get("fixed_key_metadata") or {}, _FIXED_FIELDS, "a write")
+    _chunk_size(options)
     if not (options.get("content_type") or "").isprintable():
         raise ValueError(f"content_type cannot be {options['content_type']!r}")
+
+
+def _chunk_size(options: dict[str, Any]) -> int:
+    given = (_options.count(name, options[name]) for name in _CHUNK_OPTIONS if options.get(name))
+    return max(next(given, CHUNK) // _CHUNK_UNIT, 1) * _CHUNK_UNIT
+
+
+def kms_key(info: Info) -> str | None:
+    return str(info.get("kmsKeyName", "")).partition("/cryptoKeyVersions/")[0] or None
 
 
 def options_to_keep(info: Info) -> dict[str, Any]:
@@ -47,23 +61,27 @@ def options_to_keep(info: Info) -> dict[str, Any]:
     return {
         "content_type": info.get("contentType"),
         "metadata": info.get("metadata"),
+        "storage_class": info.get("storageClass"),
         "fixed_key_metadata": {name: info[field] for name, field in _FIXED_FIELDS.items() if field in info},
-        "kms_key_name": info.get("kmsKeyName", "").partition("/cryptoKeyVersions/")[0] or None,
+        "kms_key_name": kms_key(info),
     }
 
 
 class GcsUpload:
-    def __init__(self, driver: Driver, client: GcsClient, path: str, upload: Upload) -> None:
-        self._driver, self._client, self._path, self._upload = driver, client, path, upload
+    def __init__(self, driver: GcsDriver, path: str, upload: Upload) -> None:
+        self._driver, self._path, self._upload = driver, path, upload
         bucket, key, _ = driver.inner.split_path(path)
         options = upload.options
         self._url = f"{driver.inner._location}/upload/storage/v1/b/{quote(bucket, safe='')}/o"
-        self._type = options.get("content_type") or mimetypes.guess_type(key)[0] or "application/octet-stream"
+        self._type = options.get("content_type") or upload.guess_type(key) or "application/octet-stream"
         self._resource = {"name": key, "contentType": self._type, "crc32c": self._checksum()}
         if options.get("metadata"):
             self._resource["metadata"] = options["metadata"]
+        if options.get("storage_class"):
+            self._resource["storageClass"] = options["storage_class"]
         for name, value in (options.get("fixed_key_metadata") or {}).items():
-            self._resource[_FIXED_FIELDS[name]] = value
+            if value is not None:
+                self._resource[_FIXED_FIELDS[name]] = value
         self._params = {
             "ifGenerationMatch": 0 if upload.mode == "create" else options.get("if_generation_match"),
             "kmsKeyName": options.get("kms_key_name"),
@@ -71,16 +89,14 @@ class GcsUpload:
         }
 
     def send(self) -> None:
-        # If the answer to a conditional upload is lost, a second one would fail on the first one's object.
-        # A resumable session remembers that it has finished, so those always use one.
         try:
-            if self._upload.size <= CHUNK and self._params["ifGenerationMatch"] is None:
-                self._send_at_once()
-            else:
-                self._send_in_session()
-        except FileExistsError:
+            if not any(self._send_in_session() for _ in range(_SESSIONS)):
+                raise OSError(errno.EIO, f"The store lost the upload {_SESSIONS} times", self._path)
+        except FileExistsError as error:
             if self._upload.mode == "create":
                 raise os_error(errno.EEXIST, self._path) from None
+            if self._params["ifGenerationMatch"] is None:
+                raise OSError(errno.EIO, error.strerror, self._path) from None
             raise ObjectChanged(
                 f"{self._path} is no longer the expected version; nothing was written"
             ) from None
@@ -92,17 +108,8 @@ class GcsUpload:
         self._upload.source.seek(0)
         return base64.b64encode(crc.to_bytes(4, "big")).decode()
 
-    def _send_at_once(self) -> None:
-        boundary = secrets.token_hex(16)
-        head = (
-            f"--{boundary}\r\nContent-Type: application/json; charset=UTF-8\r\n\r\n"
-            f"{json.dumps(self._resource)}\r\n--{boundary}\r\nContent-Type: {self._type}\r\n\r\n"
-        )
-        body = b"".join([head.encode(), self._upload.read(self._upload.size), f"\r\n--{boundary}--".encode()])
-        headers = {"Content-Type": f'multipart/related; boundary="{boundary}"'}
-        self._request("POST", self._url, headers=headers, data=body, uploadType="multipart", **self._params)
-
-    def _send_in_session(self) -> None:
+    def _send_in_session(self) -> bool:
+        """False if the store has lost the session, and it has to be begun again."""
         _, headers = self._request(
             "POST",
             self._url,
@@ -111,21 +118,30 @@ class GcsUpload:
             uploadType="resumable",
             **self._params,
         )
-        session = headers["Location"]
+        session, last_chunk = headers["Location"], Tries()
         try:
-            self._send_chunks(session)
+            self._send_chunks(session, last_chunk)
+        except FileNotFoundError:
+            if last_chunk.unanswered:
+                raise outcome_unknown(f"the upload of {self._path}") from None
+            return False
         except BaseException:
             self._cancel(session)
             raise
+        return True
 
-    def _send_chunks(self, session: str) -> None:
-        size, kept = self._upload.size, 0
+    def _send_chunks(self, session: str, last_chunk: Tries) -> None:
+        size, kept, step = self._upload.size, 0, _chunk_size(self._upload.options)
         while True:
             self._upload.source.seek(kept)
-            chunk = self._upload.read(min(CHUNK, size - kept))
+            chunk = self._upload.read(min(step, size - kept))
             span = f"{kept}-{kept + len(chunk) - 1}" if chunk else "*"
             status, headers = self._request(
-                "PUT", session, headers={"Content-Range": f"bytes {span}/{size}"}, data=chunk
+                "PUT",
+                session,
+                headers={"Content-Range": f"bytes {span}/{size}"},
+                data=chunk,
+                tries=last_chunk if kept + len(chunk) == size else None,
             )
             if status != _UNFINISHED:
                 return
@@ -138,13 +154,8 @@ class GcsUpload:
         """A courtesy, worth only a short wait: an unfinished session is invisible, and expires."""
         deadline = _deadline.Deadline(min(_CANCEL_SECONDS, self._driver.timeout / 4), "a cancellation")
         with contextlib.suppress(OSError):
-            _deadline.on_loop(
-                self._driver.inner.loop, lambda: self._client.request("DELETE", session), deadline
-            )
+            driver = self._driver
+            _deadline.on_loop(driver.inner.loop, lambda: driver.client.request("DELETE", session), deadline)
 
     def _request(self, method: str, url: str, **kwargs: Any) -> tuple[int, Any]:
-        status, headers, *_ = self._driver.on_loop(
-            f"the upload of {self._path}",
-            lambda: self._client.request(method, url, what=self._path, **kwargs),
-        )
-        return status, headers
+        return self._driver.request(f"the upload of {self._path}", method, url, what=self._path, **kwargs)[:2]

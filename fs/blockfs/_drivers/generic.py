@@ -16,7 +16,7 @@ from fsspec import AbstractFileSystem
 
 from blockfs import _deadline, _fork
 from blockfs._drivers import inspection
-from blockfs._drivers.terms import Info, Recipe, Stat, Upload, os_error
+from blockfs._drivers.terms import Info, Recipe, Stat, Upload, os_error, refuse_unknown
 from blockfs._errors import ObjectChanged
 from blockfs._parallel import side_by_side, stop_if_interrupted
 from blockfs._spool import CHUNK, Spool
@@ -37,9 +37,10 @@ _inherited: list[AbstractFileSystem] = []
 class Driver:
     appends = False
     thread_safe = False  # If not, a synchronous filesystem gets one call at a time.
-    lists_trees = False  # Whether the inner `find` is faster than a walk, and hides no errors.
-    globs = False  # Whether patterns mean something of their own to the inner `glob`.
-    removes_at_once = 1  # The most paths that `_remove_batch` takes.
+    has_buckets = False  # Then the inner `find` is also faster than a walk, and hides no errors.
+    names_are_urls = False  # Then patterns mean something of their own to the inner `glob`.
+    selectors: tuple[str, ...] = ()  # The options of a read that choose a version.
+    removes_at_once = 1  # The most files that `_remove_batch` takes.
     private_client = False  # Whether to make our own client, with no listing cache, and leave the user's be.
 
     def __init__(self, recipe: Recipe, timeout: float, retries: int) -> None:
@@ -116,6 +117,10 @@ class Driver:
     def parent(self, path: str) -> str:
         return str(self._inner._parent(path))
 
+    def identity(self, path: str) -> str:
+        """The same for every spelling of a path."""
+        return path
+
     def describe(self, path: object) -> str:
         """A path as errors and logs may show it."""
         return str(path)
@@ -164,9 +169,10 @@ class Driver:
         self._expect_unchanged(stat)
         return data
 
-    def download(self, stat: Stat, spool: Spool) -> None:
-        """In one call, since a handle might join ranges of different versions."""
+    def download(self, stat: Stat, spool: Spool) -> Stat:
+        """Returns what came. It takes one call, since a handle might join ranges of different versions."""
         spool.write(self.call("cat_file", stat.path))
+        return stat
 
     def changed(self, path: str) -> ObjectChanged:
         return ObjectChanged(f"{self.describe(path)} was replaced or deleted after it was opened")
@@ -185,23 +191,27 @@ class Driver:
         """Refuses, before anything is written and with no request, what could never be published."""
 
     def publish(self, path: str, upload: Upload) -> None:
-        if upload.size <= CHUNK or not inspection.has_own_files(self.inner):
-            self.call("pipe_file", path, upload.read(upload.size), mode=upload.mode, **upload.options)
-        else:
+        in_parts = upload.size > CHUNK or "block_size" in upload.options
+        if in_parts and inspection.has_own_files(self.inner):
             self.stream(path, upload)
+        else:
+            self.call("pipe_file", path, upload.read(upload.size), mode=upload.mode, **upload.options)
 
-    def stream(self, path: str, upload: Upload) -> None:
+    def stream(self, path: str, upload: Upload, *, close_commits: bool = False) -> None:
         def write() -> None:
             deadline = _deadline.current.get()
             mode = "xb" if upload.mode == "create" else "wb"
-            file = inspection.open_uncommitted(self.inner, path, mode, upload.options)
+            if close_commits:
+                file = self.inner.open(path, mode, **upload.options)
+            else:
+                file = inspection.open_uncommitted(self.inner, path, mode, upload.options)
             try:
                 for chunk in upload.chunks():
                     file.write(chunk)
                     deadline.renew()
                 file.close()
                 deadline.renew()
-                if hasattr(file, "commit"):
+                if hasattr(file, "commit") and not close_commits:
                     file.commit()
             except BaseException:
                 with contextlib.suppress(Exception):
@@ -218,24 +228,23 @@ class Driver:
     def move(self, source: str, target: str, **options: Any) -> None:
         if posixpath.normpath(source) == posixpath.normpath(target):
             raise OSError(errno.EINVAL, "The target may be the source under another name", target)
+        copied = self.stat(source)
         self.copy(source, target, **options)
+        self._expect_unchanged(copied)
         self.remove(source)
 
     def remove(self, path: str) -> None:
         self.call("rm_file", path)
 
-    def remove_listed(self, paths: list[str]) -> None:
+    def remove_listed(self, files: list[Info]) -> None:
         """For files that were listed a moment ago. One that has gone since is as good as removed."""
         step = self.removes_at_once
-        side_by_side(self._remove_batch, [paths[at : at + step] for at in range(0, len(paths), step)])
+        side_by_side(self._remove_batch, [files[at : at + step] for at in range(0, len(files), step)])
 
-    def _remove_batch(self, paths: list[str]) -> None:
-        for path in paths:
-            self._remove_if_present(path)
-
-    def _remove_if_present(self, path: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            self.remove(path)
+    def _remove_batch(self, files: list[Info]) -> None:
+        for file in files:
+            with contextlib.suppress(FileNotFoundError):
+                self.remove(file["name"])
 
     def mkdir(self, path: str, **options: Any) -> None:
         self.call("mkdir", path, **options)
@@ -247,8 +256,12 @@ class Driver:
         """For a directory that files are about to be put in."""
         self.makedirs(path, exist_ok=True)
 
-    def remove_directories(self, paths: list[str]) -> None:
+    def rmdir(self, path: str) -> None:
+        self.call("rmdir", path)
+
+    def remove_directories(self, directories: list[Info]) -> None:
         """For directories whose files have just gone, and which may have gone with them."""
+        paths = [directory["name"] for directory in directories]
 
         def remove(path: str) -> None:
             with contextlib.suppress(FileNotFoundError):
@@ -266,11 +279,14 @@ class InProcessDriver(Driver):
     def _reconnect(self) -> AbstractFileSystem:
         return self._inner
 
+    def check_upload(self, path: str, options: dict[str, Any]) -> None:
+        refuse_unknown(options, ["block_size"], "a write")  # A buffer's size changes nothing here.
+
 
 class BucketDriver(Driver):
     """What object stores have in common."""
 
-    lists_trees = private_client = True
+    has_buckets = private_client = True
 
     def normalize(self, path: str) -> str:
         return super().normalize(path).strip("/")
@@ -278,6 +294,17 @@ class BucketDriver(Driver):
     def make_directory(self, path: str) -> None:
         """Objects need none, and s3fs would make a bucket that was only misspelt."""
 
-    def remove_directories(self, paths: list[str]) -> None:
+    def rmdir(self, path: str) -> None:
+        if "/" in path:
+            with contextlib.suppress(FileNotFoundError):
+                found = self.call("find", path, detail=True)
+                if list(found) == [f"{path}/"] and not found[f"{path}/"]["size"]:
+                    self.remove_listed([found[f"{path}/"]])
+                    return
+        super().rmdir(path)
+
+    def remove_directories(self, directories: list[Info]) -> None:
         """Removes the placeholders that consoles make for folders."""
-        self.remove_listed([f"{path}/" for path in paths if "/" in path])
+        self.remove_listed(
+            [{**each, "name": f"{each['name']}/"} for each in directories if "placeholder" in each]
+        )

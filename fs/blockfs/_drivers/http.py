@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
@@ -21,7 +22,7 @@ _CONDITIONS = {"ETag": "If-Match", "Last-Modified": "If-Unmodified-Since"}
 
 
 class HttpDriver(Driver):
-    globs = private_client = True
+    names_are_urls = private_client = True
 
     def describe(self, path: object) -> str:
         return re.sub(r"(?<=//)[^/]*@|\?.*", "", str(path))
@@ -68,24 +69,25 @@ class HttpDriver(Driver):
             stat.path, {"Range": replies.byte_range(offset, size), _CONDITIONS[name]: value}, read
         )
 
-    def download(self, stat: Stat, spool: Spool) -> None:
-        async def read(reply: aiohttp.ClientResponse) -> None:
+    def download(self, stat: Stat, spool: Spool) -> Stat:
+        async def read(reply: aiohttp.ClientResponse) -> Stat:
             await replies.raise_for_status(reply, self.describe(stat.path))
             gzipped = reply.headers.get("Content-Encoding") == "gzip"
             if _is_encoded(reply) and not gzipped:
                 raise OSError(f"{self.describe(stat.path)} has an encoding that blockfs cannot decode")
-            await replies.read_whole(reply, spool, gunzip=gzipped)
+            await replies.read_whole(reply, spool)
+            return replace(stat, encoded=gzipped)
 
-        self._get(stat.path, {}, read)
+        return self._get(stat.path, {}, read)
 
     def _get(
         self, path: str, headers: dict[str, str], read: Callable[[aiohttp.ClientResponse], Awaitable[T]]
     ) -> T:
         inner = self.inner
         options = {
+            "timeout": inner.client_kwargs.get("timeout") or replies.request_timeout(self.timeout),
             **inner.kwargs,
             "headers": {**inner.kwargs.get("headers", {}), "Accept-Encoding": "identity", **headers},
-            "timeout": replies.request_timeout(self.timeout),
             "auto_decompress": False,
             "raise_for_status": False,
         }

@@ -14,16 +14,20 @@ from typing import Any, BinaryIO
 
 from blockfs import _deadline
 from blockfs._drivers.generic import InProcessDriver
-from blockfs._drivers.terms import Stat, Upload, os_error
+from blockfs._drivers.terms import Stat, Upload, os_error, refuse_unknown
 
 # Kernels stamp files from a clock that may tick only every 10 ms.
 _TICK_SECONDS = 0.011
+_COARSE_TICK_SECONDS = 2  # FAT and some network filesystems keep no fraction of a second.
 _drafts: dict[str, int] = {}  # Those being written, and by which process.
 
 
 class LocalDriver(InProcessDriver):
     def is_link(self, path: str) -> bool:
         return bool(self.call("islink", path))
+
+    def identity(self, path: str) -> str:
+        return local_identity(path)
 
     def stat(self, path: str, **options: Any) -> Stat:
         def look() -> Stat:
@@ -35,8 +39,11 @@ class LocalDriver(InProcessDriver):
             info = self.inner.info(path)
             if info["type"] == "directory":
                 raise os_error(errno.EISDIR, path)
+            too_new = status.st_ctime_ns % 10**9 == 0 and age < _COARSE_TICK_SECONDS
             # Files under /proc and the like have content, but a size of 0.
-            return Stat(path, status.st_size, _token(status) if status.st_size else None, info)
+            return Stat(
+                path, status.st_size, _token(status) if status.st_size and not too_new else None, info
+            )
 
         return self.on_thread(f"info of {path}", look)
 
@@ -56,6 +63,8 @@ class LocalDriver(InProcessDriver):
         self.on_thread(f"the write of {path}", lambda: self._write(path, upload))
 
     def copy(self, source: str, target: str, **options: Any) -> None:
+        refuse_unknown(options, (), "a copy")
+
         def copy() -> None:
             with open(source, "rb") as file:
                 self._write(target, Upload(file, os.fstat(file.fileno()).st_size))
@@ -63,6 +72,8 @@ class LocalDriver(InProcessDriver):
         self.on_thread(f"the copy of {source}", copy)
 
     def move(self, source: str, target: str, **options: Any) -> None:
+        refuse_unknown(options, (), "a move")
+
         def rename() -> bool:
             if os.path.exists(source) and os.path.exists(target) and os.path.samefile(source, target):
                 raise shutil.SameFileError(f"{source} and {target} are the same file")
@@ -85,13 +96,37 @@ class LocalDriver(InProcessDriver):
     def _write(self, path: str, upload: Upload) -> None:
         self._make_parent(path)
         deadline = _deadline.current.get()
-        appending = upload.mode == "append"
-        with open(path, "ab") if appending else draft_of(path, exclusive=upload.mode == "create") as file:
+        if upload.mode == "append":
+            _append(path, upload, deadline)
+            return
+        with draft_of(path, exclusive=upload.mode == "create") as file:
             for chunk in upload.chunks():
                 deadline.renew()
                 file.write(chunk)
             file.flush()
             deadline.renew()
+
+
+def local_identity(path: str) -> str:
+    """A link to a folder is followed, but a link at the end of the path is a file of its own."""
+    folder, name = os.path.split(path)
+    return os.path.normpath(os.path.join(os.path.realpath(folder), name))
+
+
+def _append(path: str, upload: Upload, deadline: _deadline.Deadline) -> None:
+    with open(path, "ab", buffering=0) as file:
+        start = end = file.tell()
+        try:
+            for chunk in upload.chunks():
+                while chunk:
+                    deadline.renew()
+                    end += (written := file.write(chunk))
+                    chunk = chunk[written:]
+            deadline.renew()
+        except BaseException:
+            if os.fstat(file.fileno()).st_size == end:  # Else this would cut off what another has appended.
+                file.truncate(start)
+            raise
 
 
 @contextlib.contextmanager

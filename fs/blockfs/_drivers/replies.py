@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import errno
+import functools
 import json
 import logging
+import operator
 import random
-import zlib
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -26,13 +27,12 @@ logger = logging.getLogger("blockfs")
 FIRST_DELAY = 0.1
 _LONGEST_DELAY = 8.0
 _BAD_REPLY_RETRIES = 2  # A server that keeps sending the wrong bytes will not be cured by waiting.
-_TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
+TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
 _ERRNOS = {
     401: errno.EACCES,
     403: errno.EACCES,
     404: errno.ENOENT,
     410: errno.ENOENT,
-    412: errno.EEXIST,
 }
 _jitter = random.SystemRandom()  # Forked workers must not retry in step, nor draw on the user's seed.
 
@@ -81,22 +81,33 @@ def request_timeout(timeout: float) -> aiohttp.ClientTimeout:
 
 
 async def raise_for_status(reply: aiohttp.ClientResponse, what: str) -> None:
-    if reply.status < 400:
-        return
-    body = bytearray()
+    if reply.status >= 400:
+        raise error_for(reply, await read_start(reply), what)
+
+
+async def read_start(reply: aiohttp.ClientResponse) -> bytes:
+    body = b""
     while len(body) < 16 * KIB and (piece := await reply.content.readany()):
         body += piece
+    return body
+
+
+def error_field(body: bytes, *keys: str | int) -> str | None:
+    """A field of an error in Google's JSON form."""
     try:
-        reason = str(json.loads(body)["error"]["message"])[:500]
+        return str(functools.reduce(operator.getitem, ("error", *keys), json.loads(body)))[:500]
     except (ValueError, LookupError, TypeError, RecursionError):
-        reason = reply.reason or ""
-    message = f"HTTP {reply.status} {reason}"
-    if reply.status not in _TRANSIENT_STATUSES:
-        raise OSError(_ERRNOS.get(reply.status, errno.EIO), message, what)
+        return None
+
+
+def error_for(reply: aiohttp.ClientResponse, body: bytes, what: str) -> OSError:
+    message = f"HTTP {reply.status} {error_field(body, 'message') or reply.reason or ''}"
+    if reply.status not in TRANSIENT_STATUSES:
+        return OSError(_ERRNOS.get(reply.status, errno.EIO), message, what)
     error = Transient(message)
     if (wait := reply.headers.get("Retry-After", "")).isdecimal():
         error.retry_after = float(wait)
-    raise error
+    return error
 
 
 def byte_range(offset: int, size: int) -> str:
@@ -124,43 +135,15 @@ async def read_range(reply: aiohttp.ClientResponse, offset: int, size: int, tota
     return data
 
 
-async def read_whole(reply: aiohttp.ClientResponse, spool: Spool, *, gunzip: bool) -> tuple[int, int]:
-    """Spools a body, with a new deadline for each MiB. Returns its length and CRC-32C as it was sent."""
+async def read_whole(reply: aiohttp.ClientResponse, spool: Spool) -> int:
+    """Spools a body, with a new deadline for each MiB. Returns its CRC-32C."""
     if reply.status != 200:
         raise BadReply(f"asked for a whole object, got HTTP {reply.status}")
     spool.close()  # Of what an earlier try left.
-    decoder = _Gunzip(spool) if gunzip else None
-    length = crc = 0
+    crc = 0
     while piece := await reply.content.readany():
-        if (length + len(piece)) // MIB > length // MIB:
+        if (spool.size + len(piece)) // MIB > spool.size // MIB:
             _deadline.current.get().renew()
-        length += len(piece)
         crc = google_crc32c.extend(crc, piece)
-        if decoder:
-            await decoder.feed(piece)
-        else:
-            spool.write(piece)
-    if decoder and length and not decoder.complete:
-        raise BadReply("the gzip stream stops short")
-    return length, crc
-
-
-class _Gunzip:
-    def __init__(self, spool: Spool) -> None:
-        self._spool = spool
-        self._member = zlib.decompressobj(wbits=31)
-
-    @property
-    def complete(self) -> bool:
-        return self._member.eof
-
-    async def feed(self, data: bytes) -> None:
-        while data:
-            if self._member.eof:
-                self._member = zlib.decompressobj(wbits=31)
-            try:
-                self._spool.write(self._member.decompress(data, MIB))
-            except zlib.error as error:
-                raise BadReply(f"the object is marked as gzip, but does not decode: {error}") from None
-            data = self._member.unused_data if self._member.eof else self._member.unconsumed_tail
-            await asyncio.sleep(0)  # A little gzip can be much work; other requests share this loop.
+        spool.write(piece)
+    return crc

@@ -14,13 +14,29 @@ from fsspec import AbstractFileSystem
 
 from blockfs._drivers import replies
 from blockfs._drivers.generic import BucketDriver
-from blockfs._drivers.terms import Info, Stat, Upload
+from blockfs._drivers.s3_once import (
+    Head,
+    Overtaken,
+    change_once,
+    error_code,
+    head,
+    same_version,
+    watching_retries,
+)
+from blockfs._drivers.s3_upload import S3Upload, check_options, request_options
+from blockfs._drivers.terms import Info, Stat, Upload, os_error, outcome_unknown
 from blockfs._errors import BadReply
+from blockfs._parallel import side_by_side
 
 _CHANGED = {"PreconditionFailed", "412", "InvalidRange", "NoSuchKey", "NoSuchVersion"}
+_METADATA = {
+    *("CacheControl", "ContentDisposition", "ContentEncoding", "ContentLanguage", "ContentType", "Metadata"),
+}
+_ENCRYPTION = {"BucketKeyEnabled", "SSEKMSKeyId", "ServerSideEncryption"}
 
 
 class S3Driver(BucketDriver):
+    selectors = ("version_id",)
     removes_at_once = 1000
 
     def _connect(self, given: AbstractFileSystem | None) -> AbstractFileSystem:
@@ -36,16 +52,14 @@ class S3Driver(BucketDriver):
             info = self.info(path)
             return [info] if info["type"] == "file" else []
 
-    def stat(self, path: str, **options: Any) -> Stat:
-        wanted = {"version_id": options["version_id"]} if options.get("version_id") else {}
-        return super().stat(path, **wanted)
-
     def read(self, stat: Stat, offset: int, size: int) -> bytes:
         inner, etag = self.inner, stat.info.get("ETag")
         if not etag:
             return super().read(stat, offset, size)
         bucket, key, _ = inner.split_path(stat.path)
-        request = {"Bucket": bucket, "Key": key, "IfMatch": etag, "Range": replies.byte_range(offset, size)}
+        request = {"Bucket": bucket, "Key": key, "Range": replies.byte_range(offset, size)}
+        if not inner.local_expiry_check:  # That is for servers that do not know the condition.
+            request["IfMatch"] = etag
         if inner.version_aware and stat.info.get("VersionId"):
             request["VersionId"] = stat.info["VersionId"]
 
@@ -53,7 +67,7 @@ class S3Driver(BucketDriver):
             try:
                 reply = await inner._call_s3("get_object", inner.kwargs, **request)
             except OSError as error:
-                if getattr(error.__cause__, "response", {}).get("Error", {}).get("Code") in _CHANGED:
+                if error_code(error) in _CHANGED:
                     raise self.changed(stat.path) from None
                 raise
             with contextlib.closing(reply["Body"]) as body:
@@ -69,30 +83,128 @@ class S3Driver(BucketDriver):
         what = f"the bytes of {stat.path}"
         return self.on_loop(what, lambda: replies.with_retries(attempt, what, self.retries))
 
+    def check_upload(self, path: str, options: dict[str, Any]) -> None:
+        _, key, version = self.inner.split_path(path)
+        if not key:
+            raise os_error(errno.EISDIR, path)
+        if version:
+            raise ValueError(f"cannot write to one version of an object: {path}")
+        check_options(self, options)
+
     def publish(self, path: str, upload: Upload) -> None:
+        S3Upload(self, path, upload).send()
+
+    def copy(self, source: str, target: str, **options: Any) -> None:
+        self._copy(source, target, options, moving=False)
+
+    def move(self, source: str, target: str, **options: Any) -> None:
+        if not self._remove_version(source, self._copy(source, target, options, moving=True)):
+            raise self.changed(source)
+
+    def _copy(self, source: str, target: str, options: dict[str, Any], *, moving: bool) -> Head:
+        """Returns the description of what was copied."""
+        fs, what = self.inner, f"the copy of {source}"
+        given = request_options(self, options, "CopyObject", {"block", "preserve_etag"})
+        theirs = {
+            name.removeprefix("CopySource"): value for name, value in given.items() if "SourceSSE" in name
+        }
+        old = self._head(source, theirs)
+        request = _kept_by_a_copy(old, {**fs.s3_additional_kwargs, **given}, moving) | given
+        if given.keys() & _METADATA:
+            request.setdefault("MetadataDirective", "REPLACE")
+        request |= {name: options[name] for name in ("block", "preserve_etag") if name in options}
+
+        async def copy() -> None:
+            before = await head(fs, target, given)
+            try:
+                await change_once(fs, target, before, given, lambda: fs._cp_file(source, target, **request))
+            except Overtaken:
+                if (await head(fs, target, given) or {}).get("ETag") != old["ETag"]:
+                    raise outcome_unknown(what) from None
+
+        self.on_loop(what, copy)
+        return old
+
+    def _head(self, path: str, options: dict[str, Any]) -> Head:
+        bucket, key, version = self.inner.split_path(path)
+        if not key:
+            raise os_error(errno.EISDIR, path)
+        request = {**options, "Bucket": bucket, "Key": key, **({"VersionId": version} if version else {})}
         try:
-            super().publish(path, upload)
-        except OSError as error:
-            code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
-            if upload.mode == "create" and code == "PreconditionFailed":
-                raise FileExistsError(path) from error
-            raise
+            return dict(
+                self.on_loop(f"info of {path}", lambda: self.inner._call_s3("head_object", **request))
+            )
+        except FileNotFoundError:
+            raise os_error(errno.ENOENT, path) from None
 
     def remove(self, path: str) -> None:
-        self.stat(path)  # S3 reports success for a key that it does not have.
-        super().remove(path)
+        self._delete(path, self.stat(path).info)  # S3 reports success for a key that it does not have.
 
-    def _remove_batch(self, paths: list[str]) -> None:
-        inner = self.inner
-        objects: dict[str, list[dict[str, str]]] = {}
-        for bucket, key, _ in map(inner.split_path, paths):
-            objects.setdefault(bucket, []).append({"Key": key})
-        for bucket, keys in objects.items():
-            # s3fs's own bulk delete passes over the keys that were refused.
-            delete = partial(inner._call_s3, "delete_objects", Bucket=bucket, Delete={"Objects": keys})
-            for refusal in self.on_loop(f"a removal from {bucket}", delete).get("Errors", ()):
-                code = errno.EACCES if refusal.get("Code") == "AccessDenied" else errno.EIO
-                raise OSError(code, f"Not removed: {refusal.get('Message')}", f"{bucket}/{refusal['Key']}")
+    def _remove_version(self, path: str, seen: Head) -> bool:
+        """False if another version has taken its place, which then stays."""
+        try:
+            now = self._head(path, {})
+        except FileNotFoundError:
+            return True
+        except PermissionError:  # Some may list and delete, but not read.
+            now = seen
+        if same := same_version(now, seen):
+            self._delete(path, now)
+        return same
+
+    def _delete(self, path: str, seen: Head) -> None:
+        fs = self.inner
+        bucket, key, version = fs.split_path(path)
+        if version:
+            raise ValueError(f"blockfs cannot remove one version of an object: {path}")
+        delete = partial(fs._call_s3, "delete_object", Bucket=bucket, Key=key)
+        try:
+            self.on_loop(f"the removal of {path}", lambda: change_once(fs, path, seen, {}, delete))
+        except Overtaken:
+            # The version is gone, one way or another. This raises if it only seemed so, being hidden from us.
+            with contextlib.suppress(FileNotFoundError):
+                self._head(path, {})
+
+    def _remove_batch(self, files: list[Info]) -> None:
+        buckets: dict[str, dict[str, Info]] = {}
+        for file in files:
+            bucket, _, key = file["name"].partition("/")
+            buckets.setdefault(bucket, {})[key] = file
+        for bucket, listed in buckets.items():
+            left = [listed[key] for key in self._delete_together(bucket, list(listed))]
+            side_by_side(lambda file: self._remove_version(file["name"], file), left)
+
+    def _delete_together(self, bucket: str, keys: list[str]) -> list[str]:
+        """Returns the keys that may remain. Deleted singly, each gets its retries or its error."""
+
+        async def give_up(request: Any) -> None:
+            raise Overtaken
+
+        # s3fs's own bulk delete passes over the keys that were refused.
+        objects = {"Objects": [{"Key": key} for key in keys]}
+        delete = partial(self.inner._call_s3, "delete_objects", Bucket=bucket, Delete=objects)
+        try:
+            reply = self.on_loop(
+                f"a removal from {bucket}", lambda: watching_retries(self.inner, bucket, give_up, delete)
+            )
+        except Overtaken:
+            return keys
+        for refusal in (refusals := reply.get("Errors", [])):
+            if refusal.get("Code") == "AccessDenied":
+                raise OSError(
+                    errno.EACCES, f"Not removed: {refusal.get('Message')}", f"{bucket}/{refusal['Key']}"
+                )
+        return [refusal["Key"] for refusal in refusals]
+
+
+def _kept_by_a_copy(old: Head, chosen: dict[str, Any], moving: bool) -> dict[str, Any]:
+    """S3 keeps metadata only for a copy in one request, and never the key or the storage class."""
+    kept = set() if chosen.get("MetadataDirective") == "REPLACE" else set(_METADATA)
+    if "SSEKMSKeyId" in old and not any(name.startswith(("SSE", "ServerSide")) for name in chosen):
+        kept |= _ENCRYPTION
+    if moving:
+        kept.add("StorageClass")
+    return {name: old[name] for name in kept if name in old and name not in chosen}
 
 
 def _split_literally(reference: Callable[[], Any], path: str) -> tuple[str, str, None]:

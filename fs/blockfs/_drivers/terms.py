@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import errno
+import mimetypes
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, Literal
 
@@ -35,14 +36,14 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Stat:
-    """One version of a file. With no `token`, or if `encoded`, it cannot be read safely in parts."""
+    """One version of a file. With no `token`, it cannot be read safely in parts."""
 
     path: str
     size: int
     token: object
     info: Info
     crc32c: int | None = None
-    encoded: bool = False  # Then `size` and `crc32c` are those of the stored bytes, not of those read.
+    encoded: bool = False  # With gzip. All else here is about the stored bytes.
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,11 @@ class Upload:
             raise OSError(errno.EIO, "The file shrank while it was being copied", self.source.name)
         return data
 
+    def guess_type(self, path: str) -> str | None:
+        """From the object's name, or else from that of the local file."""
+        names = [path, str(getattr(self.source, "name", ""))]
+        return next(filter(None, (mimetypes.guess_type(name)[0] for name in names)), None)
+
     def chunks(self) -> Iterator[bytes]:
         for start in range(0, self.size, CHUNK):
             chunk = self.read(min(CHUNK, self.size - start))
@@ -68,3 +74,16 @@ class Upload:
 
 def os_error(code: int, path: str) -> OSError:
     return OSError(code, os.strerror(code), path)
+
+
+def refuse_unknown(options: dict[str, Any], known: Collection[str], what: str) -> None:
+    if unknown := sorted(name for name, value in options.items() if name not in known and value is not None):
+        raise TypeError(f"blockfs has no option {', '.join(unknown)} for {what} on this store")
+
+
+def outcome_unknown(what: str) -> OSError:
+    return OSError(
+        errno.EIO,
+        f"The answer to {what} was lost, and it may or may not have been made. "
+        "It was not repeated, since that could undo another client's change",
+    )

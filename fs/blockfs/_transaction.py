@@ -1,0 +1,82 @@
+"""Transactions, each of which holds the writes of the thread or task that began it, and no others."""
+
+from __future__ import annotations
+
+from collections import deque
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import fsspec.transaction
+
+from blockfs._writer import Writer
+
+if TYPE_CHECKING:
+    from blockfs._filesystem import BlockFileSystem
+
+
+@dataclass(eq=False)
+class Level:
+    """One transaction. It belongs to a store, which filesystems with equal options share."""
+
+    store: object | None  # None once it has ended.
+    outer: Level | None
+    files: deque[Any] = field(default_factory=deque)
+
+
+_levels: ContextVar[tuple[Level, ...]] = ContextVar("blockfs transactions", default=())
+
+
+def innermost(store: object) -> Level | None:
+    return next((level for level in reversed(_levels.get()) if level.store is store), None)
+
+
+class Transaction(fsspec.transaction.Transaction):  # type: ignore[misc]
+    """Stands for the transaction that it has started, or else for the caller's innermost one."""
+
+    def __init__(self, fs: BlockFileSystem) -> None:
+        self.fs = fs
+        self._started: Level | None = None
+
+    @property
+    def files(self) -> deque[Any]:
+        level = self._started or innermost(self.fs._store)
+        return level.files if level else deque()
+
+    def start(self) -> None:
+        self._started = Level(self.fs._store, innermost(self.fs._store))
+        _levels.set((*(level for level in _levels.get() if level.store), self._started))
+
+    def __enter__(self) -> Transaction:
+        if not (self._started and self._started.store):  # Else it is `with fs.start_transaction():`.
+            self.start()
+        return self
+
+    def __exit__(self, error_type: object, *rest: object) -> None:
+        self.complete(commit=error_type is None)
+
+    def complete(self, commit: bool = True) -> None:
+        """Publishes or discards the files. Inside another transaction, publishing is left to that one."""
+        level = self._started or innermost(self.fs._store)
+        if level is None:
+            return
+        level.store = None
+        files, level.files = list(level.files), deque()
+        if commit and level.outer and level.outer.store:
+            level.outer.files.extend(files)
+        else:
+            _settle(files, commit)
+
+
+def _settle(files: list[Any], commit: bool) -> None:
+    left = deque(file for file in files if not isinstance(file, Writer) or file.state == "pending")
+    try:
+        for file in left:
+            if commit and isinstance(file, Writer) and not file.closed:
+                raise ValueError(f"{file!r} is still open at the end of its transaction; nothing was written")
+        while commit and left:
+            left[0].commit()
+            left.popleft()
+    finally:
+        for file in left:
+            file.discard()
