@@ -43,9 +43,9 @@ class Cloud:
             rule.remove()
         self._calls.end()
 
-    def plant(self, name: str, data: bytes) -> None:
+    def plant(self, name: str, data: bytes, **more: str) -> None:
         """Store an object that the subject has never read, and that no cached listing hides."""
-        plant(self._scratch, self._folder, name, data)
+        plant(self._scratch, self._folder, name, data, None, **more)
 
     def put(self, name: str, data: bytes | None) -> None:
         """Replace an object, or with None delete it, behind the subject's back."""
@@ -61,6 +61,11 @@ class Cloud:
         bucket, key = locate(self._folder, "")
         names = self._server.names(bucket, f"{key}/")
         return {name.removeprefix(f"{key}/"): self._server.get(bucket, name) for name in names}
+
+    def key(self, name: str) -> str | None:
+        """The name of the Cloud KMS key that an object is under."""
+        note_call(f"server.kms_key_name({name!r})")
+        return self._server.kms_key_name(*locate(self._folder, name))
 
     def downloaded(self, name: str) -> int:
         """How many of the object's bytes the server has sent, all told."""

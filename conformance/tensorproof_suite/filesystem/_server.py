@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+from typing import Any
 
 from tensorproof import Scratch, Unsupported
 from tensorproof.checks import note_call
@@ -18,11 +19,14 @@ def locate(folder: Folder, name: str) -> tuple[str, str]:
     return bucket, key
 
 
-def plant(scratch: Scratch, folder: Folder, name: str, data: bytes, encoding: str | None = None) -> None:
+def plant(
+    scratch: Scratch, folder: Folder, name: str, data: bytes, encoding: str | None = None, **more: Any
+) -> None:
     if scratch.subject.server is None:
         raise Unsupported("the subject does not come with a server")
-    note_call(f"server.put({name!r}, {brief(data)}, content_encoding={encoding!r})")
-    scratch.subject.server.put(*locate(folder, name), data, content_encoding=encoding)
+    shown = "".join(f", {key}={value!r}" for key, value in more.items())
+    note_call(f"server.put({name!r}, {brief(data)}, content_encoding={encoding!r}{shown})")
+    scratch.subject.server.put(*locate(folder, name), data, content_encoding=encoding, **more)
     folder.fs.invalidate_cache()
 
 

@@ -108,6 +108,19 @@ def test_flipped_bit_is_noticed(fs, cloud, local, reader, size):
     expect_read_survives(fs, cloud, local, reader, FlipBit(offset=1000), size)
 
 
+CLD_26 = Clause(
+    "CLD-26",
+    f"If one bit is changed on its way to a file that is read from start to end in pieces, {SURVIVES}",
+    needs=[SERVER],
+)
+
+
+@CLD_26
+@cases("size", {"small": SMALL, "large": LARGE})
+def test_flipped_bit_is_noticed_in_pieces(fs, cloud, local, size):
+    expect_read_survives(fs, cloud, local, READERS["pieces"], FlipBit(offset=1000), size)
+
+
 CLD_08 = Clause(
     "CLD-08",
     """A refused read leaves nothing behind. While requests for an object's bytes are answered 403, reading

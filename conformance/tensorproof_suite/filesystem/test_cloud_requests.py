@@ -2,11 +2,12 @@
 
 from tensorproof import Clause
 from tensorproof.checks import Mismatch, expect, expect_equal
-from tensorproof.gcs import Disconnect, Status
+from tensorproof.gcs import Disconnect, EmptyPage, PartialRewrite, Status
 from tensorproof_suite._waiting import wait_until
 from tensorproof_suite.filesystem._answers import LARGE, SMALL, expect_bytes, large, outcome
 from tensorproof_suite.filesystem._capabilities import DEADLINE, SERVER
-from tensorproof_suite.filesystem._data import cases, payload
+from tensorproof_suite.filesystem._data import DIGITS, cases, payload
+from tensorproof_suite.filesystem._folder import expect_tree
 from tensorproof_suite.filesystem._routes import READERS, pick
 
 CLD_22 = Clause(
@@ -91,3 +92,63 @@ def test_one_pass_downloads_each_byte_once(fs, cloud, local, reader):
     cloud.plant("f", data)
     expect_bytes(cloud.run(lambda: reader(fs, "f", LARGE, local)), data)
     cloud.expect_downloaded_once("f", LARGE)
+
+
+CLD_30 = Clause(
+    "CLD-30",
+    """One request that is answered 401 "Invalid Credentials", as when a token has just expired, does not fail
+    a read or a write: it is tried again. 4 s with no answer and no request is a failure.""",
+    needs=[SERVER],
+)
+EXPIRED = Status(401, "Invalid Credentials")
+
+
+@CLD_30
+def test_read_outlives_its_token(fs, cloud):
+    cloud.plant("f", DIGITS)
+    cloud.inject(EXPIRED, "f", operation="read", times=1)
+    expect_bytes(cloud.run(lambda: fs.cat_file("f")), DIGITS)
+
+
+@CLD_30
+def test_write_outlives_its_token(fs, cloud):
+    for operation in ("upload", "upload_chunk"):
+        cloud.inject(EXPIRED, "n", operation=operation, times=1)
+    cloud.run(lambda: fs.pipe_file("n", DIGITS))
+    expect_tree(cloud.files(), {"n": DIGITS})
+
+
+CLD_31a = Clause(
+    "CLD-31a",
+    """An empty page that has a token is not the end of a listing: `ls`, `find` and `isdir` go on to the
+    next.""",
+    needs=[SERVER],
+)
+
+
+@CLD_31a
+@cases(
+    "ask, answer",
+    {
+        "ls": (lambda fs, folder: folder.names(fs.ls("d", detail=False)), ["d/f"]),
+        "find": (lambda fs, folder: folder.names(fs.find("d")), ["d/f"]),
+        "isdir": (lambda fs, folder: fs.isdir("d"), True),
+    },
+)
+def test_empty_page_is_not_the_end(fs, folder, cloud, ask, answer):
+    cloud.plant("d/f", DIGITS)
+    cloud.inject(EmptyPage())
+    expect_equal(cloud.run(lambda: ask(fs, folder)), answer)
+
+
+CLD_31b = Clause(
+    "CLD-31b", "A copy that the store makes in several calls is whole when `copy` returns.", needs=[SERVER]
+)
+
+
+@CLD_31b
+def test_unfinished_rewrite_is_continued(fs, cloud):
+    cloud.plant("f", DIGITS)
+    cloud.inject(PartialRewrite(), times=1)
+    cloud.run(lambda: fs.copy("f", "n"))
+    expect_tree(cloud.files(), {"f": DIGITS, "n": DIGITS})

@@ -106,3 +106,31 @@ def test_placeholder_with_a_file_is_a_directory(fs, folder, proof_scratch, warm_
     warm_up(fs)
     expect_equal(fs.isdir("d"), True)
     expect_equal([name for name in folder.names(fs.ls("d", detail=False)) if name != "d"], ["d/x"])
+
+
+FSY_49a = Clause(
+    "FSY-49a",
+    """A recursive `mv` or `copy` carries along an empty folder that is kept by a placeholder object, or
+    raises OSError and leaves it where it was.""",
+    needs=[SERVER],
+)
+
+
+@FSY_49a
+@cases("method", {"mv": "mv", "copy": "copy"})
+def test_placeholder_is_carried_along(fs, cloud, method):
+    cloud.plant("d/x", DIGITS)
+    cloud.plant("d/e/", b"")
+    refused = attempt(lambda: getattr(fs, method)("d", "n", recursive=True), OSError)
+    wanted = "d/e/" if refused else "n/e/"
+    expect(wanted in cloud.files(), expected=f"the placeholder {wanted!r}", got="no placeholder there")
+
+
+FSY_49b = Clause("FSY-49b", "`walk` never gives a folder's placeholder as one of its files.", needs=[SERVER])
+
+
+@FSY_49b
+def test_placeholder_is_not_a_file(fs, cloud):
+    for name, data in {"d/": b"", "d/e/": b"", "d/x": DIGITS}.items():
+        cloud.plant(name, data)
+    expect_equal([name for _, _, files in fs.walk("d") for name in files], ["x"])

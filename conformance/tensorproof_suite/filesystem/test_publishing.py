@@ -1,7 +1,7 @@
 """When a write becomes visible, and what an unfinished one leaves."""
 
 import gc
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from tensorproof import Clause, Unsupported
 from tensorproof.checks import expect, expect_equal, expect_raises, note_call
@@ -10,12 +10,14 @@ from tensorproof_suite.filesystem._data import (
     DIGITS,
     MIB,
     Interrupted,
+    attempt,
     cases,
     labelled,
     payload,
 )
 from tensorproof_suite.filesystem._folder import expect_tree
 from tensorproof_suite.filesystem._routes import write
+from tensorproof_suite.filesystem._threads import in_threads
 
 SIZES = cases("size", {"small": 7, "past_a_block": 6 * MIB})
 TARGETS = cases("name", {"new": "n", "existing": "f"})
@@ -94,6 +96,43 @@ def test_interrupted_wrapped_write_publishes_nothing(fs, folder, data, mode, opt
     interrupt_write(fs, "f", data, mode, **options)
     gc.collect()
     folder.expect(OLD)
+
+
+FSS_25c = Clause(
+    "FSS-25c",
+    """A writer that is closed in a `finally` clause, as an error cuts its writing short, publishes nothing,
+    and the error passes through. One that is opened and closed while an earlier error is being handled is
+    published.""",
+    needs=[ABORT],
+)
+
+
+@FSS_25c
+@cases("data, mode", {"binary": (b"half", "wb"), "text": ("half", "w")})
+def test_close_during_a_failure_publishes_nothing(fs, folder, data, mode):
+    folder.create(OLD)
+    file = fs.open("f", mode)
+    with expect_raises(Interrupted):
+        try:
+            file.write(data)
+            note_call("raise Interrupted  # inside try, with the close in finally")
+            raise Interrupted
+        finally:
+            file.close()
+    folder.expect(OLD)
+
+
+@FSS_25c
+def test_report_of_a_failure_is_published(fs, folder):
+    folder.create(OLD)
+    try:
+        raise Interrupted
+    except Interrupted:
+        note_call("except Interrupted:")
+        file = fs.open("n", "wb")
+        file.write(b"report")
+        file.close()
+    folder.expect({**OLD, "n": b"report"})
 
 
 FSS_26 = Clause(
@@ -201,6 +240,55 @@ def test_commit_shows_in_listings(fs, folder):
         fs.ls("")
     note_call("# the transaction has ended")
     expect_equal(folder.names(fs.ls("", detail=False)), ["f", "n"])
+
+
+FSS_17d = Clause(
+    "FSS-17d",
+    """A transaction that fails takes only its own writes with it. A file that another thread wrote meanwhile,
+    through the same filesystem and in no transaction, stays, unless that write raised.""",
+    needs=[TXN],
+)
+
+
+@FSS_17d
+def test_failed_transaction_spares_other_threads(fs, folder):
+    def act(index, meet):
+        if index:
+            meet()
+            refused = index > 1 or attempt(lambda: write(fs, "n", b"another thread's"), Exception)
+            meet()
+            return refused
+        note_call("with fs.transaction:  # on another thread, until the write has ended; then it raises")
+        with suppress(Interrupted), fs.raw.transaction:
+            meet()
+            meet()
+            raise Interrupted
+
+    folder.create(OLD)
+    refused = in_threads(act)[1]
+    folder.expect(OLD if refused else {**OLD, "n": b"another thread's"})
+
+
+FSS_17e = Clause(
+    "FSS-17e",
+    """If a transaction is begun inside another and both end well, the files of both are published. Beginning
+    the inner one may be refused with RuntimeError or ValueError; the outer one then goes on.""",
+    needs=[TXN],
+)
+
+
+@FSS_17e
+def test_nested_transactions_lose_nothing(fs, folder):
+    folder.create(OLD)
+    note_call("with fs.transaction:")
+    with fs.raw.transaction:
+        write(fs, "before", b"before")
+        with ExitStack() as inner:
+            note_call("with fs.transaction:  # inside the first")
+            attempt(lambda: inner.enter_context(fs.raw.transaction), RuntimeError, ValueError)
+            write(fs, "inside", b"inside")
+        write(fs, "after", b"after")
+    folder.expect({**OLD, **labelled("before", "inside", "after")})
 
 
 FSS_18 = Clause(

@@ -10,7 +10,7 @@ from fsspec.core import OpenFile
 
 from tensorproof import Clause
 from tensorproof.checks import expect_equal, expect_raises, note_call
-from tensorproof_suite.filesystem._capabilities import ATOMIC
+from tensorproof_suite.filesystem._capabilities import APPEND, ATOMIC
 from tensorproof_suite.filesystem._client import File
 from tensorproof_suite.filesystem._data import DIGITS, KIB, attempt, cases, payload
 from tensorproof_suite.filesystem._folder import expect_tree
@@ -244,3 +244,30 @@ def test_closing_a_compressor_publishes(fs, folder, name, compression, codec):
                     held.callback(attempt, part.close, ValueError)
             file.write(DIGITS * 100)
         expect_compressed(folder, name, codec)
+
+
+FSS_14d = Clause(
+    "FSS-14d",
+    """Text in an encoding that has a byte-order mark is stored as Python's `open` would store it: with one
+    mark, at the start.""",
+)
+MARKED = cases("encoding", {name: name for name in ("utf-16", "utf-32", "utf-8-sig")})
+
+
+@FSS_14d
+@MARKED
+def test_text_starts_with_its_mark(fs, folder, encoding):
+    folder.create()
+    fs.write_text("f", "a", encoding=encoding)
+    folder.expect({"f": "a".encode(encoding)})
+
+
+FSS_14e = Clause("FSS-14e", "Appending such text adds no second byte-order mark.", needs=[APPEND])
+
+
+@FSS_14e
+@MARKED
+def test_appended_text_has_no_mark(fs, folder, encoding):
+    folder.create({"f": "a".encode(encoding)})
+    write(fs, "f", "b", "a", encoding=encoding)
+    folder.expect({"f": "ab".encode(encoding)})
