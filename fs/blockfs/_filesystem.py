@@ -115,8 +115,9 @@ class BlockFileSystem(Transfers, metaclass=InstanceCache):
         """A context that defers the writes of this thread or task to its end, and drops them if it raises."""
         return self.transaction_type(self)
 
-    def start_transaction(self) -> Transaction:
-        (transaction := self.transaction).start()
+    def start_transaction(self, *, all_threads: bool = False) -> Transaction:
+        """With `all_threads` it holds every thread's writes, as for a library that writes on its own."""
+        (transaction := self.transaction).start(all_threads=all_threads)
         return transaction
 
     def end_transaction(self) -> None:
@@ -178,7 +179,6 @@ class BlockFileSystem(Transfers, metaclass=InstanceCache):
         if block_size not in (None, "default"):
             options["block_size"] = block_size
         self._driver.check_upload(path, options)
-        existing = self._info_if_any(path) if mode == "ab" else None
         # This only spares a wasted write: publishing checks again. So it asks for no right to look.
         with contextlib.suppress(PermissionError):
             if mode == "xb" and self._info_if_any(path):
@@ -189,8 +189,15 @@ class BlockFileSystem(Transfers, metaclass=InstanceCache):
             mode,
             autocommit=not self._intrans if autocommit is None else autocommit,
             options=options,
-            start=existing["size"] if existing else 0,
+            start=self._end_of(path) if mode == "ab" else 0,
         )
+
+    def _end_of(self, path: str) -> int:
+        """Where an append will start, after any writes that the transaction holds."""
+        for file in reversed(self.transaction.files.copy()):
+            if isinstance(file, Writer) and (file.path, file.state) == (path, "pending"):
+                return file._position
+        return int((self._info_if_any(path) or {"size": 0})["size"])
 
     def _selector(self, options: dict[str, Any]) -> dict[str, Any]:
         """Of a read's options, those that choose a version."""

@@ -5,6 +5,7 @@ The rules for slashes, depths and patterns are fsspec's, but a name that exists 
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import glob
 import graphlib
@@ -92,16 +93,16 @@ class Plan:
         return list(found)
 
     def pairs(
-        self, source: Any, target: Any, destination: AbstractFileSystem, recursive: bool, maxdepth: int | None
+        self, source: Any, target: Any, destination: Plan, recursive: bool, maxdepth: int | None
     ) -> list[Pair]:
         """Each file and directory, with its place in `destination`."""
         groups = self._groups(source, target, destination, recursive, maxdepth)
-        for root, pairs in groups if destination is not self._fs and self._driver else ():
+        for root, pairs in groups if destination._driver is None else ():
             check_contained(root, [place for _, place in pairs])  # An object's name can have ".." in it.
         return list(dict.fromkeys(pair for _, pairs in groups for pair in pairs))
 
     def _groups(
-        self, source: Any, target: Any, destination: AbstractFileSystem, recursive: bool, maxdepth: int | None
+        self, source: Any, target: Any, destination: Plan, recursive: bool, maxdepth: int | None
     ) -> list[tuple[str, list[Pair]]]:
         if _is_list(source) and _is_list(target):
             names = [self._fs._strip_protocol(path) for path in source]
@@ -113,22 +114,37 @@ class Plan:
             if len(names) != len(target):
                 raise ValueError(f"{len(names)} sources were given for {len(target)} targets")
             trees = side_by_side(lambda name: self._tree(name, maxdepth) if recursive else [], names)
-            given, roots = set(names), map(destination._strip_protocol, target)
+            given, roots = set(names), map(destination._fs._strip_protocol, target)
             return [
                 (root, _placed([name, *(each for each in tree if each not in given)], name, root))
                 for name, tree, root in zip(names, trees, roots, strict=True)
             ]
-        root = destination._strip_protocol(target)
+        root = destination._fs._strip_protocol(target)
         if _is_list(source) or not names:
             return [(root, [pair for name in names for pair in _placed([name], _parent(name), root)])]
         if self.pattern(source):
-            base = common_prefix(names) if len(names) > 1 else _parent(names[0])
+            folder, _, last = self._fs._strip_protocol(source).rpartition("/")
+            if last in ("*", "**") and not self.pattern(folder):
+                base = folder  # fsspec's rule would drop the name of a folder that is the only match.
+            else:
+                base = common_prefix(names) if len(names) > 1 else _parent(names[0])
         else:
             base = self._fs._strip_protocol(source)
             contents = _has_slash(source) and (names != [base] or self.was_directory(base))
-            if not contents and (_has_slash(target) or _is_visible_directory(destination, root)):
+            if not contents and (_has_slash(target) or destination._takes_files(root)):
                 base = _parent(base)
         return [(root, _placed(names, base, root))]
+
+    def _takes_files(self, path: str) -> bool:
+        """Whether a target is a directory, for all that we may see. Some may only create objects."""
+        if self._driver and self._driver.has_buckets and "/" not in path:
+            return True
+        with contextlib.suppress(PermissionError):
+            return bool(self._fs.isdir(path))
+        try:
+            return bool(self._fs.ls(path, detail=False) != [path])
+        except (PermissionError, FileNotFoundError):
+            return False
 
     def _is_directory(self, path: str) -> bool:
         return self.was_directory(path) if path in self.listed else bool(self._fs.isdir(path))
@@ -164,13 +180,6 @@ def _placed(names: list[str], base: str, root: str) -> list[Pair]:
     rests = (name.lstrip("/").removeprefix(base.strip("/")) for name in names)
     places = (f"{root.rstrip('/')}/{rest.removeprefix('/')}" if rest else root for rest in rests)
     return list(zip(names, places, strict=True))
-
-
-def _is_visible_directory(fs: AbstractFileSystem, path: str) -> bool:
-    try:
-        return bool(fs.isdir(path))
-    except PermissionError:  # Some may create objects, and do nothing else.
-        return False
 
 
 def _parent(path: str) -> str:

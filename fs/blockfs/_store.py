@@ -86,6 +86,7 @@ class Store:
             timeout=settings.timeout,
         )
         self.streams: dict[object, Version] = {}  # What each handle that reads ahead is reading.
+        self.transactions_of_all_threads: list[Any] = []
         self._lock = threading.Lock()  # Guards _versions and _invalidations.
         self._versions: Names[Version] = Names(_MAX_VERSIONS)
         self._invalidations = 0

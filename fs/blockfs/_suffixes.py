@@ -14,9 +14,9 @@ from blockfs._drivers.terms import Upload
 _STARTS = {
     ".bz2": rb"BZh",
     ".gz": rb"\x1f\x8b",
-    ".tar": rb"(?s:.{257})ustar",
+    ".tar": rb"(?s:.{257})ustar|\0{512}",
     ".xz": rb"\xfd7zXZ",
-    ".zip": rb"PK",
+    ".zip": rb"PK(?:\x03\x04|\x05\x06)",
     ".zst": rb"\x28\xb5\x2f\xfd",
 }
 _PARQUET = rb"PAR1"  # It compresses inside, and is often named for the codec.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import deque
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -13,13 +14,14 @@ from blockfs._writer import Writer
 
 if TYPE_CHECKING:
     from blockfs._filesystem import BlockFileSystem
+    from blockfs._store import Store
 
 
 @dataclass(eq=False)
 class Level:
     """One transaction. It belongs to a store, which filesystems with equal options share."""
 
-    store: object | None  # None once it has ended.
+    store: Store | None  # None once it has ended.
     outer: Level | None
     files: deque[Any] = field(default_factory=deque)
 
@@ -27,8 +29,9 @@ class Level:
 _levels: ContextVar[tuple[Level, ...]] = ContextVar("blockfs transactions", default=())
 
 
-def innermost(store: object) -> Level | None:
-    return next((level for level in reversed(_levels.get()) if level.store is store), None)
+def innermost(store: Store) -> Level | None:
+    levels = (*store.transactions_of_all_threads, *_levels.get())
+    return next((level for level in reversed(levels) if level.store is store), None)
 
 
 class Transaction(fsspec.transaction.Transaction):  # type: ignore[misc]
@@ -43,9 +46,12 @@ class Transaction(fsspec.transaction.Transaction):  # type: ignore[misc]
         level = self._started or innermost(self.fs._store)
         return level.files if level else deque()
 
-    def start(self) -> None:
-        self._started = Level(self.fs._store, innermost(self.fs._store))
+    def start(self, *, all_threads: bool = False) -> None:
+        store = self.fs._store
+        self._started = Level(store, innermost(store))
         _levels.set((*(level for level in _levels.get() if level.store), self._started))
+        if all_threads:
+            store.transactions_of_all_threads.append(self._started)
 
     def __enter__(self) -> Transaction:
         if not (self._started and self._started.store):  # Else it is `with fs.start_transaction():`.
@@ -59,8 +65,10 @@ class Transaction(fsspec.transaction.Transaction):  # type: ignore[misc]
         """Publishes or discards the files. Inside another transaction, publishing is left to that one."""
         level = self._started or innermost(self.fs._store)
         if level is None:
-            return
+            raise RuntimeError("this thread or task has begun no transaction that it could end")
         level.store = None
+        with contextlib.suppress(ValueError):
+            self.fs._store.transactions_of_all_threads.remove(level)
         files, level.files = list(level.files), deque()
         if commit and level.outer and level.outer.store:
             level.outer.files.extend(files)

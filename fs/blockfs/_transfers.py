@@ -17,7 +17,7 @@ from fsspec.callbacks import DEFAULT_CALLBACK
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import isfilelike
 
-from blockfs._drivers.local import draft_of, local_identity
+from blockfs._drivers.local import draft_of
 from blockfs._drivers.terms import Upload
 from blockfs._metadata import Metadata
 from blockfs._parallel import side_by_side
@@ -72,8 +72,8 @@ class Transfers(Metadata):
                     raise
 
         plan = Plan(self, self._driver)
-        directories, files = _split(plan, plan.pairs(path1, path2, self, recursive, maxdepth))
-        batches = in_safe_order(files, self._driver.identity)
+        directories, files = _split(plan, plan.pairs(path1, path2, plan, recursive, maxdepth))
+        batches = in_safe_order(files, self._driver.resolve)
         self._make_directories(plan, directories)
         _run(copy_file, batches, batch_size)
 
@@ -89,7 +89,9 @@ class Transfers(Metadata):
         if path1 == path2 or (isinstance(path1, str) and self._path(path1) == self._path(path2)):
             return
         plan, identity = Plan(self, self._driver, links_are_files=True), self._driver.identity
-        directories, files = _split(plan, plan.pairs(path1, path2, self, recursive, maxdepth))
+        directories, files = _split(plan, plan.pairs(path1, path2, plan, recursive, maxdepth))
+        if not (recursive or files or isinstance(path1, list) or plan.pattern(path1)):
+            raise OSError(errno.EISDIR, "A directory is moved only with recursive=True", path1)
         for source, target in directories:
             if identity(target).startswith(f"{identity(source)}/"):
                 raise OSError(errno.EINVAL, "Cannot move a directory into itself", source)
@@ -186,8 +188,8 @@ class Transfers(Metadata):
         def is_directory(source: str) -> bool:
             return plan.was_directory(source) or (source.endswith("/") and source in plan.listed)
 
-        pairs = plan.pairs(rpath, lpath, LocalFileSystem(), recursive, maxdepth)
-        batches = in_safe_order((pair for pair in pairs if not is_directory(pair[0])), local_identity)
+        pairs = plan.pairs(rpath, lpath, Plan(LocalFileSystem(), None), recursive, maxdepth)
+        batches = in_safe_order((pair for pair in pairs if not is_directory(pair[0])), os.path.realpath)
         for source, target in pairs:
             if is_directory(source):
                 os.makedirs(target, exist_ok=True)
@@ -223,8 +225,10 @@ class Transfers(Metadata):
         **kwargs: Any,
     ) -> None:
         plan = Plan(LocalFileSystem(), None)
-        directories, files = _split(plan, plan.pairs(lpath, rpath, self, recursive, maxdepth))
-        batches = in_safe_order(files, self._driver.identity)
+        directories, files = _split(
+            plan, plan.pairs(lpath, rpath, Plan(self, self._driver), recursive, maxdepth)
+        )
+        batches = in_safe_order(files, self._driver.resolve)
         self._make_directories(plan, directories)
         _with_progress(self.put_file, batches, callback, kwargs)
 

@@ -22,6 +22,8 @@ class UrlFileSystem(BlockFileSystem):
             raise TypeError(f"the option blockfs must be a dict, not a {type(blockfs).__name__}")
         # Stores pass over options that they do not know.
         theirs = {name for base in self._store_class().__mro__ for name in _parameters(base)}
+        if self.protocol.startswith(f"{_PREFIX}http"):
+            theirs.add("timeout")  # Its other options go to aiohttp.
         for name in sorted(options.keys() & OPTIONS - theirs):
             raise TypeError(f'{name} is an option of blockfs: write blockfs={{"{name}": ...}}')
         super().__init__(

@@ -81,8 +81,8 @@ class Writer(io.BufferedIOBase):
         error, excused, self._excused = sys.exception(), self._excused, []
         if self.state != "pending":
             return
-        if error is not None and all(error is not each for each in excused):
-            self._abandon(error)
+        if error is not None and not any(error is each and error.__traceback__ is at for each, at in excused):
+            self._abandon(error, log=True)  # Whoever raised it may also swallow it, and the note with it.
             raise error
         if self.autocommit:
             self.commit()
@@ -109,14 +109,14 @@ class Writer(io.BufferedIOBase):
         self._abandon()
         super().close()
 
-    def _abandon(self, error: BaseException | None = None) -> None:
+    def _abandon(self, error: BaseException | None = None, *, log: bool = False) -> None:
         """Makes sure that nothing will be published, but leaves the closing to the wrappers above."""
         if self.state == "pending":
             self.state = "discarded"
             if error is not None:
                 note = f"{self!r} was closed during this exception, so nothing was written."
                 error.add_note(f"{note} To publish it regardless, call commit().")
-                if not isinstance(error, Exception | KeyboardInterrupt):  # Nobody prints a SystemExit.
+                if log or not isinstance(error, Exception | KeyboardInterrupt):  # Nobody prints a SystemExit.
                     logger.warning("%r was closed during %r; nothing was written", self, error)
         self._spool.close()
         self._excused = []
@@ -158,11 +158,14 @@ class Writer(io.BufferedIOBase):
         return f"<blockfs writer of {self.fs._driver.describe(self.path)}>"
 
 
-def _being_handled() -> list[BaseException]:
-    """The exception that this thread is handling, and those that it was handling when that one came."""
-    errors: list[BaseException] = []
+def _being_handled() -> list[tuple[BaseException, object]]:
+    """The exception that this thread is handling, and those that it was handling when that one came.
+
+    Each is with its traceback, which grows if it is raised anew.
+    """
+    errors: list[tuple[BaseException, object]] = []
     error = sys.exception()
-    while error is not None and all(error is not each for each in errors):
-        errors.append(error)
+    while error is not None and all(error is not each for each, _ in errors):
+        errors.append((error, error.__traceback__))
         error = error.__context__
     return errors

@@ -158,3 +158,24 @@ def test_a_list_of_trees_is_copied_to_a_list(tree):
     tree.fs.copy(tree(["d", "f"]), tree(["n", "g"]), recursive=True)
 
     assert tree.files() == {**before, "n/x": "d/x", "n/deep/y": "d/deep/y", "g": "f"}
+
+
+def test_a_folder_that_is_the_only_match_keeps_its_name(tree):
+    tree.plant("from/only/f", "to/f")
+    tree.fs.mv(tree("from/*"), tree("to/"), recursive=True)
+
+    assert tree.files() == {"to/f": "to/f", "to/only/f": "from/only/f"}
+
+
+def test_a_directory_that_is_not_moved_is_reported(tree):
+    tree.plant("d/f")
+    with pytest.raises(IsADirectoryError, match="recursive=True"):
+        tree.fs.mv(tree("d"), tree("n"))
+
+
+def test_a_file_is_copied_before_it_is_overwritten_through_a_link(local):
+    local.plant("new", "v1")
+    Path(local("current")).symlink_to("v1")
+    BlockFileSystem(local.fs).copy(local(["new", "v1"]), local(["current", "backup"]), batch_size=1)
+
+    assert [Path(local(name)).read_text() for name in ("v1", "backup")] == ["new", "v1"]

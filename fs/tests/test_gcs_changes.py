@@ -73,6 +73,22 @@ def test_with_no_rival_one_failure_changes_nothing_of_the_outcome(server, fs, na
     assert (rule.hits, objects(server)) == (1, expected[name.partition(",")[0]])
 
 
+def test_a_condition_is_not_taken_as_met_because_the_bytes_are_equal(server, fs):
+    server.put("bkt", "n", b"old")
+    with server.inject(Status(503), operation="rewrite", times=1), pytest.raises(OSError, match="may not"):
+        fs.mv("bkt/d/f", "bkt/n", if_generation_match=0)
+
+    assert server.get("bkt", "d/f") == b"old"
+
+
+def test_one_who_may_list_but_not_describe_puts_into_a_directory(server, fs, tmp_path):
+    (tmp_path / "up").write_bytes(b"new")
+    with server.inject(Status(403), operation="stat"):
+        fs.put(tmp_path / "up", "bkt/d")
+
+    assert server.names("bkt") == ["d/f", "d/g", "d/up"]
+
+
 def test_a_removal_by_one_who_may_not_look_is_not_repeated(server, fs):
     with server.inject(Status(403), operation="stat"):
         fs.rm_file("bkt/d/g")
@@ -158,6 +174,7 @@ def test_one_who_may_only_create_can_put_and_create(server, fs, tmp_path):
         for operation in ("stat", "list", "stat_bucket"):
             rules.enter_context(server.inject(Status(403), operation=operation))
         fs.put(tmp_path / "up", "bkt/put")
+        fs.put(tmp_path / "up", "bkt")
         fs.put(tmp_path, "bkt/tree", recursive=True)
         with fs.open("bkt/created", "xb") as file:
             file.write(b"new")
@@ -165,5 +182,5 @@ def test_one_who_may_only_create_can_put_and_create(server, fs, tmp_path):
             fs.pipe_file("bkt/d/f", b"new", mode="create")
 
     assert [name for name, data in objects(server).items() if data == b"new"] == [
-        *("bkt/created", "bkt/put", "bkt/tree/up")
+        *("bkt/created", "bkt/put", "bkt/tree/up", "bkt/up")
     ]

@@ -58,7 +58,7 @@ def test_pandas_compresses_by_the_name_or_else_is_refused(server, options, frame
 
     for mode in "wa":
         with pytest.raises(ValueError, match=r"blockfs\+gs://"):
-            frame.to_csv(f"{ROOT}/{name}", storage_options=options, mode=mode)
+            frame.rename_axis("PK").to_csv(f"{ROOT}/{name}", storage_options=options, mode=mode)
     assert server.get("bkt", name) == stored
 
 

@@ -203,7 +203,9 @@ def folder(s3, bucket):
 def test_a_change_survives_one_failure(s3, fs, moto, folder, once, name, applied):
     change, changed, expected = CHANGES[name]
     once(applied=applied)
-    change(fs, folder)
+    doubtful = applied and name == "create"  # Another client may have created it, with the same bytes.
+    with pytest.raises(OSError, match="may or may not") if doubtful else contextlib.nullcontext():
+        change(fs, folder)
 
     assert moto.interfere is None
     assert (s3.cat_file(f"{folder}/{changed}") if s3.exists(f"{folder}/{changed}") else None) == expected
@@ -225,6 +227,39 @@ def test_a_move_spares_a_source_that_was_replaced_meanwhile(s3, fs, folder, once
         fs.mv(f"{folder}/f", f"{folder}/n")
 
     assert s3.cat_file(f"{folder}/f") == b"a rival's"
+
+
+def test_a_move_spares_a_source_that_is_replaced_at_the_last_moment(s3, fs, moto, folder):
+    def interfere(request, _):
+        if request.method == "DELETE":
+            s3.pipe_file(f"{folder}/f", b"a rival's")
+
+    moto.interfere = interfere
+    with pytest.raises(ObjectChanged):
+        fs.mv(f"{folder}/f", f"{folder}/n")
+
+    assert s3.cat_file(f"{folder}/f") == b"a rival's"
+
+
+@pytest.mark.parametrize("answer", [(501, "NotImplemented"), (412, "PreconditionFailed")], ids=str)
+def test_a_move_ends_on_a_server_that_fails_every_condition(s3, fs, moto, folder, answer):
+    moto.interfere = lambda request, _: error(*answer) if request.if_match else None
+    fs.mv(f"{folder}/f", f"{folder}/n")
+
+    assert s3.ls(folder) == [f"{folder}/g", f"{folder}/n"]
+
+
+def test_a_lock_that_another_takes_during_a_retry_is_not_ours(s3, fs, bucket, once):
+    once(applied=False, then=lambda: s3.pipe_file(f"{bucket}/lock", b""))
+
+    with pytest.raises(OSError, match="may or may not"):
+        fs.pipe_file(f"{bucket}/lock", b"", mode="create")
+
+
+def test_a_block_size_for_reads_does_not_stop_writes(s3, s3_options, bucket):
+    fsspec.filesystem("blockfs+s3", **s3_options, default_block_size=MIB).pipe_file(f"{bucket}/f", b"data")
+
+    assert s3.cat_file(f"{bucket}/f") == b"data"
 
 
 def test_a_key_that_a_bulk_removal_leaves_is_removed_singly(s3, fs, moto, folder):
@@ -250,13 +285,14 @@ def test_one_who_may_only_write_can_put_and_create(s3, fs, moto, bucket, tmp_pat
 @pytest.mark.parametrize("size", [0, 3, CHUNK + 1])
 def test_the_options_of_a_write_arrive_at_any_size(s3, fs, bucket, size):
     fs.pipe_file(f"{bucket}/f", bytes(size), acl="public-read", CacheControl="no-cache")
-    fs.copy(f"{bucket}/f", f"{bucket}/g", acl="public-read", ContentType="text/x-log")
+    fs.copy(f"{bucket}/f", f"{bucket}/g", acl="public-read", ContentType="text/x-log", Tagging="a=b")
 
     for key in "fg":
         grants = s3.call_s3("get_object_acl", Bucket=bucket, Key=key)["Grants"]
         assert "READ" in [grant["Permission"] for grant in grants]
         assert s3.call_s3("head_object", Bucket=bucket, Key=key)["CacheControl"] == "no-cache"
     assert s3.info(f"{bucket}/g")["ContentType"] == "text/x-log"
+    assert s3.get_tags(f"{bucket}/g") == {"a": "b"}
 
 
 def test_an_option_that_s3_does_not_have_is_refused(fs, folder):
@@ -264,6 +300,8 @@ def test_an_option_that_s3_does_not_have_is_refused(fs, folder):
         fs.open(f"{folder}/f", "wb", content_type="text/plain")
     with pytest.raises(TypeError, match="content_type"):
         fs.copy(f"{folder}/f", f"{folder}/g", content_type="text/plain")
+    with pytest.raises(TypeError, match="preserve_etag"):
+        fs.mv(f"{folder}/f", f"{folder}/g", preserve_etag=True)
     with pytest.raises(TypeError, match="generation"):
         fs.open(f"{folder}/f", generation=1)
     with pytest.raises(ValueError, match="5 MiB"):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 
 import fsspec
+import pandas as pd
 import pytest
 
 WAIT = 30
@@ -113,3 +114,27 @@ def test_a_write_whose_failure_was_handled_is_left_out(server, fs):
         fs.pipe_file("bkt/kept", b"")
 
     assert server.names("bkt") == ["kept"]
+
+
+def test_it_can_hold_the_writes_of_a_librarys_own_threads(server, fs, background):
+    frame = pd.DataFrame({"part": [0, 1], "n": [2, 3]})
+    with contextlib.suppress(Interrupted), fs.start_transaction(all_threads=True):
+        frame.to_parquet("bkt/t", filesystem=fs, partition_cols=["part"])
+        raise Interrupted
+    background.submit(fs.pipe_file, "bkt/later", b"").result(WAIT)
+
+    assert server.names("bkt") == ["later"]
+
+
+def test_another_thread_cannot_seem_to_end_it(fs, background):
+    with fs.transaction, pytest.raises(RuntimeError, match="no transaction"):
+        background.submit(fs.end_transaction).result(WAIT)
+
+
+def test_its_appends_follow_one_another(server, fs):
+    with fs.transaction:
+        for text in "ab":
+            with fs.open("bkt/f", "a", encoding="utf-8-sig") as file:
+                file.write(text)
+
+    assert server.get("bkt", "f") == "ab".encode("utf-8-sig")

@@ -107,7 +107,7 @@ def test_a_report_written_while_handling_an_error_is_published(fs, open_by, rout
 
 
 @pytest.mark.parametrize("route", HANDLES)
-def test_a_close_during_a_failure_publishes_nothing_and_raises_it_again(server, open_by, route):
+def test_a_close_during_a_failure_publishes_nothing_and_raises_it_again(server, open_by, route, caplog):
     file = open_by(route)
     write(file)
     try:
@@ -118,6 +118,7 @@ def test_a_close_during_a_failure_publishes_nothing_and_raises_it_again(server, 
         assert again.value is error  # noqa: PT017
 
     assert file.closed
+    assert "was closed during Interrupted()" in caplog.text
     assert server.get("bkt", "f") == b"old"
 
 
@@ -130,6 +131,21 @@ def test_a_close_after_a_failure_has_been_handled_publishes(fs, open_by, route):
     file.close()
 
     assert content(fs, route) == b"new"
+
+
+def test_an_error_that_is_raised_anew_inside_the_block_stops_the_write(server, options):
+    def report(error):
+        with fsspec.open(URL, "wb", **options) as file:
+            write(file)
+            raise error
+
+    try:
+        raise Interrupted
+    except Interrupted as error:
+        with pytest.raises(Interrupted):
+            report(error)
+
+    assert server.get("bkt", "f") == b"old"
 
 
 def test_an_error_that_was_being_handled_at_the_open_does_not_stop_a_close(server, fs):
@@ -232,7 +248,7 @@ def test_append_keeps_the_old_bytes_and_their_metadata(server, fs):
     server.filesystem().call("POST", "b/bkt/o/f/rewriteTo/b/bkt/o/f", json=COLD)
     with (
         server.inject(AppliedThenFailed(), operation="upload_chunk", times=1),
-        fs.open("bkt/f", "ab") as file,
+        fs.open("bkt/f", "ab", metadata=None) as file,
     ):
         assert file.tell() == 3
         write(file)

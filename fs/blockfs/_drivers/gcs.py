@@ -184,10 +184,13 @@ class GcsDriver(BucketDriver):
                 if old.info.get("contentEncoding", "identity") != "identity":
                     raise OSError(errno.EINVAL, "Cannot append to an object with a content encoding", path)
                 self.download(old, joined)
-                options = {**options_to_keep(old.info), **upload.options}
-                if options.get("if_generation_match") is None:
-                    options["if_generation_match"] = old.info["generation"]
-                elif str(options["if_generation_match"]) != old.info["generation"]:
+                given = {name: value for name, value in upload.options.items() if value is not None}
+                options = {
+                    **options_to_keep(old.info),
+                    "if_generation_match": old.info["generation"],
+                    **given,
+                }
+                if str(options["if_generation_match"]) != old.info["generation"]:
                     raise self.changed(path)
             while chunk := upload.source.read(CHUNK):
                 joined.write(chunk)

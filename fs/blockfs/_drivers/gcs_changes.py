@@ -50,9 +50,12 @@ def copy(driver: GcsDriver, source: str, target: str, options: dict[str, Any]) -
         try:
             _rewrite(driver, old, target, tries, expected, options)
         except (FileExistsError, FileNotFoundError) as error:
+            conditional = options.get("if_generation_match") is not None
+            if tries.unanswered and conditional:  # Equal bytes would not show who met the condition.
+                raise outcome_unknown(f"the copy of {source}") from None
             if tries.unanswered:
-                _confirm(driver, old, target, f"the copy of {source}")
-            elif isinstance(error, FileExistsError) and options.get("if_generation_match") is not None:
+                _confirm(driver, old, target, f"the copy of {source}", expected)
+            elif isinstance(error, FileExistsError) and conditional:
                 break
             elif isinstance(error, FileExistsError) or _generation(driver, source) != old["generation"]:
                 continue
@@ -124,10 +127,11 @@ def _rewrite(
         parameters["rewriteToken"] = progress["rewriteToken"]
 
 
-def _confirm(driver: GcsDriver, old: Info, target: str, what: str) -> None:
+def _confirm(driver: GcsDriver, old: Info, target: str, what: str, replaced: object = None) -> None:
     """After a lost answer and a failed condition: it was our own first try if the bytes have arrived."""
     with contextlib.suppress(FileNotFoundError):
         new = driver.describe_object(target)
-        if old.get("crc32c") and (new.get("crc32c"), new["size"]) == (old["crc32c"], old["size"]):
+        same = old.get("crc32c") and (new.get("crc32c"), new["size"]) == (old["crc32c"], old["size"])
+        if same and new["generation"] != replaced:
             return
     raise outcome_unknown(what) from None

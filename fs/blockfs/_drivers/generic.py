@@ -118,7 +118,11 @@ class Driver:
         return str(self._inner._parent(path))
 
     def identity(self, path: str) -> str:
-        """The same for every spelling of a path."""
+        """The same for every spelling of a path. A link at its end is a file of its own."""
+        return path
+
+    def resolve(self, path: str) -> str:
+        """The same for every path to one file's bytes."""
         return path
 
     def describe(self, path: object) -> str:

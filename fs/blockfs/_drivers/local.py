@@ -27,7 +27,11 @@ class LocalDriver(InProcessDriver):
         return bool(self.call("islink", path))
 
     def identity(self, path: str) -> str:
-        return local_identity(path)
+        folder, name = os.path.split(path)
+        return os.path.normpath(os.path.join(os.path.realpath(folder), name))
+
+    def resolve(self, path: str) -> str:
+        return os.path.realpath(path)
 
     def stat(self, path: str, **options: Any) -> Stat:
         def look() -> Stat:
@@ -105,12 +109,6 @@ class LocalDriver(InProcessDriver):
                 file.write(chunk)
             file.flush()
             deadline.renew()
-
-
-def local_identity(path: str) -> str:
-    """A link to a folder is followed, but a link at the end of the path is a file of its own."""
-    folder, name = os.path.split(path)
-    return os.path.normpath(os.path.join(os.path.realpath(folder), name))
 
 
 def _append(path: str, upload: Upload, deadline: _deadline.Deadline) -> None:

@@ -30,7 +30,15 @@ from blockfs._parallel import side_by_side
 
 _CHANGED = {"PreconditionFailed", "412", "InvalidRange", "NoSuchKey", "NoSuchVersion"}
 _METADATA = {
-    *("CacheControl", "ContentDisposition", "ContentEncoding", "ContentLanguage", "ContentType", "Metadata"),
+    *(
+        "CacheControl",
+        "ContentDisposition",
+        "ContentEncoding",
+        "ContentLanguage",
+        "ContentType",
+        "Expires",
+        "Metadata",
+    ),
 }
 _ENCRYPTION = {"BucketKeyEnabled", "SSEKMSKeyId", "ServerSideEncryption"}
 
@@ -104,7 +112,7 @@ class S3Driver(BucketDriver):
     def _copy(self, source: str, target: str, options: dict[str, Any], *, moving: bool) -> Head:
         """Returns the description of what was copied."""
         fs, what = self.inner, f"the copy of {source}"
-        given = request_options(self, options, "CopyObject", {"block", "preserve_etag"})
+        given = request_options(self, options, "CopyObject", set())
         theirs = {
             name.removeprefix("CopySource"): value for name, value in given.items() if "SourceSSE" in name
         }
@@ -112,14 +120,16 @@ class S3Driver(BucketDriver):
         request = _kept_by_a_copy(old, {**fs.s3_additional_kwargs, **given}, moving) | given
         if given.keys() & _METADATA:
             request.setdefault("MetadataDirective", "REPLACE")
-        request |= {name: options[name] for name in ("block", "preserve_etag") if name in options}
+        if "Tagging" in given:
+            request.setdefault("TaggingDirective", "REPLACE")
 
         async def copy() -> None:
             before = await head(fs, target, given)
             try:
                 await change_once(fs, target, before, given, lambda: fs._cp_file(source, target, **request))
             except Overtaken:
-                if (await head(fs, target, given) or {}).get("ETag") != old["ETag"]:
+                conditional = {"IfMatch", "IfNoneMatch"} & given.keys()
+                if conditional or (await head(fs, target, given) or {}).get("ETag") != old["ETag"]:
                     raise outcome_unknown(what) from None
 
         self.on_loop(what, copy)
@@ -142,22 +152,34 @@ class S3Driver(BucketDriver):
 
     def _remove_version(self, path: str, seen: Head) -> bool:
         """False if another version has taken its place, which then stays."""
-        try:
-            now = self._head(path, {})
-        except FileNotFoundError:
-            return True
-        except PermissionError:  # Some may list and delete, but not read.
-            now = seen
-        if same := same_version(now, seen):
-            self._delete(path, now)
-        return same
+        # Some servers do not know the condition, and some misjudge it. There, the look must do.
+        for condition in [{}] if self.inner.local_expiry_check else [{"IfMatch": seen.get("ETag")}, {}]:
+            try:
+                now = self._head(path, {})
+            except FileNotFoundError:
+                break
+            except PermissionError:  # Some may list and delete, but not read.
+                now, condition = seen, {}
+            if not same_version(now, seen):
+                return False
+            try:
+                self._delete(path, now, **condition)
+                break
+            except OSError as error:
+                if not condition or error_code(error) not in (
+                    "NoSuchKey",
+                    "NotImplemented",
+                    "PreconditionFailed",
+                ):
+                    raise
+        return True
 
-    def _delete(self, path: str, seen: Head) -> None:
+    def _delete(self, path: str, seen: Head, **condition: Any) -> None:
         fs = self.inner
         bucket, key, version = fs.split_path(path)
         if version:
             raise ValueError(f"blockfs cannot remove one version of an object: {path}")
-        delete = partial(fs._call_s3, "delete_object", Bucket=bucket, Key=key)
+        delete = partial(fs._call_s3, "delete_object", Bucket=bucket, Key=key, **condition)
         try:
             self.on_loop(f"the removal of {path}", lambda: change_once(fs, path, seen, {}, delete))
         except Overtaken:

@@ -46,7 +46,10 @@ async def head(fs: AbstractFileSystem, path: str, options: dict[str, Any]) -> He
 
 
 def same_version(one: Head | None, other: Head | None) -> bool:
-    return _version(one) == _version(other)
+    ids = {
+        each["VersionId"] for each in (one, other) if each and each.get("VersionId")
+    }  # A listing has none.
+    return len(ids) < 2 and _version(one) == _version(other)
 
 
 def _version(head: Head | None) -> object:

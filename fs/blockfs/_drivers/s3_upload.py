@@ -48,16 +48,12 @@ def request_options(
 
 def check_options(driver: S3Driver, options: dict[str, Any]) -> None:
     request_options(driver, options, "PutObject", _OWN_OPTIONS)
-    if (size := _chosen_part_size(driver, options)) and size not in _PART_SIZES:
+    if (size := _chosen_part_size(options)) and size not in _PART_SIZES:
         raise ValueError(f"on S3, block_size or chunksize must be from 5 MiB to 5 GiB, not {size} bytes")
 
 
-def _chosen_part_size(driver: S3Driver, options: dict[str, Any]) -> int | None:
-    size = (
-        options.get("chunksize")
-        or options.get("block_size")
-        or driver.recipe.options.get("default_block_size")
-    )
+def _chosen_part_size(options: dict[str, Any]) -> int | None:
+    size = options.get("chunksize") or options.get("block_size")
     return _options.count("block_size", size) if size else None
 
 
@@ -71,7 +67,8 @@ class S3Upload:
         if upload.mode == "create":
             self._options["IfNoneMatch"] = "*"
         least = -(-upload.size // _MOST_PARTS)
-        self._part_size = _chosen_part_size(driver, upload.options) or max(CHUNK, least)
+        usual = driver.recipe.options.get("default_block_size") or CHUNK  # It may be meant for reads.
+        self._part_size = _chosen_part_size(upload.options) or max(usual, _PART_SIZES.start, least)
         if self._part_size < least:
             raise ValueError(f"S3 takes {_MOST_PARTS} parts at most, so {path} needs a block_size of {least}")
 
@@ -138,7 +135,12 @@ class S3Upload:
             await self._confirm(f"{hashlib.md5(sums, usedforsecurity=False).hexdigest()}-{len(parts)}")
 
     async def _confirm(self, etag: str) -> None:
-        found = await head(self._fs, self._path, self._options)
+        """Equal bytes will do, unless the write had a condition: another client may have met that first."""
+        found = (
+            None
+            if {"IfMatch", "IfNoneMatch"} & self._options.keys()
+            else await head(self._fs, self._path, self._options)
+        )
         if not found or found.get("ETag", "").strip('"') != etag:
             raise outcome_unknown(self._what) from None
 
