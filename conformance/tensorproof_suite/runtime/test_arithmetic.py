@@ -5,8 +5,16 @@ import numpy as np
 from tensorproof_suite.runtime._support.cases import cases, each, each_dtype, each_shape
 from tensorproof_suite.runtime._support.compare import CLOSE, WITHIN
 from tensorproof_suite.runtime._support.data import matrix, sample
-from tensorproof_suite.runtime._support.dtypes import INTEGERS, NUMBERS, SIGNED, limits, narrow, widen
-from tensorproof_suite.runtime._support.elementwise import kernel_cases
+from tensorproof_suite.runtime._support.dtypes import (
+    COMPLEX,
+    INTEGERS,
+    NUMBERS,
+    SIGNED,
+    limits,
+    narrow,
+    widen,
+)
+from tensorproof_suite.runtime._support.elementwise import check_complex_extremes, kernel_cases
 from tensorproof_suite.runtime._support.modes import Clause, sampled
 
 
@@ -43,26 +51,44 @@ def test_mul(runtime, case):
     case.check(runtime)
 
 
-@Clause(
+OPS_104 = Clause(
     "OPS-104",
     """Div is x / y. Integers round towards zero, so -7 / 2 is -3; floats are correctly rounded, with IEEE
     754's NaNs, infinities and signed zeros; complex quotients are within 16 machine epsilons.""",
 )
+
+
+@OPS_104
 @kernel_cases("Div")
 @sampled
 def test_div(runtime, case):
     case.check(runtime)
 
 
-@Clause(
+@OPS_104
+@each_dtype(COMPLEX)
+def test_div_of_complex_extremes(runtime, dtype):
+    check_complex_extremes(runtime, "Div", dtype)
+
+
+OPS_105 = Clause(
     "OPS-105",
     """RealDiv is x / y: floats are correctly rounded, with IEEE 754's NaNs, infinities and signed zeros;
     complex quotients are within 16 machine epsilons.""",
 )
+
+
+@OPS_105
 @kernel_cases("RealDiv")
 @sampled
 def test_real_div(runtime, case):
     case.check(runtime)
+
+
+@OPS_105
+@each_dtype(COMPLEX)
+def test_real_div_of_complex_extremes(runtime, dtype):
+    check_complex_extremes(runtime, "RealDiv", dtype)
 
 
 @Clause(
@@ -139,15 +165,24 @@ def test_abs(runtime, case):
     case.check(runtime)
 
 
-@Clause(
+OPS_114 = Clause(
     "OPS-114",
     """Sign is -1, 0 or 1, and NaN for NaN. For a complex x other than 0 it is x / |x|, within 16 machine
     epsilons.""",
 )
+
+
+@OPS_114
 @kernel_cases("Sign")
 @sampled
 def test_sign(runtime, case):
     case.check(runtime)
+
+
+@OPS_114
+@each_dtype(COMPLEX)
+def test_sign_of_complex_extremes(runtime, dtype):
+    check_complex_extremes(runtime, "Sign", dtype)
 
 
 @Clause(

@@ -8,8 +8,10 @@ from tensorproof_suite.runtime._support.cases import cases, each, each_dtype, ea
 from tensorproof_suite.runtime._support.data import awkward, edges, sample
 from tensorproof_suite.runtime._support.dtypes import (
     ALL,
+    BFLOAT16,
     BOOL,
     FLOAT32,
+    FLOAT64,
     FLOATS,
     INDICES,
     INT32,
@@ -127,6 +129,21 @@ def test_range_of_large_integers(runtime, dtype, span):
     low, high = limits(dtype).min, limits(dtype).max
     bounds = (high - 7, high, 2) if span == "near_the_limit" else (low, high, high // 2)
     check_range(runtime, dtype, bounds, list(range(*bounds)))
+
+
+@OPS_805
+@cases("steps", {"across_half": (-2, 2, 1), "across_most": (-3, 3, 1), "down_across_most": (3, -3, -1)})
+@each_dtype([BFLOAT16, FLOAT32, FLOAT64])
+def test_range_of_huge_floats(runtime, dtype, steps):
+    huge = 2.0 ** (limits(dtype).maxexp - 2)
+    check_range(runtime, dtype, [each * huge for each in steps], [each * huge for each in range(*steps)])
+
+
+@OPS_805
+@each_dtype([BFLOAT16, FLOAT32, FLOAT64])
+def test_range_far_shorter_than_its_step(runtime, dtype):
+    huge = 2.0 ** (limits(dtype).maxexp - 4)
+    check_range(runtime, dtype, (0, 1 / huge, huge), [0])
 
 
 @Clause(

@@ -5,8 +5,8 @@ import numpy as np
 from tensorproof_suite.runtime._support.cases import cases, each, each_dtype
 from tensorproof_suite.runtime._support.compare import CLOSE_ANY_ZERO, WITHIN
 from tensorproof_suite.runtime._support.data import sample
-from tensorproof_suite.runtime._support.dtypes import FLOATS, f32, narrow, widen
-from tensorproof_suite.runtime._support.elementwise import kernel_cases
+from tensorproof_suite.runtime._support.dtypes import COMPLEX, FLOATS, f32, narrow, widen
+from tensorproof_suite.runtime._support.elementwise import check_complex_extremes, kernel_cases
 from tensorproof_suite.runtime._support.modes import Clause, sampled
 
 
@@ -32,15 +32,24 @@ def test_log(runtime, case):
     case.check(runtime)
 
 
-@Clause(
+OPS_303 = Clause(
     "OPS-303",
     f"""Log1p is log(1 + x), {WITHIN}, however small x is. For reals it keeps the sign of a zero, and is
     minus infinity at -1 and NaN below.""",
 )
+
+
+@OPS_303
 @kernel_cases("Log1p")
 @sampled
 def test_log1p(runtime, case):
     case.check(runtime)
+
+
+@OPS_303
+@each_dtype(COMPLEX)
+def test_log1p_of_complex_extremes(runtime, dtype):
+    check_complex_extremes(runtime, "Log1p", dtype)
 
 
 @Clause(

@@ -2,9 +2,19 @@
 
 import numpy as np
 
-from tensorproof_suite.runtime._support.cases import cases
+from tensorproof_suite.runtime._support.cases import cases, each_dtype
 from tensorproof_suite.runtime._support.compare import CLOSE, WITHIN
-from tensorproof_suite.runtime._support.dtypes import BFLOAT16, FLOAT16, UINT8, f32, i32, narrow
+from tensorproof_suite.runtime._support.dtypes import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    UINT8,
+    f32,
+    i32,
+    limits,
+    narrow,
+)
 from tensorproof_suite.runtime._support.modes import Clause
 
 
@@ -41,3 +51,12 @@ def test_one_hot_deeper_than_its_indices(runtime):
     indices = np.array([0, 44, 255], UINT8)
 
     runtime.check("OneHot", [indices, i32(300), f32(1), f32(0)], f32(np.eye(300)[indices]))
+
+
+@Clause("OPS-929", f"Mean of the other floats too is {WITHIN} even if the sum is too large for the dtype.")
+@each_dtype([BFLOAT16, FLOAT32, FLOAT64])
+def test_mean_of_huge_floats(runtime, dtype):
+    huge = 2.0 ** (limits(dtype).maxexp - 1)
+    x = narrow([[1.75 * huge, 1.25 * huge] * 2, [1, 2, 3, 6]], dtype)
+
+    runtime.check("Mean", [x, i32([1])], narrow([1.5 * huge, 3], dtype), tolerance=CLOSE)

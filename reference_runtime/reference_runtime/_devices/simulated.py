@@ -20,9 +20,9 @@ from reference_runtime._values.dtypes import DType, Shape
 
 # A kernel that needs another adds it here, once it is known to work in CuPy.
 _FUNCTIONS = """
-    add arange arctan2 ascontiguousarray broadcast_to ceil concatenate cos divmod empty exp floor fmod full
-    isfinite isinf isnan log log1p maximum minimum moveaxis multiply negative ones power reciprocal rint sign
-    sin split sqrt stack subtract take take_along_axis tanh where zeros
+    add arange arctan2 ascontiguousarray broadcast_to ceil clip concatenate cos count_nonzero divmod empty exp
+    floor fmod frexp full isfinite isinf isnan ldexp log log1p maximum minimum moveaxis multiply negative ones
+    power reciprocal rint sign sin split sqrt stack subtract take take_along_axis tanh where zeros
 """
 _METHODS = "all any argmax argmin astype conj copy max min prod ravel reshape sum swapaxes transpose view"
 _OPERATORS = "abs eq ge getitem gt iadd imul invert le lt ne neg"

@@ -1,5 +1,7 @@
 """Cast."""
 
+import numpy as np
+
 from reference_runtime._ops import shapes
 from reference_runtime._ops.attributes import ANY_TYPE, flag
 from reference_runtime._ops.definition import Arg, Call, define
@@ -8,6 +10,7 @@ from reference_runtime._values.dtypes import (
     FLOAT32,
     HALVES,
     INEXACT,
+    INTEGERS,
     Array,
     DType,
     as_dtype,
@@ -15,6 +18,7 @@ from reference_runtime._values.dtypes import (
 )
 
 _BFLOAT16 = as_dtype("bfloat16")
+_LIMITS = {dtype: (np.iinfo(dtype).min, np.iinfo(dtype).max) for dtype in INTEGERS}
 
 
 def _cast(call: Call, x: Array) -> Array:
@@ -25,11 +29,24 @@ def _cast(call: Call, x: Array) -> Array:
         x = x.real
     if x.dtype in HALVES:
         x = x.astype(FLOAT32)  # exact, and every dtype has a cast from it
+    if x.dtype in INEXACT and target in INTEGERS:
+        return _saturated(call, x, target)
     if call.attrs["Truncate"] and x.dtype in INEXACT and target in INEXACT:
         x = _truncated(call, x, target)
     if target == _BFLOAT16 and x.dtype.itemsize >= 4 and x.dtype != FLOAT32:
         x = _off_false_ties(call, x)
     return x.astype(target)
+
+
+def _saturated(call: Call, x: Array, target: DType) -> Array:
+    """NaN is 0, and a float out of range the nearest limit. C leaves both to the processor."""
+    xp, (least, most) = call.xp, _LIMITS[target]
+    low, beyond = float(least), float(most + 1)  # a float holds both exactly
+    inside = (x >= low) & (x < beyond)
+    if xp.count_nonzero(inside) == x.size:
+        return x.astype(target)
+    inner = xp.where(inside, x, 0).astype(target)
+    return xp.where(x < low, target.type(least), xp.where(x >= beyond, target.type(most), inner))
 
 
 def _off_false_ties(call: Call, x: Array) -> Array:

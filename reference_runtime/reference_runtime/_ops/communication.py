@@ -11,9 +11,19 @@ from reference_runtime._ops import attributes, shapes
 from reference_runtime._ops.attributes import ANY_TYPE, SHAPE, Attr, choice, flag, integer, real, type_in
 from reference_runtime._ops.definition import Arg, Attrs, Call, define
 from reference_runtime._ops.elementwise import divide
+from reference_runtime._ops.overflow import merge_all
 from reference_runtime._state.collectives import Share
 from reference_runtime._state.rendezvous import Key
-from reference_runtime._values.dtypes import COMPLEX, FLOAT32, HALVES, INTEGERS, NUMBERS, Array, Shape
+from reference_runtime._values.dtypes import (
+    COMPLEX,
+    FLOAT32,
+    HALVES,
+    INEXACT,
+    INTEGERS,
+    NUMBERS,
+    Array,
+    Shape,
+)
 
 
 def _check_not_cancelled() -> None:
@@ -79,6 +89,9 @@ def _reduce(call: Call, x: Array) -> Array:
     shares = _exchange(call, f"a reduction ({merge}, {final}) of {x.dtype} {x.shape}", x)
     working = FLOAT32 if x.dtype in HALVES else x.dtype
     values = (xp.asarray(share.value).astype(working, copy=False) for share in shares)
+    if working in INEXACT and merge in ("Add", "Mul"):
+        merged = merge_all(xp, list(values), merge, len(shares) if final == "Div" else 1)
+        return merged.astype(x.dtype, copy=False)
     total = functools.reduce(getattr(xp, _MERGES[merge]), values)
     if final == "Div" and x.dtype in INTEGERS:
         total = total.astype("uint64" if x.dtype.kind == "u" else "int64")  # the size may not fit the dtype

@@ -1,6 +1,8 @@
 """Ops that make a tensor from a description."""
 
 import math
+import sys
+from fractions import Fraction
 from typing import Any
 
 from reference_runtime._base.errors import InvalidArgumentError
@@ -9,6 +11,7 @@ from reference_runtime._ops.attributes import ANY_TYPE, INDEX_TYPE, TENSOR, inte
 from reference_runtime._ops.definition import Arg, Attrs, Call, define
 from reference_runtime._values.dtypes import (
     FLOAT32,
+    FLOAT64,
     HALVES,
     INDICES,
     INT32,
@@ -16,6 +19,7 @@ from reference_runtime._values.dtypes import (
     INTEGERS,
     REALS,
     Array,
+    DType,
     Shape,
     group,
 )
@@ -65,20 +69,40 @@ def _range_shape(attrs: Attrs, start: Any, limit: Any, delta: Any) -> Shape:
         raise InvalidArgumentError(f"steps of {delta} do not lead from {start} to {limit}")
     if dtype in INTEGERS:
         return (-((start - limit) // delta),)
+    if not (math.isfinite(start) and math.isfinite(limit)):
+        raise InvalidArgumentError(f"there are too many steps of {delta} from {start} to {limit}")
+    return (int(start != limit) if math.isinf(delta) else _float_steps(dtype, start, limit, delta),)
+
+
+def _float_steps(dtype: DType, start: float, limit: float, delta: float) -> int:
+    exact = math.ceil((Fraction(limit) - Fraction(start)) / Fraction(delta))
+    if exact > sys.maxsize:
+        raise InvalidArgumentError(f"there are too many steps of {delta} from {start} to {limit}")
     # Rounded as the elements are: in float32, 0.3 is three steps of 0.1, and not a little more.
     number = (FLOAT32 if dtype in HALVES else dtype).type
-    steps = float((number(limit) - number(start)) / number(delta))
-    if not math.isfinite(steps):
-        raise InvalidArgumentError(f"there are too many steps of {delta} from {start} to {limit}")
-    return (math.ceil(steps),)
+    steps = (number(limit) - number(start)) / number(delta)
+    if math.isinf(steps):
+        steps = (number(limit / 2) - number(start / 2)) / number(delta / 2)
+    rounded = math.ceil(steps)
+    if abs(exact - rounded) != 1:
+        return exact
+    # An element that needs no rounding is short of the limit or is not, whatever the rounded count says.
+    disputed = Fraction(start) + min(exact, rounded) * Fraction(delta)
+    held = abs(disputed) <= sys.float_info.max and disputed == float(number(float(disputed)))
+    return exact if held else rounded
 
 
 def _range(call: Call, start: Any, limit: Any, delta: Any) -> Array:
-    dtype = call.attrs["Tidx"]
-    working = FLOAT32 if dtype in HALVES else dtype
-    values = call.xp.arange(call.shape[0], dtype=working)
-    values *= working.type(delta)  # integers may wrap here, and then wrap back
-    values += working.type(start)
+    dtype, (count,) = call.attrs["Tidx"], call.shape
+    if dtype in INTEGERS:  # they may wrap in the product, and then wrap back
+        return call.xp.arange(count, dtype=dtype) * dtype.type(delta) + dtype.type(start)
+    steps = call.xp.arange(count, dtype=FLOAT64)  # a narrower float may not hold the count
+    if math.isinf(delta):
+        values = steps + start
+    elif math.isinf((count - 1) * delta):
+        values = (steps * (delta / 2) + start / 2) * 2
+    else:
+        values = steps * delta + start
     return values.astype(dtype, copy=False)
 
 

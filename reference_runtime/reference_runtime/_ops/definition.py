@@ -141,23 +141,29 @@ class Ufunc:
 
 
 @dataclass(frozen=True)
-class _InFloat32:
-    kernel: Kernel
+class ByDtype:
+    """A kernel that is `special` if the first input has one of `dtypes`, and otherwise `usual`."""
+
+    dtypes: frozenset[DType]
+    special: Kernel
+    usual: Kernel
 
     def __call__(self, call: Call, x: Array, *rest: Any) -> Array:
-        if x.dtype not in dtypes.HALVES:
-            return self.kernel(call, x, *rest)
-        wide = [value.astype(dtypes.FLOAT32) if hasattr(value, "dtype") else value for value in (x, *rest)]
-        return self.kernel(call, *wide).astype(x.dtype)
+        return (self.special if x.dtype in self.dtypes else self.usual)(call, x, *rest)
 
 
 def in_float32(kernel: Kernel) -> Kernel:
     """`kernel`, but computing on 16-bit floats in float32, and rounding once at the end."""
-    return _InFloat32(kernel)
+
+    def widened(call: Call, *inputs: Any) -> Array:
+        wide = [value.astype(dtypes.FLOAT32) if hasattr(value, "dtype") else value for value in inputs]
+        return kernel(call, *wide).astype(inputs[0].dtype)
+
+    return ByDtype(dtypes.HALVES, widened, kernel)
 
 
 def bind(kernel: Kernel, call: Call, inputs: Sequence[DType]) -> Callable[..., Any]:
     """The kernel as a function of its inputs alone, without the layers that these dtypes do not need."""
-    if isinstance(kernel, _InFloat32) and inputs[0] not in dtypes.HALVES:
-        kernel = kernel.kernel
+    while isinstance(kernel, ByDtype):
+        kernel = kernel.special if inputs[0] in kernel.dtypes else kernel.usual
     return getattr(call.xp, kernel.name) if isinstance(kernel, Ufunc) else MethodType(kernel, call)

@@ -1,11 +1,12 @@
 """Arithmetic, comparison, logic and elementary functions."""
 
-import functools
+import operator
+from typing import Any
 
 from reference_runtime._base.errors import InvalidArgumentError
-from reference_runtime._ops import shapes
+from reference_runtime._ops import overflow, shapes
 from reference_runtime._ops.attributes import flag, length, type_in
-from reference_runtime._ops.definition import Arg, Attrs, Call, Kernel, Ufunc, define, in_float32
+from reference_runtime._ops.definition import Arg, Attrs, ByDtype, Call, Kernel, Ufunc, define, in_float32
 from reference_runtime._values.dtypes import (
     BOOL,
     COMPLEX,
@@ -53,10 +54,17 @@ def _divisor(call: Call, y: Array) -> Array:
     return y
 
 
+def _complex_div(call: Call, x: Array, y: Array) -> Array:
+    return overflow.within_range(call.xp, operator.truediv, overflow.scaled_quotient, x, y)
+
+
+_real_div = ByDtype(COMPLEX, _complex_div, lambda call, x, y: x / y)
+
+
 def divide(call: Call, x: Array, y: Array) -> Array:
     """Integers round toward zero."""
     if x.dtype not in INTEGERS:
-        return x / y
+        return _real_div(call, x, y)
     # Not by fmod, which CuPy computes in double precision even for 64-bit integers.
     floor = x // _divisor(call, y)
     return floor + ((floor * y != x) & ((x < 0) != (y < 0))).astype(x.dtype)
@@ -64,7 +72,16 @@ def divide(call: Call, x: Array, y: Array) -> Array:
 
 def _floor_div(call: Call, x: Array, y: Array) -> Array:
     """For floats, the floor of the rounded quotient: 1 // 0.1 is 10, where NumPy has 9."""
-    return x // _divisor(call, y) if x.dtype in INTEGERS else call.xp.floor(x / y)
+    if x.dtype in INTEGERS:
+        return x // _divisor(call, y)
+    return call.xp.floor(overflow.within_range(call.xp, operator.truediv, _quotient_to_floor, x, y))
+
+
+def _quotient_to_floor(xp: Any, x: Array, y: Array) -> Array:
+    """A negative quotient that underflows to zero still has the floor -1."""
+    quotient = x / y
+    lost = (quotient == 0) & (x != 0) & xp.isfinite(y) & ((x < 0) != (y < 0))
+    return xp.where(lost, x.dtype.type(-1), quotient)
 
 
 def _floor_mod(call: Call, x: Array, y: Array) -> Array:
@@ -77,6 +94,8 @@ def _floor_mod(call: Call, x: Array, y: Array) -> Array:
 def _pow(call: Call, x: Array, y: Array) -> Array:
     if x.dtype in INTEGERS and 0 not in call.shape and (y < 0).any():
         raise InvalidArgumentError("an integer cannot be raised to a negative power")
+    if x.dtype in COMPLEX:
+        return overflow.within_range(call.xp, call.xp.power, overflow.scaled_power, x, y)
     power = call.xp.power(x, y)
     if x.dtype in FLOATS and (y == 0.5).any():
         # NumPy takes a square root for an exponent that it broadcasts, which differs at -0 and -infinity.
@@ -89,11 +108,25 @@ def _squared_difference(call: Call, x: Array, y: Array) -> Array:
     return difference * (difference.conj() if x.dtype in COMPLEX else difference)
 
 
+def _complex_mul(call: Call, x: Array, y: Array) -> Array:
+    return overflow.without_overflow(call.xp, operator.mul, x, y, degree=2)
+
+
+def _complex_sign(call: Call, x: Array) -> Array:
+    return overflow.within_range(
+        call.xp, call.xp.sign, lambda xp, x: xp.sign(overflow.split(xp, x, only_extremes=True)[0]), x
+    )
+
+
+def _complex_reciprocal(call: Call, x: Array) -> Array:
+    return overflow.within_range(call.xp, call.xp.reciprocal, overflow.scaled_reciprocal, x)
+
+
 _binary("AddV2", NUMBERS, Ufunc("add"))
 _binary("Sub", NUMBERS, Ufunc("subtract"))
-_binary("Mul", NUMBERS, Ufunc("multiply"))
+_binary("Mul", NUMBERS, ByDtype(COMPLEX, _complex_mul, Ufunc("multiply")))
 _binary("Div", NUMBERS, divide)
-_binary("RealDiv", NUMBERS, lambda call, x, y: x / y, no_kernel=INTEGERS)
+_binary("RealDiv", NUMBERS, _real_div, no_kernel=INTEGERS)
 _binary("FloorDiv", NUMBERS, _floor_div, no_kernel=COMPLEX)
 _binary("FloorMod", REALS, _floor_mod)
 _binary("Pow", SIGNED | INEXACT, _pow)
@@ -106,14 +139,19 @@ define(
     [Arg("sum")],
     {"N": length(1), "T": type_in(NUMBERS)},
     lambda attrs, *inputs: shapes.common(inputs),
-    in_float32(lambda call, *inputs: functools.reduce(call.xp.add, inputs)),
+    in_float32(lambda call, *inputs: overflow.merge_all(call.xp, inputs, "Add")),
 )
 
 _unary("Neg", SIGNED | INEXACT, Ufunc("negative"))
 _unary("Abs", SIGNED | FLOATS, lambda call, x: abs(x))
-_unary("Sign", SIGNED | INEXACT, Ufunc("sign"))
-_unary("Square", NUMBERS, lambda call, x: x * x)
-_unary("Reciprocal", SIGNED | INEXACT, Ufunc("reciprocal"), no_kernel=SIGNED)
+_unary("Sign", SIGNED | INEXACT, ByDtype(COMPLEX, _complex_sign, Ufunc("sign")))
+_unary("Square", NUMBERS, ByDtype(COMPLEX, lambda call, x: _complex_mul(call, x, x), lambda call, x: x * x))
+_unary(
+    "Reciprocal",
+    SIGNED | INEXACT,
+    ByDtype(COMPLEX, _complex_reciprocal, Ufunc("reciprocal")),
+    no_kernel=SIGNED,
+)
 
 
 def _equality_shape(attrs: Attrs, x: Shape, y: Shape) -> Shape:
@@ -155,7 +193,7 @@ def _log1p(call: Call, x: Array) -> Array:
     # NumPy adds 1 first, which loses a small real part. |1 + x|² - 1 can be had without doing so.
     a, b = x.real, x.imag
     near_zero = xp.log1p(a * (2 + a) + b * b) / 2 + 1j * xp.arctan2(b, 1 + a)
-    return xp.where(abs(x) < 0.5, near_zero, xp.log1p(x))
+    return xp.where(abs(x) < 0.5, near_zero, xp.log(1 + x))  # NumPy's log1p lets |1 + x| overflow
 
 
 def _sigmoid(call: Call, x: Array) -> Array:

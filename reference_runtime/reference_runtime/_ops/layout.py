@@ -7,7 +7,7 @@ import numpy as np
 
 from reference_runtime._base.errors import InvalidArgumentError
 from reference_runtime._ops import shapes
-from reference_runtime._ops.attributes import ANY_TYPE, INDEX_TYPE, INTEGERS, type_in
+from reference_runtime._ops.attributes import ANY_TYPE, INDEX_TYPE, INTEGERS, SHAPE, type_in
 from reference_runtime._ops.definition import Arg, Attrs, Call, define
 from reference_runtime._values.dtypes import EVERYTHING, INT32, Array, Shape
 
@@ -40,6 +40,19 @@ define(
     lambda call, x: call.xp.asarray(x.ndim, INT32),
     host_output=True,
 )
+
+
+def _ensured(attrs: Attrs, shape: Shape) -> Shape:
+    wanted = attrs["shape"]
+    if wanted is not None and (
+        len(wanted) != len(shape)
+        or any(size not in (-1, got) for size, got in zip(wanted, shape, strict=True))
+    ):
+        raise InvalidArgumentError(f"the shape is {shape}, not {wanted} as expected")
+    return shape
+
+
+define("EnsureShape", [_INPUT], [_OUTPUT], {"T": ANY_TYPE, "shape": SHAPE}, _ensured, lambda call, x: x)
 
 
 def _reshape(call: Call, x: Array, *rest: Any) -> Array:

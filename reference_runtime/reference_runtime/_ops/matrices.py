@@ -4,6 +4,7 @@ from reference_runtime._base.errors import InvalidArgumentError
 from reference_runtime._ops import shapes
 from reference_runtime._ops.attributes import flag, type_in
 from reference_runtime._ops.definition import Arg, Attrs, Call, define, in_float32
+from reference_runtime._ops.overflow import matrix_product
 from reference_runtime._values.dtypes import COMPLEX, NUMBERS, Array, Shape, group
 
 
@@ -24,7 +25,8 @@ def _matmul_shape(attrs: Attrs, a: Shape, b: Shape) -> Shape:
 
 
 def _matmul(call: Call, a: Array, b: Array) -> Array:
-    return (a.T if call.attrs["transpose_a"] else a) @ (b.T if call.attrs["transpose_b"] else b)
+    attrs = call.attrs
+    return matrix_product(call.xp, a.T if attrs["transpose_a"] else a, b.T if attrs["transpose_b"] else b)
 
 
 def _batched_shape(attrs: Attrs, x: Shape, y: Shape) -> Shape:
@@ -40,7 +42,8 @@ def _adjoint(x: Array) -> Array:
 def _batched(call: Call, x: Array, y: Array) -> Array:
     if 0 in call.shape:  # NumPy would still step through the batch, however long
         return call.xp.empty(call.shape, x.dtype)
-    return (_adjoint(x) if call.attrs["adj_x"] else x) @ (_adjoint(y) if call.attrs["adj_y"] else y)
+    attrs = call.attrs
+    return matrix_product(call.xp, _adjoint(x) if attrs["adj_x"] else x, _adjoint(y) if attrs["adj_y"] else y)
 
 
 # The grad_ attributes are hints to TensorFlow's compiler, and change no result.

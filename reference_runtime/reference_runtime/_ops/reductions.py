@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from reference_runtime._base.errors import InvalidArgumentError
-from reference_runtime._ops import shapes
+from reference_runtime._ops import overflow, shapes
 from reference_runtime._ops.attributes import INDEX_TYPE, flag, type_in
 from reference_runtime._ops.definition import Arg, Attrs, Call, Kernel, define, in_float32
 from reference_runtime._values.dtypes import (
@@ -55,10 +55,20 @@ def _reduction(name: str, allowed: frozenset[DType] | None, reduce: Kernel) -> N
     )
 
 
+def _sum(call: Call, x: Array, axes: Shape) -> Array:
+    return overflow.without_overflow(call.xp, lambda x: x.sum(axes, x.dtype), x)
+
+
+def _prod(call: Call, x: Array, axes: Shape) -> Array:
+    if x.dtype in INTEGERS:
+        return x.prod(axes, x.dtype)
+    return overflow.within_range(call.xp, type(x).prod, overflow.scaled_product, x, axes)
+
+
 def _mean(call: Call, x: Array, axes: Shape) -> Array:
     count = math.prod(x.shape[axis] for axis in axes)
     if x.dtype not in INTEGERS:
-        return x.sum(axes) / count
+        return overflow.without_overflow(call.xp, lambda x: x.sum(axes) / count, x)
     # The sum may overflow though the mean cannot, so divide first and add up the remainders apart.
     whole, rest = call.xp.divmod(x.astype("int64" if x.dtype in SIGNED else "uint64"), max(count, 1))
     carried, rest = call.xp.divmod(rest.sum(axes), max(count, 1))
@@ -78,8 +88,8 @@ def _min(call: Call, x: Array, axes: Shape) -> Array:
     return x.min(axes) if x.size else call.xp.full(call.shape, _limits(x.dtype)[1], x.dtype)
 
 
-_reduction("Sum", NUMBERS, lambda call, x, axes: x.sum(axes, x.dtype))
-_reduction("Prod", NUMBERS, lambda call, x, axes: x.prod(axes, x.dtype))
+_reduction("Sum", NUMBERS, _sum)
+_reduction("Prod", NUMBERS, _prod)
 _reduction("Mean", NUMBERS, _mean)
 _reduction("Max", REALS, _max)
 _reduction("Min", REALS, _min)

@@ -9,6 +9,7 @@ from reference_runtime._ops import shapes
 from reference_runtime._ops.attributes import ANY_TYPE, INDEX_TYPE, SHAPE, STRING, STRINGS, flag, type_in
 from reference_runtime._ops.definition import Arg, Attrs, Call, define
 from reference_runtime._ops.layout import measurement
+from reference_runtime._ops.overflow import without_overflow
 from reference_runtime._state.resources import Cell, Handle, cell_of
 from reference_runtime._values.dtypes import BOOL, NUMBERS, RESOURCE, Array, DType, Shape
 
@@ -136,7 +137,8 @@ def _descend(call: Call, var: Array, alpha: Array, delta: Array) -> None:
     cell = cell_of(var)
     with call.variables.locked(cell):
         value = _like(cell, delta, FailedPreconditionError)
-        call.variables.store(cell, call.xp.asarray(value - alpha * delta))
+        moved = without_overflow(call.xp, lambda value, delta: value - alpha * delta, value, delta)
+        call.variables.store(cell, call.xp.asarray(moved))
 
 
 def _momentum_shapes(
@@ -149,11 +151,15 @@ def _momentum_shapes(
 
 def _apply_momentum(call: Call, var: Array, accum: Array, lr: Array, grad: Array, momentum: Array) -> None:
     weights, velocity = cell_of(var), cell_of(accum)
+
+    def descend(value: Array, speed: Array, grad: Array) -> Array:
+        return value - (grad * lr + speed * momentum * lr if call.attrs["use_nesterov"] else speed * lr)
+
     with call.variables.locked(weights, velocity):
         value = _like(weights, grad, FailedPreconditionError)
-        speed = _like(velocity, grad, FailedPreconditionError) * momentum + grad
-        step = grad * lr + speed * momentum * lr if call.attrs["use_nesterov"] else speed * lr
-        moved = (speed if weights is velocity else value) - step
+        speed = _like(velocity, grad, FailedPreconditionError)
+        speed = without_overflow(call.xp, lambda speed, grad: speed * momentum + grad, speed, grad)
+        moved = without_overflow(call.xp, descend, speed if weights is velocity else value, speed, grad)
         call.variables.store(velocity, call.xp.asarray(speed))
         call.variables.store(weights, call.xp.asarray(moved))
 

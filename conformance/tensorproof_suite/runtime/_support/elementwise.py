@@ -1,5 +1,7 @@
 """The element-wise ops as data: their dtypes, their formulas, and the operands that they are tried on."""
 
+import cmath
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -221,3 +223,23 @@ KERNELS = {
 }
 UNARY = [op for op, kernel in KERNELS.items() if kernel.arity == 1]
 BINARY = [op for op, kernel in KERNELS.items() if kernel.arity == 2]
+
+
+def check_complex_extremes(runtime: Runtime, op: str, dtype: DType) -> None:
+    """Operands and results that the dtype holds, where the textbook formula leaves its range."""
+    top = limits(dtype).maxexp - 1
+    huge, root, turn = 2.0**top, 2.0 ** (top // 2), 1.5 + 1.25j
+    quotients: list[tuple[complex, ...]] = [
+        (turn * huge, turn * huge, 1),
+        (turn * huge, 2 + 2j, turn / (2 + 2j) * huge),
+        (turn * root, turn * huge, root / huge),
+        (turn / huge * 4, turn / huge * 8, 0.5),
+    ]
+    rows: dict[str, list[tuple[complex, ...]]] = {
+        "Div": quotients,
+        "RealDiv": quotients,
+        "Sign": [((1.5 + 1.5j) * huge, (1 + 1j) / math.sqrt(2)), ((3 + 4j) / huge * 4, 0.6 + 0.8j)],
+        "Log1p": [((1.5 + 1.5j) * huge, cmath.log(1.5 + 1.5j) + math.log(huge))],
+    }
+    *operands, expected = (narrow(np.resize(each, _LENGTH), dtype) for each in zip(*rows[op], strict=True))
+    runtime.check(op, operands, expected, tolerance=CLOSE_ANY_ZERO, operands=operands)
