@@ -1,9 +1,9 @@
 """The CuPy driver against a stand-in. This shows which calls it makes, not that a GPU would accept them."""
 
+import importlib
+import shutil
 import sys
-from contextlib import contextmanager, nullcontext
-from importlib.machinery import ModuleSpec
-from types import SimpleNamespace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,55 +12,21 @@ import reference_runtime as rr
 from reference_runtime._devices import cuda
 
 
-class Stream(nullcontext):
-    def synchronize(self):
-        pass
+@pytest.fixture
+def installed(monkeypatch, tmp_path):
+    """The stand-in is on the path, and not imported."""
+    shutil.copy(Path(__file__).with_name("cupy_stand_in.py"), tmp_path / "cupy.py")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "cupy", raising=False)
+    cuda.find_gpus.cache_clear()
+    yield tmp_path / "cupy.py"
+    sys.modules.pop("cupy", None)
+    cuda.find_gpus.cache_clear()
 
 
 @pytest.fixture
-def cupy(monkeypatch):
-    """Two GPUs. `made` has the GPU that was current, and the limit of the pool in use, for each new array."""
-    gpus, allocators, made = [None], [None], []
-
-    @contextmanager
-    def pushed(stack, value):
-        stack.append(value)
-        try:
-            yield
-        finally:
-            stack.pop()
-
-    class Pool(dict):
-        def set_limit(self, size):
-            self[gpus[-1]] = size
-
-        def malloc(self):
-            return self[gpus[-1]]
-
-        free_all_blocks = dict.clear
-
-    def noted(function):
-        return lambda *args, **kwargs: made.append((gpus[-1], allocators[-1]())) or function(*args, **kwargs)
-
-    module = SimpleNamespace(
-        __spec__=ModuleSpec("cupy", None),
-        made=made,
-        array=noted(np.array),
-        exp=noted(np.exp),
-        asarray=np.asarray,
-        asnumpy=np.array,
-        cuda=SimpleNamespace(
-            runtime=SimpleNamespace(getDeviceCount=lambda: 2),
-            MemoryPool=Pool,
-            Device=lambda index: pushed(gpus, index),
-            using_allocator=lambda allocator: pushed(allocators, allocator),
-            Stream=SimpleNamespace(null=Stream()),
-        ),
-    )
-    monkeypatch.setitem(sys.modules, "cupy", module)
-    cuda.find_gpus.cache_clear()
-    yield module
-    cuda.find_gpus.cache_clear()
+def cupy(installed):
+    return importlib.import_module("cupy")
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])
@@ -73,3 +39,45 @@ def test_each_gpu_is_found_and_works_with_itself_current_and_its_own_pool(cupy, 
         assert cupy.made == [(0, 4096), (1, 4096), (1, 4096)]
         with pytest.raises(rr.UnimplementedError, match="GPU:1 has no bfloat16"):
             y.astype(rr.bfloat16)
+
+
+@pytest.mark.parametrize("options", [{}, {"gpus": 2, "accelerator_memory": 4096}])
+def test_cupy_is_not_even_imported_until_a_gpu_is_used(installed, options):
+    with rr.Context(**options) as ctx:
+        assert len(ctx.devices()) == 3
+        assert int(ctx.from_dlpack(np.ones(1)) + ctx.variable(1.0)) == 2
+        ctx.sync()
+    assert "cupy" not in sys.modules
+
+
+def test_a_gpu_has_the_memory_that_cupy_reports(cupy):
+    with rr.Context() as ctx, pytest.raises(rr.ResourceExhaustedError, match="the device has 2,000"):
+        ctx.tensor(np.ones(1000), "GPU:1")
+
+
+def test_a_cupy_that_crashes_leaves_the_cpus(installed):
+    installed.write_text("import os; os._exit(3)")
+    with rr.Context() as ctx:
+        assert len(ctx.devices()) == 1
+    with pytest.raises(rr.NotFoundError, match="ended with status 3"):
+        rr.Context(gpus=1)
+
+
+@pytest.mark.parametrize("copy", [None, True, False])
+def test_an_export_is_a_copy_unless_sharing_is_asked_for(cupy, copy):
+    with rr.Context() as ctx:
+        tensor = ctx.tensor([1.0, 2.0], "GPU:0")
+        exported = np.from_dlpack(tensor, copy=copy)  # the stand-in's capsules are of host memory
+        assert exported.tolist() == [1, 2]
+        assert np.shares_memory(exported, tensor._value) == (copy is False)
+        assert copy is not False or not exported.flags.writeable
+
+
+def test_a_variable_on_a_gpu_owns_its_value(cupy):
+    with rr.Context() as ctx:
+        array = np.ones(2).view(cupy.ndarray)
+        imported = ctx.from_dlpack(array)
+        made = [ctx.variable(imported), imported.T]
+        array[:] = 9
+        assert [(each.device[-5:], each.numpy().tolist()) for each in made] == [("GPU:0", [1, 1])] * 2
+        assert imported.numpy().tolist() == [9, 9]

@@ -87,3 +87,9 @@ def test_a_pytorch_tensor_that_cannot_be_shared_is_refused_with_its_reason(ctx, 
 
 def test_a_lazily_negated_torch_view_keeps_its_sign(ctx, torch):
     assert ctx.from_dlpack(torch.tensor([2j]).conj().imag).numpy().tolist() == [-2]
+
+
+def test_pytorch_cannot_write_to_a_variable(ctx, torch):
+    variable = ctx.variable([1.0, 2.0])
+    assert torch.from_dlpack(variable.read()).add_(1).tolist() == [2, 3]
+    assert variable.numpy().tolist() == [1, 2]

@@ -50,6 +50,25 @@ def test_a_kernel_that_fails_changes_no_variable(bank):
     assert (int(a), int(b)) == (5, 0)
 
 
+def test_a_kernel_writes_only_to_its_own_copies(ctx):
+    kept = []
+
+    def scatter(call, v, x):
+        with call.lock(v) as (held,):
+            np.add.at(held.value, [0], x[0])
+            np.add.at(x, [0], 100)  # it would write to an array that is marked read-only
+            kept.extend([held.value, x])
+        return x
+
+    ctx.register_op("Scatter", scatter, inputs={"v": "resource", "x": "T"}, outputs={"y": "T"})
+    v, x = ctx.variable([1, 2]), ctx.tensor([5, 6])
+    before = v.read()
+    (y,) = ctx.execute("Scatter", [v, x])
+    for array in kept:
+        array[:] = 0
+    assert [each.numpy().tolist() for each in (before, v, x, y)] == [[1, 2], [6, 2], [5, 6], [105, 6]]
+
+
 def lock(call, *resources, then=lambda *variables: None):
     with call.lock(*resources) as variables:
         then(*variables)
@@ -73,12 +92,6 @@ def unavailable(*arguments):
             rr.InvalidArgumentError,
             "is float64, not int64",
         ),
-        (
-            lambda call, v, x: lock(call, v, then=lambda held: held.value.fill(0)),
-            rr.InternalError,
-            "read-only",
-        ),
-        (lambda call, v, x: x.fill(0), rr.InternalError, "read-only"),
         (lambda call, v, x: x.astype("int8"), rr.InternalError, "output 'y' is int8"),
         (lambda call, v, x: x[:1], rr.InternalError, r"not float64 \(2,\) as declared"),
         (unavailable, rr.InternalError, "UNAVAILABLE.*gone"),

@@ -13,7 +13,7 @@ from reference_runtime._devices.arrays import ArrayDevice
 from reference_runtime._devices.base import Runner, Spec
 from reference_runtime._devices.names import DeviceName
 from reference_runtime._ops.binding import Node
-from reference_runtime._values import dtypes
+from reference_runtime._values import dlpack, dtypes
 from reference_runtime._values.dtypes import Array, DType
 from reference_runtime._values.tensor import Tensor
 
@@ -24,10 +24,12 @@ if TYPE_CHECKING:
 class Driver(Protocol):
     """All that differs from one kind of accelerator to another. A failed allocation is a `MemoryError`."""
 
-    xp: Any
     capacity: int
     lacks: frozenset[DType]
     dlpack_device: tuple[int, int] | None
+
+    @property
+    def xp(self) -> Any: ...
 
     def active(self) -> AbstractContextManager[object]:
         """Inside it, this thread's new arrays are in this accelerator's memory."""
@@ -43,10 +45,14 @@ class AcceleratorDevice(ArrayDevice):
     own_memory = True
 
     def __init__(self, name: DeviceName, host: CpuDevice, driver: Driver) -> None:
-        super().__init__(name, host.dispatcher, driver.xp, driver.capacity)
+        super().__init__(name, host.dispatcher, driver.capacity)
         self.dlpack_device = driver.dlpack_device
         self._host = host
         self._driver = driver
+
+    @property
+    def xp(self) -> Any:
+        return self._driver.xp
 
     def download(self, value: Array) -> NDArray[Any]:
         try:
@@ -61,6 +67,10 @@ class AcceleratorDevice(ArrayDevice):
             return super().from_host(array)
 
     constant = from_host
+
+    def duplicate(self, tensor: Tensor) -> Tensor:
+        with self._driver.active():
+            return super().duplicate(tensor)
 
     def check(self, node: Node) -> None:
         super().check(node)
@@ -85,14 +95,16 @@ class AcceleratorDevice(ArrayDevice):
         return run_here
 
     def export_dlpack(self, tensor: Tensor, **options: Any) -> object:
+        copied = bool(options.pop("copy"))  # CuPy refuses to make the copy, and marks nothing read-only
+        value = (self.duplicate(tensor) if copied else tensor)._value
         with self._driver.active():
-            return tensor._value.__dlpack__(**options)
+            return dlpack.flagged(value.__dlpack__(**options), copied)
 
     def import_dlpack(self, producer: Any) -> Tensor:
         with self._driver.active():
             value = self.xp.from_dlpack(producer)
         self._check_dtypes([dtypes.as_dtype(value.dtype)])
-        return self._wrap(value)
+        return self._borrow(value)
 
     def sync(self) -> None:
         try:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from reference_runtime._base.caches import remember
 from reference_runtime._base.errors import (
     InvalidArgumentError,
     ResourceExhaustedError,
@@ -35,14 +36,19 @@ if TYPE_CHECKING:
 class ArrayDevice(Device):
     """Values are arrays of `xp`, but a variable's handle is always NumPy's.
 
-    Nothing writes to one once it is made, so tensors may share memory.
+    Nothing writes to one once it is made, so tensors may share memory, unless it is borrowed.
     """
 
-    def __init__(self, name: DeviceName, dispatcher: Dispatcher, xp: Any, memory: int) -> None:
+    def __init__(self, name: DeviceName, dispatcher: Dispatcher, memory: int) -> None:
         super().__init__(name, dispatcher)
-        self.xp = xp
         self.memory = memory
         self.variables = VariableStore(dispatcher.timeout)
+        self._borrowed_specs: dict[tuple[DType, Shape], Spec] = {}
+
+    @property
+    @abstractmethod
+    def xp(self) -> Any:
+        """The array namespace."""
 
     @abstractmethod
     def download(self, value: Array) -> NDArray[Any]:
@@ -59,6 +65,15 @@ class ArrayDevice(Device):
 
     def to_host(self, tensor: Tensor) -> NDArray[Any]:
         return self.download(tensor._value)
+
+    def duplicate(self, tensor: Tensor) -> Tensor:
+        try:
+            return self._wrap(self.xp.array(tensor._value))
+        except Exception as error:
+            raise attributed(error, f"copying on {self.full_name}") from None
+
+    def may_overlap(self, first: Tensor, second: Tensor) -> bool:
+        return bool(self.xp.may_share_memory(first._value, second._value))
 
     def summarize(self, tensor: Tensor) -> str:
         if tensor.dtype == RESOURCE:
@@ -88,7 +103,7 @@ class ArrayDevice(Device):
         return lambda *tensors: on_values(*[tensor._value for tensor in tensors])
 
     def bind(self, node: Node, inputs: Sequence[Spec]) -> BoundKernel | None:
-        here = all(spec.backing is self and not spec.pending for spec in inputs)
+        here = all(spec.backing is self and not (spec.pending or spec.borrowed) for spec in inputs)
         if not here or self.backing_for(node) is not self:
             return None
         self.check(node)
@@ -178,6 +193,10 @@ class ArrayDevice(Device):
 
     def _wrap(self, value: Array) -> Tensor:
         return Tensor(value, self.spec(value.dtype, value.shape))
+
+    def _borrow(self, value: Array) -> Tensor:
+        spec = Spec(value.dtype, value.shape, self, self, pending=False, borrowed=True)
+        return Tensor(value, remember(self._borrowed_specs, (value.dtype, value.shape), spec))
 
 
 def _unless_handle(asarray: Callable[[Array], Array], value: Array) -> Array:

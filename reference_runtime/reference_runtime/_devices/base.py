@@ -46,6 +46,8 @@ class Spec:
     """The device that holds the value."""
     pending: bool
     """Whether the tensor stands for the output of an op that was queued or traced."""
+    borrowed: bool = False
+    """Whether its memory is another library's, which may write to it. Nothing but the tensor may keep it."""
 
     @property
     def small(self) -> bool:
@@ -177,6 +179,14 @@ class Device(ABC):
     @abstractmethod
     def summarize(self, tensor: Tensor) -> str:
         """The values, for `repr`."""
+
+    def duplicate(self, tensor: Tensor) -> Tensor:
+        """A tensor backed here, in new memory."""
+        return self.from_host(self.to_host(tensor))
+
+    def may_overlap(self, first: Tensor, second: Tensor) -> bool:
+        """Whether two tensors backed here may share memory."""
+        return True
 
     def export_dlpack(self, tensor: Tensor, **options: Any) -> object:
         """Called only if there is a `dlpack_device`, as is `import_dlpack`."""

@@ -26,9 +26,10 @@ class CpuDevice(ArrayDevice):
     """One of any number over the same processor and memory. Each has its own variables."""
 
     dlpack_device = dlpack.HOST
+    xp = np
 
     def __init__(self, name: DeviceName, dispatcher: Dispatcher) -> None:
-        super().__init__(name, dispatcher, np, physical_memory())
+        super().__init__(name, dispatcher, physical_memory())
 
     def quick_output(self, node: Node, inputs: Sequence[Spec]) -> Spec | None:
         if not (node.only_computes and all(spec.small for spec in inputs)):
@@ -49,7 +50,7 @@ class CpuDevice(ArrayDevice):
         return dlpack.export_array(tensor._value, **options)
 
     def import_dlpack(self, producer: Any) -> Tensor:
-        return self._wrap(dlpack.import_array(producer))
+        return self._borrow(dlpack.import_array(producer))
 
 
 def physical_memory() -> int:

@@ -171,7 +171,7 @@ class HostedDevice(Device):
         """A copy to another custom device goes by way of the host."""
         stop = self._host() if target.virtual else target
         copy = self._call(self.hooks.copy_from_device, tensor, stop.full_name)
-        self._checked("copying out", [copy], [tensor.dtype])
+        (copy,) = self._checked("copying out", [copy], [tensor.dtype])
         if copy._spec.device is not stop:
             raise InternalError(
                 f"{self.full_name}, copying to {stop.full_name}, gave a tensor on {copy.device}"
@@ -217,7 +217,7 @@ class HostedDevice(Device):
         if isinstance(outputs, list | tuple) and all(isinstance(each, Tensor) for each in outputs):
             ours = all(each._spec.device.dispatcher is self.dispatcher for each in outputs)
             if ours and [each.dtype for each in outputs] == list(wanted):
-                return list(outputs)
+                return [each._owned() for each in outputs]
         kinds = ", ".join(map(dtypes.name, wanted))
         raise InternalError(
             f"{self.full_name}, {doing}, must give tensors of its context of [{kinds}], "

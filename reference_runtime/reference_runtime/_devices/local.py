@@ -27,8 +27,8 @@ def local_devices(
     cpus = count("cpus", cpus, 1, MAX_DEVICES)
     simulated = count("simulated_accelerators", simulated, 0, MAX_DEVICES)
     memory = None if memory is None else count("accelerator_memory", memory, 1, sys.maxsize)
-    gpus = find_gpus()[0] if gpus is None else count("gpus", gpus, 0, MAX_DEVICES)
-    if gpus and gpus > find_gpus()[0]:
+    gpus = len(find_gpus()[0]) if gpus is None else count("gpus", gpus, 0, MAX_DEVICES)
+    if gpus and gpus > len(find_gpus()[0]):
         raise NotFoundError(f"gpus is {gpus}, but {find_gpus()[1]}")
 
     hosts = [CpuDevice(task.on_task("CPU", index), dispatcher) for index in range(cpus)]

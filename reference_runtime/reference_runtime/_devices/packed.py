@@ -66,6 +66,7 @@ class Packer:
             raise InvalidArgumentError("pack takes a list of one or more tensors or variables")
         for index, tensor in enumerate(tensors):
             self._dispatcher.check_owns(tensor, f"component #{index}")
+        tensors = [tensor._owned() for tensor in tensors]
         for tensor in tensors:
             packed: Tensor | None = tensor._spec.device.pack(tensors)
             if packed is not None:

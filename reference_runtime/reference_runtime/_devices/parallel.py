@@ -213,7 +213,7 @@ class ParallelDevice(CustomDevice):
         self.context._dispatcher.check_owns(tensor, f"part #{index}")
         if self.holds(tensor):
             raise InvalidArgumentError(f"part #{index} is on {self.name} already")
-        return tensor
+        return tensor._owned()
 
     def _joined(self, parts: Sequence[Tensor]) -> Tensor:
         shape = _common_shape([part._spec.shape for part in parts])

@@ -29,11 +29,15 @@ class Plan:
     def __init__(self, node: Node, device: Device, inputs: Sequence[Spec], perform: Runner) -> None:
         self.node = node
         self.device = device
-        self.perform = perform
         self.inputs = inputs
         """The specs that it is for. A tensor's changes once, on any thread, if its shape is learnt."""
         self.on_caller = device.virtual or any(spec.device.virtual for spec in inputs)
         """Whether it calls hooks, which run on the caller's thread under any executor."""
+        self.borrows = any(spec.borrowed for spec in inputs)
+        """Whether an input is borrowed, so that whoever puts the op off must keep `_owned` inputs."""
+        if self.borrows:
+            perform = _without_views(perform) if node.is_pure and not self.on_caller else _on_copies(perform)
+        self.perform = perform
         self.reusable = not any(spec.device.claims_each_op for spec in inputs)
         self._strays = [
             (index, spec)
@@ -116,7 +120,7 @@ def output_homes(node: Node, device: Device, inputs: Sequence[Spec]) -> list[Spe
 def mirrored(tensor: Tensor, target: Device) -> Tensor:
     """A silent copy. One between separate memories stays with the tensor, for the next op that needs it."""
     source = tensor._spec.backing
-    if not (source.own_memory or target.own_memory) or source.composite:
+    if not (source.own_memory or target.own_memory) or source.composite or tensor._spec.borrowed:
         return source.send(tensor, target)
     if not hasattr(tensor, "_mirrors"):
         tensor._mirrors = {}
@@ -127,6 +131,22 @@ def mirrored(tensor: Tensor, target: Device) -> Tensor:
         kept = {each: copy for each, copy in tensor._mirrors.copy().items() if placer.has(each)}
         tensor._mirrors = kept | {target: mirror}
     return mirror
+
+
+def _on_copies(perform: Runner) -> Runner:
+    """For an op that could store a borrowed input."""
+    return lambda *inputs: perform(*[tensor._owned() for tensor in inputs])
+
+
+def _without_views(perform: Runner) -> Runner:
+    """For an op that reads a borrowed input in place: an output that is a view of it is copied."""
+
+    def own(output: Tensor, inputs: Sequence[Tensor]) -> Tensor:
+        home = output._spec.backing
+        lent = (x for x in inputs if x._spec.borrowed and x._spec.backing is home)
+        return home.duplicate(output) if any(home.may_overlap(output, x) for x in lent) else output
+
+    return lambda *inputs: [own(output, inputs) for output in perform(*inputs)]
 
 
 def _prepared(node: Node, device: Device, specs: Sequence[Spec]) -> Runner:

@@ -125,6 +125,8 @@ class OpQueue:
             except Error:
                 pass  # it has had no effect, and fails again in its turn
         plan.permit()
+        if plan.borrows:
+            inputs = [tensor._owned() for tensor in inputs]
         specs = plan.promised
         job = _Job(self, plan, inputs, era)
         if len(specs) == 1:

@@ -31,16 +31,21 @@ class Node:
     """As it was requested."""
 
     @property
-    def only_computes(self) -> bool:
-        """Whether it has one output, whose shape follows from its inputs' shapes, and no other effect.
-
-        It then neither waits nor touches a variable, so no program can tell which thread ran it.
-        """
+    def is_pure(self) -> bool:
+        """Whether it is built in, and gives outputs without waiting or touching a variable."""
         op = self.op
-        if OPS.get(op.name) is not op or op.waits or op.reads_inputs or not op.has_one_output:
+        if OPS.get(op.name) is not op or op.waits or not op.outputs:
             return False
         takes_handles = any(arg.type is dtypes.RESOURCE for arg in op.inputs)
-        return not takes_handles and self.output_dtypes[0] != dtypes.RESOURCE
+        return not takes_handles and dtypes.RESOURCE not in self.output_dtypes
+
+    @property
+    def only_computes(self) -> bool:
+        """Whether it is pure, and has one output, whose shape follows from its inputs' shapes.
+
+        No program can tell which thread ran it.
+        """
+        return self.op.has_one_output and not self.op.reads_inputs and self.is_pure
 
     def require_kernel(self, device: str) -> None:
         if self.attrs.get("T") in self.op.no_kernel:

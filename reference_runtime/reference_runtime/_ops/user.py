@@ -27,7 +27,7 @@ from reference_runtime._values.dtypes import Array, DType, Shape
 
 
 class LockedVariable:
-    """A variable inside `KernelCall.lock`. Assigning to `value` takes effect if the block ends normally."""
+    """A variable inside `KernelCall.lock`. A change to `value` takes effect if the block ends normally."""
 
     def __init__(self, call: Call, handle: Handle) -> None:
         self._xp = call.xp
@@ -37,11 +37,12 @@ class LockedVariable:
 
     @property
     def value(self) -> Array:
-        """The array, as last assigned. Replace it as a whole: it cannot be written to."""
-        value = self._handle.cell.value if self._new is None else self._new
-        if value is None:
-            raise FailedPreconditionError(f"{self._handle.cell} has no value")
-        return _read_only(value)
+        """The kernel's own copy of the array, to write to or to replace."""
+        if self._new is None:
+            if self._handle.cell.value is None:
+                raise FailedPreconditionError(f"{self._handle.cell} has no value")
+            self._new = self._xp.array(self._handle.cell.value)
+        return self._new
 
     @value.setter
     def value(self, value: Array) -> None:
@@ -81,7 +82,7 @@ class KernelCall:
                 yield [locked[handle.cell] if handle else None for handle in handles]
                 for cell, variable in locked.items():
                     if variable._new is not None:
-                        self._call.variables.store(cell, variable._new)
+                        self._call.variables.store(cell, self.xp.array(variable._new))
         finally:
             self._locking = False
             for variable in locked.values():
@@ -123,7 +124,8 @@ def user_op(
 
     def run(call: Call, *values: Array) -> Any:
         try:
-            result = kernel(KernelCall(call), *map(_read_only, values))
+            # Copies, since PyTorch and NumPy's own `ufunc.at` write to an array that is marked read-only.
+            result = kernel(KernelCall(call), *[value.copy() for value in values])
         except UnavailableError as error:
             if communicates:
                 raise
@@ -166,14 +168,6 @@ def _handle(resource: object) -> Handle:
         raise InvalidArgumentError("only an input of type 'resource' can be locked")
     handle: Handle = resource.item()
     return handle
-
-
-def _read_only(value: Array) -> Array:
-    if not isinstance(value, np.ndarray):
-        return value.copy()  # an accelerator's array has no such flag
-    value = value.view()
-    value.flags.writeable = False
-    return value
 
 
 def _output(call: Call, arg: Arg, shape: Shape | None, value: Array) -> Array:

@@ -25,6 +25,7 @@ HOST = (1, 0)
 CUDA = 2
 _HOST_KINDS = (1, 3, 11)  # plain, and pinned by CUDA or ROCm
 _UINT, _BFLOAT = 1, 4
+_READ_ONLY, _IS_COPIED = 1, 2
 _LEGACY, _VERSIONED = b"dltensor", b"dltensor_versioned"
 
 _is_capsule = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
@@ -98,9 +99,30 @@ def import_tensor(producer: Any, devices: Sequence[Device]) -> Tensor:
     raise InvalidArgumentError(f"the context has no device with DLPack type {kind} and index {index}")
 
 
+def must_copy(spec: Spec, max_version: tuple[int, int] | None, copy: bool | None) -> bool | None:
+    """Variables and other tensors may share a tensor's own memory, and PyTorch writes to what is marked
+    read-only. So that memory is lent only on request, and only with the mark.
+    """
+    if spec.borrowed:
+        return copy
+    if copy is False and not _is_versioned(max_version):
+        raise NotExportableError("a consumer from before DLPack 1.0 cannot be told that memory is read-only")
+    return copy is not False
+
+
+def flagged(capsule: object, copied: bool) -> object:
+    """The capsule, marked as a copy or else as read-only if it has room for that."""
+    if _is_capsule(capsule, _VERSIONED):
+        _Versioned.from_address(_pointer(capsule, _VERSIONED)).flags |= _IS_COPIED if copied else _READ_ONLY
+    return capsule
+
+
+def _is_versioned(max_version: tuple[int, int] | None) -> bool:
+    return max_version is not None and max_version[0] >= 1
+
+
 def export_array(array: NDArray[Any], **options: Any) -> object:
-    version = options.get("max_version")
-    versioned = version is not None and version[0] >= 1
+    versioned = _is_versioned(options.get("max_version"))
     # PyTorch cannot take negative strides, and the old capsule cannot say that memory is read-only.
     shareable = min(array.strides, default=0) >= 0 and (versioned or array.flags.writeable)
     if not shareable and options.get("copy") is False:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, NoReturn, final
 
@@ -21,9 +22,17 @@ class DebugInfo:
     on_device_shape: Shape
 
 
+class Symbolic(ABC):
+    """The value of a pending tensor that will never be ready."""
+
+    @abstractmethod
+    def shape_of(self, tensor: Tensor) -> Shape:
+        """For a tensor whose spec has no shape."""
+
+
 @final
 class Tensor(Operand):
-    """An immutable array on a device. `Context.tensor` and ops make them."""
+    """An array on a device, which no op changes. `Context.tensor` and ops make them."""
 
     # Only its device understands `_value`, and frees what that stands for when it is collected. A pending
     # tensor's value is a promise instead: `result()` gives the finished tensor, and `tensor` is that or None.
@@ -46,7 +55,9 @@ class Tensor(Operand):
         shape = self._spec.shape
         if shape is not None:
             return shape
-        return self._ready().shape if self._spec.pending else self._spec.device.shape_of(self)
+        if not self._spec.pending:
+            return self._spec.device.shape_of(self)
+        return self._value.shape_of(self) if isinstance(self._value, Symbolic) else self._ready().shape
 
     @property
     def device(self) -> str:
@@ -93,12 +104,13 @@ class Tensor(Operand):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        """A capsule that shares the tensor's memory where it can. The consumer must not write to it."""
+        """A capsule with a copy. It shares memory, read-only, if that was imported or `copy` is False."""
         tensor = self._ready()
         spec = tensor._spec
         if dl_device == dlpack.HOST != spec.backing.dlpack_device and copy is not False:
             return dlpack.export_array(tensor.numpy(), max_version=max_version)
         dlpack.device_of(spec)
+        copy = dlpack.must_copy(spec, max_version, copy)
         options = {"stream": stream, "max_version": max_version, "dl_device": dl_device, "copy": copy}
         return spec.backing.export_dlpack(tensor, **options)
 
@@ -108,6 +120,10 @@ class Tensor(Operand):
     def _ready(self) -> Tensor:
         """This tensor or, if it is pending, the one that it turns out to be."""
         return self._value.result() if self._spec.pending else self
+
+    def _owned(self) -> Tensor:
+        """This tensor or, if its memory is borrowed, one with its present values."""
+        return self._spec.backing.duplicate(self) if self._spec.borrowed else self
 
     def _on_host(self) -> NDArray[Any]:
         tensor = self._ready()
@@ -124,7 +140,7 @@ class Tensor(Operand):
         return f"Tensor({shown}, shape={spec.shape}, dtype={self.dtype}, device={self.device!r})"
 
     def __deepcopy__(self, memo: object = None) -> Tensor:
-        return self
+        return self._owned()
 
     __copy__ = __deepcopy__
 
