@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
+import numpy as np
 from numpy.typing import DTypeLike
 
-from reference_runtime._base.errors import FailedPreconditionError
+from reference_runtime._base.errors import FailedPreconditionError, InvalidArgumentError
 from reference_runtime._base.options import seconds, switch
 from reference_runtime._devices.custom import CustomDevice, register
 from reference_runtime._devices.local import local_devices
-from reference_runtime._devices.names import LOCAL_TASK
+from reference_runtime._devices.names import LOCAL_TASK, DeviceName
 from reference_runtime._devices.packed import Packer
 from reference_runtime._devices.parallel import ParallelDevice
 from reference_runtime._dispatch.builder import Op
@@ -34,6 +37,37 @@ if TYPE_CHECKING:
     from reference_runtime._cluster.spec import Joinable
 
 _D = TypeVar("_D", bound=CustomDevice)
+_P = ParamSpec("_P")
+
+_DTYPE_NAMES = {dtype.name for dtype in dtypes.VALUES}
+
+
+def _refusing_a_misplaced_name(
+    method: Callable[Concatenate[Context, _P], Variable],
+) -> Callable[Concatenate[Context, _P], Variable]:
+    """`tensor` takes a device second, and NumPy a dtype. A name given as `name=` may be anything."""
+
+    @functools.wraps(method)
+    def checked(context: Context, /, *args: _P.args, **kwargs: _P.kwargs) -> Variable:
+        if len(args) > 1 and (meant := _meant_keyword(args[1], context._placer)):
+            raise InvalidArgumentError(
+                f"the second argument of variable is its name, but {args[1]!r} looks like a {meant}; "
+                f"write {meant}= before it, or name= if it is the name"
+            )
+        return method(context, *args, **kwargs)
+
+    return checked
+
+
+def _meant_keyword(name: object, placer: Placer) -> str | None:
+    if not isinstance(name, str):
+        return "dtype" if isinstance(name, type | np.dtype) else None
+    with suppress(InvalidArgumentError):
+        # TensorFlow's own names, such as "w:0", parse as devices of an unknown type.
+        device, types = DeviceName.parse(name), {"GPU", "SIMULATED", *(each.type for each in placer.named)}
+        if device.type in types or (name.startswith("/") and str(device)):
+            return "device"
+    return "dtype" if name in _DTYPE_NAMES else None
 
 
 class Context:
@@ -105,7 +139,10 @@ class Context:
         return target.from_host(as_array(value, None if dtype is None else dtypes.as_dtype(dtype)))
 
     def from_dlpack(self, producer: object) -> Tensor:
-        """A tensor that shares the producer's memory, unless that is misaligned. Do not write to it."""
+        """A tensor that shares the producer's memory, unless that is misaligned.
+
+        A write by the producer changes this tensor, and nothing that was made from it before.
+        """
         self._dispatcher.check_open()
         return dlpack.import_tensor(producer, self._placer.devices)
 
@@ -137,6 +174,7 @@ class Context:
         """An op of that name, to be given its inputs and attributes one by one."""
         return Op(self._dispatcher, op)
 
+    @_refusing_a_misplaced_name
     def variable(
         self,
         value: object,
@@ -179,7 +217,7 @@ class Context:
 
     def function(self, function: Callable[..., Any]) -> Function:
         """`function`, traced once for each signature: its tensors' dtypes, shapes and devices, and the
-        values of its other arguments.
+        values of its other arguments, with all that they hold.
         """
         return Function(self._dispatcher, function)
 

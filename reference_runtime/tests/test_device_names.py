@@ -91,3 +91,8 @@ def test_any_spelling_names_the_device_everywhere(ctx, name):
 def test_a_copy_needs_one_device(ctx, name):
     with pytest.raises(rr.InvalidArgumentError, match="does not name one device"):
         ctx.tensor(1).to(name)
+
+
+def test_a_whole_name_is_not_taken_for_a_job():
+    with pytest.raises(rr.InvalidArgumentError, match=r"DeviceName\.parse"):
+        rr.DeviceName("CPU:0")

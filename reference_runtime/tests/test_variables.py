@@ -149,3 +149,21 @@ def test_concurrent_updates_are_all_applied(ctx):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4), timeout=60))
     assert set(total.numpy()) == {800}
+
+
+@pytest.mark.parametrize(
+    ("second", "meant"),
+    [
+        *[(name, "device") for name in ("CPU:1", "/cpu:1", "GPU:0", "/job:worker/task:1", "/device:TPU:0")],
+        *[(dtype, "dtype") for dtype in ("float32", np.float32, np.dtype("int8"))],
+    ],
+)
+def test_a_device_or_a_dtype_in_the_place_of_the_name_is_refused(ctx, second, meant):
+    with pytest.raises(rr.InvalidArgumentError, match=f"write {meant}="):
+        ctx.variable(1.0, second)
+
+
+def test_other_names_may_come_second_and_any_by_keyword(ctx):
+    names = ["w", "w:0", "dense/kernel:0", "/w", "CPU"]
+    assert [ctx.variable(1.0, name).name for name in names] == names
+    assert [ctx.variable(1.0, name=name).name for name in ("CPU:1", "int8")] == ["CPU:1", "int8"]

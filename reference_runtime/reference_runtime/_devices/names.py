@@ -35,6 +35,10 @@ class DeviceName:
     type: str | None = None
     index: int | None = None
 
+    def __post_init__(self) -> None:
+        if isinstance(self.job, str) and ":" in self.job:
+            raise InvalidArgumentError(f"{self.job!r} is no job; DeviceName.parse takes a device's name")
+
     @classmethod
     def parse(cls, text: str) -> DeviceName:
         """Fields come in any order, and may be left out or `*`. `CPU:1` and `/cpu:1` are `/device:CPU:1`."""
