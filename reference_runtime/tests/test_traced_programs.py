@@ -1,6 +1,12 @@
 """Python as people write it gives the same result traced, or is refused."""
 
-from collections import OrderedDict, defaultdict
+import logging
+import threading
+import weakref
+from collections import Counter, OrderedDict, defaultdict, namedtuple
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -43,7 +49,7 @@ def test_a_local_variable_is_made_by_each_call(ctx):
 
 
 def test_a_method_is_traced_for_each_instance(ctx):
-    class Counter:
+    class Tally:
         def __init__(self, start):
             self.total = ctx.variable(start)
 
@@ -52,7 +58,7 @@ def test_a_method_is_traced_for_each_instance(ctx):
             self.total.assign_add(x)
             return self.total
 
-    a, b = Counter(0), Counter(10)
+    a, b = Tally(0), Tally(10)
     assert [int(each.add(np.int64(1))) for each in (a, b, a)] == [1, 11, 2]
 
 
@@ -106,3 +112,181 @@ def test_the_ops_of_a_hook_are_not_traced(context):
     boxes = context.register_device(Boxes())
     scaled = context.function(lambda x: x * int(context.tensor(3, boxes.name)))
     assert int(scaled(np.int64(2))) == 6
+
+
+def test_a_variable_of_another_shape_is_traced_again(context):
+    w = context.variable([1.0, 2.0], device="CPU:1")
+    last = context.function(lambda: (w[-1], len(w * 2), len(context.execute("Fill", [shape_of(w), 0])[0])))
+
+    def shape_of(x):
+        return context.execute("Shape", [x])[0]
+
+    for values in [1.0, 2.0], [1.0, 2.0, 3.0], [7.0], [1.0, 2.0]:
+        w.assign(values, validate_shape=False)
+        element, *lengths = last()
+        assert (float(element), lengths) == (values[-1], [len(values)] * 2)
+
+
+def test_a_function_may_grow_its_own_variable(context):
+    w = context.variable([0])
+
+    @context.function
+    def grow():
+        w.assign(context.execute("ConcatV2", [[w, w[-1:] + 1], 0])[0], validate_shape=False)
+        return len(w), w[-1]
+
+    assert [(length, int(last)) for length, last in (grow(), grow(), grow())] == [(2, 1), (3, 2), (4, 3)]
+
+
+def test_a_function_that_asks_for_no_shape_is_traced_once_and_does_not_wait(queued, channel):
+    w, traces, gate = queued.variable(np.ones((2, 2))), [], channel(queued)
+    product = queued.function(lambda x: traces.append(1) or x @ w)
+    product(np.ones((1, 2)))
+    gate.receive()
+    w.assign(np.ones((3, 2, 4)), validate_shape=False)
+    result = product(np.ones((1, 2)))
+    gate.send()
+    assert (result.shape, traces) == ((3, 1, 4), [1])
+
+
+def test_a_change_of_shape_that_tracing_cannot_see_is_an_error(ctx):
+    w, alias = ctx.variable([1, 2], name="w"), ctx.variable_handle("w", "int64")
+
+    @ctx.function
+    def last():
+        alias.assign([1, 2, 3], validate_shape=False)
+        return w[-1]
+
+    with pytest.raises(rr.InvalidArgumentError, match=r"EnsureShape.*the shape is \(3,\), not \(2,\)"):
+        last()
+
+
+@dataclass(frozen=True)
+class Frozen:
+    value: object
+
+
+class Slotted:
+    __slots__ = ("value",)
+
+    def __init__(self, value):
+        self.value = value
+
+    def __eq__(self, other):
+        return self.value == other.value
+
+    def __hash__(self):
+        return hash(self.value)
+
+    def __repr__(self):
+        return f"Slotted({self.value!r})"
+
+
+WRAPPERS = {
+    "dataclass": Frozen,
+    "nested": lambda value: Frozen((Frozen(value),)),
+    "slots": Slotted,
+    "frozenset": lambda value: frozenset([(value,)]),
+    "key": lambda value: {Frozen(value): 1},
+    "named_tuple": namedtuple("Pair", "value"),
+}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_equal_arguments_that_behave_differently_have_traces_of_their_own(ctx, wrapper):
+    traces = []
+    shown = ctx.function(lambda value: traces.append(1) or repr(value))
+    ones = [1, 1.0, True, 1 + 0j, Decimal("1"), Decimal("1.0"), Fraction(1)]
+    values = [*ones, 0.0, -0.0, range(0), range(1, 1)]
+    if wrapper != "named_tuple":  # there they would become tensors
+        values += [np.float32(0.0), np.float32(-0.0), np.float64(0.0)]
+    for value in values * 2:
+        assert shown(WRAPPERS[wrapper](value)) == repr(WRAPPERS[wrapper](value))
+    assert len(traces) == len(values)
+
+
+def test_a_container_keeps_its_class_and_its_default(ctx):
+    absent = ctx.function(lambda table: table["absent"])
+    tables = [defaultdict(int), defaultdict(float), Counter()]
+    assert [repr(absent(table)) for table in tables] == ["0", "0.0", "0"]
+
+
+def test_an_argument_that_has_changed_is_traced_again(ctx):
+    traces = []
+
+    class Model:
+        def __init__(self):
+            self.rate, self.offsets, self.bias = 1, [np.zeros(1)], ctx.tensor(0.0)
+            self.itself, self.ctx, self.lock, self.log = self, ctx, threading.Lock(), logging.getLogger()
+
+        def eager(self, x):
+            return x * self.rate + self.offsets[0] + self.bias
+
+        @ctx.function
+        def traced(self, x):
+            traces.append(1)
+            self.last = self.eager(x)
+            return self.last
+
+    model, x = Model(), ctx.tensor([1.0])
+    model.traced(x)
+    changes = [
+        lambda: setattr(model, "rate", 2),
+        lambda: model.offsets[0].fill(10),
+        lambda: model.offsets.insert(0, 20),
+        lambda: setattr(model, "bias", ctx.tensor(100.0)),
+    ]
+    for change in changes:
+        change()
+        assert float(model.traced(x)) == float(model.traced(x)) == float(model.eager(x))
+    assert len(traces) == 1 + len(changes)
+
+
+def test_the_traces_of_an_object_that_keeps_changing_keep_few_of_its_old_values(ctx):
+    class Holder:
+        pass
+
+    holder, read, old = Holder(), ctx.function(lambda holder: None), []
+    for _ in range(50):
+        holder.array = np.array([len(old)])
+        old.append(weakref.ref(holder.array))
+        read(holder)
+    assert sum(each() is not None for each in old) <= 8
+
+
+@dataclass
+class Outcome:
+    loss: object
+    counts: object
+    notes: object
+
+
+def test_each_call_has_results_of_its_own(context):
+    @context.function
+    def make(x):
+        counts = np.zeros(2)
+        return counts, {1}, Outcome(x * 2, counts, [bytearray(1)])
+
+    for x in 1, 2:
+        counts, members, outcome = make(np.int64(x))
+        assert (counts.tolist(), members, outcome.notes) == ([0, 0], {1}, [b"\0"])
+        assert int(outcome.loss) == 2 * x
+        assert outcome.counts is counts
+        counts += 1
+        members.add(2)
+        outcome.notes[0][0] = 1
+
+
+def test_a_result_that_came_from_outside_is_not_copied(ctx):
+    table, variable = np.zeros(2), ctx.variable(1)
+    echo = ctx.function(lambda given: Outcome(given, table, variable))
+    for given in Frozen(1), Frozen(1):
+        outcome = echo(given)
+        assert outcome.loss is given
+        assert outcome.counts is table
+        assert outcome.notes is variable
+
+
+def test_a_result_that_cannot_be_copied_is_refused(ctx):
+    with pytest.raises(rr.InvalidArgumentError, match="the generator in that cannot be copied"):
+        ctx.function(lambda: (each for each in range(3)))()

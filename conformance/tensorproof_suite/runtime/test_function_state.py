@@ -57,6 +57,18 @@ def test_function_without_outputs_runs(runtime, route, depth):
     second.expect(f32(11))
 
 
+@Clause("FUN-33", "A function reads a variable whole, though that has had another shape at an earlier call.")
+@each_route
+def test_variable_changes_shape_between_calls(runtime, route):
+    body = Body()
+    value = body.read(body.variable())
+    name = body.returning(body.op("Neg", value), body.op("Size", value)).add(runtime, route)
+    variable = Variable.named(runtime, shape=None)
+    for values in (f32([1, 2]), f32([3, 4, 5]), matrix(), f32([6])):
+        variable.assign(values)
+        runtime.check(name, [variable.handle], [-values, i32(values.size)])
+
+
 FUN_23 = Clause(
     "FUN-23",
     """A node that fails makes the call fail with its code, even an Assert that no output depends on. Updates

@@ -17,11 +17,13 @@ from reference_runtime._base.caches import remember
 from reference_runtime._base.errors import CancelledError, InvalidArgumentError
 from reference_runtime._execution.cancellation import is_cancelled
 from reference_runtime._functions.definition import FunctionDef
-from reference_runtime._functions.nests import leaves_of, map_leaves, signature
-from reference_runtime._functions.tracer import Tracer
+from reference_runtime._functions.nests import leaves_of, map_leaves
+from reference_runtime._functions.results import Result, closed_over
+from reference_runtime._functions.signatures import Signature
+from reference_runtime._functions.tracer import CapturedVariable, Tracer
+from reference_runtime._values.dtypes import Shape
 from reference_runtime._values.host import as_array
 from reference_runtime._values.tensor import Tensor
-from reference_runtime._values.variable import Variable
 
 if TYPE_CHECKING:
     from reference_runtime._devices.base import Device
@@ -29,7 +31,8 @@ if TYPE_CHECKING:
     from reference_runtime._ops.binding import Node
 
 MAX_TRACES = 256
-_OUTPUT = object()
+MAX_STATES = 8
+"""For equal arguments. Each trace keeps what they held, and an object may change before every call."""
 _serials = itertools.count()
 
 
@@ -38,11 +41,12 @@ class _Trace:
     definition: FunctionDef
     device: str
     captured: list[Tensor]
-    result: Any
-    """What the Python function returned, with a marker in the place of each tensor."""
-    variables: list[Variable]
-    """Those among the arguments, whose addresses are in the signature and must not be reused."""
+    result: Result
+    assumed: dict[CapturedVariable, Shape | None]
     node_by_node: bool
+
+    def holds(self) -> bool:
+        return all(variable.present_shape() == shape for variable, shape in self.assumed.items())
 
 
 class Function:
@@ -55,15 +59,14 @@ class Function:
         self._dispatcher = dispatcher
         self._function = function
         self._stem = re.sub(r"[^A-Za-z0-9_]", "", getattr(function, "__name__", ""))[:100]
-        self._traces: dict[Hashable, _Trace] = {}
+        self._traces: dict[Hashable, dict[Hashable, _Trace]] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._dispatcher.tracing:  # its ops join those of the function that is being traced
             args, kwargs = self._uploaded((args, kwargs))
             return self._function(*args, **kwargs)
-        trace, tensors = self._trace_for(args, kwargs)
-        outputs = iter(self._run(trace, tensors + trace.captured))
-        return map_leaves(trace.result, lambda leaf: next(outputs) if leaf is _OUTPUT else leaf)
+        trace, signature = self._trace_for(args, kwargs)
+        return trace.result.made_from(self._run(trace, signature.tensors + trace.captured), signature.objects)
 
     def __get__(self, instance: object, owner: object = None) -> Any:
         """As a method, it takes the instance like any other hashable argument."""
@@ -87,25 +90,33 @@ class Function:
         assert body is not None
         return body.walk(inputs, run_node)
 
-    def _trace_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Trace, list[Tensor]]:
+    def _trace_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Trace, Signature]:
         self._dispatcher.check_open()
         # A trace names its devices, and joining a cluster may rename this process's.
         host = self._dispatcher.placer.devices[0].full_name
-        key, tensors = signature(args, kwargs)
         try:
-            return self._traces[host, key], tensors
+            signature = Signature(args, kwargs)
+            trace = self._traces[host, signature.key][signature.state]
+            if not trace.assumed or trace.holds():
+                return trace, signature
         except (KeyError, TypeError):  # the signature is new, or has arrays or tensors of no known shape
             pass
         arguments = self._uploaded((args, kwargs))
-        key, tensors = signature(*arguments)
         try:
-            trace = self._traces.get((host, key))
+            signature = Signature(*arguments)
         except TypeError as error:
             raise InvalidArgumentError(
                 f"an argument of a traced function is a tensor, a variable, an array, a hashable value, or a "
                 f"list, tuple or dict of those; got an {error}"
             ) from None
-        return trace or remember(self._traces, (host, key), self._trace(arguments), MAX_TRACES), tensors
+        key = host, signature.key
+        by_state = self._traces.get(key) or remember(self._traces, key, {}, MAX_TRACES)
+        found = by_state.get(signature.state)
+        if found is None or not found.holds():
+            found = self._trace(arguments, signature)
+            by_state.pop(signature.state, None)
+            remember(by_state, signature.state, found, MAX_STATES)
+        return found, signature
 
     def _uploaded(self, arguments: Any) -> Any:
         """A custom device may take no input from elsewhere, so arrays join the tensors that are on one."""
@@ -130,25 +141,18 @@ class Function:
                 leaf._spec.device.learn_shape(leaf)
         return leaf
 
-    def _trace(self, arguments: Any) -> _Trace:
-        dispatcher, outputs = self._dispatcher, []
+    def _trace(self, arguments: Any, signature: Signature) -> _Trace:
+        dispatcher = self._dispatcher
         tracer = Tracer(dispatcher, f"__traced_{self._stem}_{next(_serials)}")
-
-        def collect(leaf: object) -> object:
-            if not isinstance(leaf, Tensor | Variable):
-                return leaf
-            outputs.append(leaf._as_tensor())
-            return _OUTPUT
-
         args, kwargs = map_leaves(
             arguments, lambda leaf: tracer.parameter(leaf) if isinstance(leaf, Tensor) else leaf
         )
+        outside = list(closed_over(self._function))
         with dispatcher.thread.diverted(tracer):
-            result = map_leaves(self._function(*args, **kwargs), collect)
-        definition, device = tracer.finish(outputs)
+            result = Result(self._function(*args, **kwargs), signature.objects, outside)
+        definition, device = tracer.finish(result.outputs)
         dispatcher.library.add_function(definition)
-        variables = leaves_of(arguments, Variable)
-        trace = _Trace(definition, device, tracer.captured, result, variables, tracer.straddles)
+        trace = _Trace(definition, device, tracer.captured, result, tracer.assumed, tracer.straddles)
         weakref.finalize(trace, _abandon, weakref.ref(dispatcher), definition.name)
         return trace
 

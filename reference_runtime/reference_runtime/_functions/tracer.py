@@ -3,6 +3,9 @@
 A tracer takes the place of the thread's executor, so ops reach it validated and placed just as they would be
 eagerly. Nodes that were placed on the device of the call are left without one: that is what lets each
 component of a parallel device run them.
+
+A variable may have another shape at the next call, so a shape that follows from a variable's is kept out of
+the tensor's spec. If the Python code asks for it, the trace holds only while that variable keeps its shape.
 """
 
 from __future__ import annotations
@@ -10,12 +13,12 @@ from __future__ import annotations
 import gc
 import weakref
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NoReturn
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from numpy.typing import NDArray
 
-from reference_runtime._base.errors import Error, InvalidArgumentError
+from reference_runtime._base.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from reference_runtime._devices.base import Device
 from reference_runtime._dispatch.plans import Plan
 from reference_runtime._functions.body import Known
@@ -24,25 +27,58 @@ from reference_runtime._functions.definition import FunctionDef
 from reference_runtime._ops.binding import Node
 from reference_runtime._ops.shapes import MAX_RANK
 from reference_runtime._values.dtypes import INDICES, Shape
-from reference_runtime._values.tensor import Tensor
+from reference_runtime._values.tensor import Symbolic, Tensor
 
 if TYPE_CHECKING:
     from reference_runtime._dispatch.dispatcher import Dispatcher
 
+_READ = "ReadVariableOp"
 
-class _Traced:
+
+@dataclass(frozen=True, eq=False)
+class CapturedVariable:
+    """The handle of a variable from outside, and a node that reads it."""
+
+    handle: Tensor
+    read: Node
+
+    def present_shape(self) -> Shape | None:
+        """After the calling thread's ops so far. None if it has no value, or no one shape."""
+        dispatcher = self.handle._spec.device.dispatcher
+        dispatcher.thread.executor.wait()
+        with dispatcher.thread.diverted(None):
+            try:
+                return dispatcher.execute(_READ, [self.handle], self.read.attrs, self.read.device)[0].shape
+            except (FailedPreconditionError, InvalidArgumentError, UnimplementedError):
+                return None
+
+
+Sources: TypeAlias = frozenset[Symbol]
+"""What a tensor's shape may follow from: the handles of variables, and values that were assigned to any."""
+
+
+class _Traced(Symbolic):
     """The value of a traced tensor: a promise that is never kept."""
 
     tensor = None
 
-    def __init__(self, symbol: Symbol) -> None:
+    def __init__(self, tracer: Tracer, symbol: Symbol, sources: Sources = frozenset()) -> None:
+        self._tracer = tracer
         self.symbol = symbol
+        self.sources = sources
+
+    def shape_of(self, tensor: Tensor) -> Shape:
+        if self.symbol.shape is None:
+            self.result()
+        self._tracer.rely_on_shape(self, tensor._spec.device)
+        tensor._spec = tensor._spec.with_shape(self.symbol.shape)
+        return self.symbol.shape
 
     def result(self) -> NoReturn:
         function = self.symbol._builder.name
         raise InvalidArgumentError(
             f"a tensor traced in {function!r} has no values, nor a shape that depends on them: "
-            "Python cannot branch on it or keep it. Return it instead, alone or in a list, tuple or dict"
+            "Python cannot branch on it or keep it. Return it instead"
         )
 
     def __str__(self) -> str:
@@ -57,7 +93,10 @@ class Tracer:
         self.captured: list[Tensor] = []
         """Tensors and handles from outside, which become the last parameters."""
         self._captures: dict[int, Symbol] = {}
-        self._variable_shapes: dict[Symbol, Shape | None] = {}
+        self.assumed: dict[CapturedVariable, Shape | None] = {}
+        """The shapes that the Python code relied on, which variables must have at the start of a call."""
+        self._at_start: dict[Symbol, tuple[CapturedVariable, Shape | None]] = {}
+        self._variable_shapes: dict[Symbol, tuple[Shape | None, Sources]] = {}
         self._node_devices: set[Device] = set()
         self._handles_made: list[weakref.ref[Tensor]] = []
 
@@ -65,33 +104,41 @@ class Tracer:
         spec = like._spec
         self._argument_devices.append(spec.device)
         return Tensor(
-            _Traced(self._builder.add_parameter(spec.dtype, spec.shape)), spec.with_shape(spec.shape)
+            _Traced(self, self._builder.add_parameter(spec.dtype, spec.shape)), spec.with_shape(spec.shape)
         )
 
     def submit(self, plan: Plan, inputs: Sequence[Tensor]) -> list[Tensor]:
         plan.permit()
         node, symbols = plan.node, [self._symbol(tensor) for tensor in inputs]
         outputs = self._builder.add_op(node.op.name, symbols, node.attrs, plan.device.full_name)
-        if node.op.name == "ReadVariableOp":
-            if symbols[0] not in self._variable_shapes:
-                self._variable_shapes[symbols[0]] = self._present_shape(node, inputs[0])
-            outputs = [replace(outputs[0], _known=Known(self._variable_shapes[symbols[0]]))]
-        elif node.op.name == "AssignVariableOp" and symbols[1].shape is not None:
-            self._variable_shapes[symbols[0]] = symbols[1].shape
-        elif node.op.name == "AssignVariableOp" and not node.attrs["validate_shape"]:
-            self._variable_shapes[symbols[0]] = None
-        pairs = zip(outputs, plan.promised, strict=True)
-        tensors = [Tensor(_Traced(symbol), spec.with_shape(symbol.shape)) for symbol, spec in pairs]
+        traced = [tensor._value for tensor in inputs if isinstance(tensor._value, _Traced)]
+        sources: Sources = frozenset().union(*[value.sources for value in traced])
+        if node.op.name == _READ:
+            shape, sources = self._variable_shape(symbols[0], CapturedVariable(inputs[0], node))
+            outputs = [replace(outputs[0], _known=Known(shape))]
+        elif node.op.name == "AssignVariableOp" and (
+            symbols[1].shape is not None or not node.attrs["validate_shape"]
+        ):
+            self._variable_shapes[symbols[0]] = symbols[1].shape, sources | {symbols[1]}
+        tensors = [
+            Tensor(_Traced(self, symbol, sources), spec.with_shape(None if sources else symbol.shape))
+            for symbol, spec in zip(outputs, plan.promised, strict=True)
+        ]
         self._node_devices.add(plan.device)
         if node.op.name == "VarHandleOp":
             self._handles_made.append(weakref.ref(tensors[0]))
         return tensors
 
+    def rely_on_shape(self, value: _Traced, device: Device) -> None:
+        """A node checks it too, for a change that the tracer cannot see, such as one by another thread."""
+        self.assumed |= [self._at_start[handle] for handle in value.sources if handle in self._at_start]
+        self._builder.add_op("EnsureShape", [value.symbol], {"shape": value.symbol.shape}, device.full_name)
+
     def constant(self, array: NDArray[Any], device: Device) -> Tensor:
         attrs = {"value": array, "dtype": array.dtype}
         (symbol,) = self._builder.add_op("Const", (), attrs, device.full_name)
         self._node_devices.add(device)
-        return Tensor(_Traced(symbol), device.spec(array.dtype, array.shape, pending=True))
+        return Tensor(_Traced(self, symbol), device.spec(array.dtype, array.shape, pending=True))
 
     def finish(self, outputs: Sequence[Tensor]) -> tuple[FunctionDef, str]:
         """The definition, and the device to call it on."""
@@ -134,24 +181,20 @@ class Tracer:
             self.captured.append(tensor)
         return self._captures[id(tensor)]
 
-    def _present_shape(self, read: Node, handle: Tensor) -> Shape | None:
-        """The shape of a captured variable's value now, if it has one."""
-        if isinstance(handle._value, _Traced):
-            return None
-        thread = self._dispatcher.thread
-        thread.executor.wait()
-        with thread.diverted(None):
-            try:
-                (value,) = self._dispatcher.execute("ReadVariableOp", [handle], read.attrs, read.device)
-                return value.shape
-            except Error:
-                return None
+    def _variable_shape(self, handle: Symbol, variable: CapturedVariable) -> tuple[Shape | None, Sources]:
+        if handle not in self._variable_shapes:
+            shape = None
+            if not isinstance(variable.handle._value, _Traced):
+                shape = variable.present_shape()
+                self._at_start[handle] = variable, shape
+            self._variable_shapes[handle] = shape, frozenset([handle])
+        return self._variable_shapes[handle]
 
 
 def _known(captured: Tensor) -> Known:
     """With its values, if it could be an axis or a shape."""
     spec = captured._spec
-    if spec.device.virtual or spec.device.composite:
+    if spec.device.virtual or spec.device.composite or spec.borrowed:
         return Known(spec.shape)
     small = captured.dtype in INDICES and captured.ndim <= 1 and captured.size <= MAX_RANK
     return Known(captured.shape, captured.numpy() if small else None)
