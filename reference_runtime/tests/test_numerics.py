@@ -15,6 +15,20 @@ def test_16_bit_floats_accumulate_in_float32(ctx, dtype):
     assert (ones.T @ ones).numpy().tolist() == [[4096, 4096]] * 2
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_long_float32_sum_is_accurate_along_any_axis(ctx, transposed):
+    tenths = ctx.tensor(np.full((10**6, 2), 0.1, "float32"))  # added in turn, they come to 100,958
+    operands = [tenths.T, 1] if transposed else [tenths, 0]
+    assert_allclose(ctx.execute("Sum", operands)[0].numpy(), [1e5, 1e5], rtol=1e-6)
+    assert_allclose(ctx.execute("Mean", operands)[0].numpy(), [0.1, 0.1], rtol=1e-6)
+
+
+def test_integers_on_both_sides_of_the_signed_limit_are_not_rounded(ctx):
+    assert ctx.tensor([2**63 + 1, 1]).numpy().tolist() == [2**63 + 1, 1]
+    with pytest.raises(rr.InvalidArgumentError, match="no integer dtype"):
+        ctx.tensor([2**63 + 1, -1])
+
+
 @pytest.mark.parametrize(
     ("values", "mean"),
     [

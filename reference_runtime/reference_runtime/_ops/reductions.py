@@ -25,6 +25,9 @@ from reference_runtime._values.dtypes import (
     group,
 )
 
+_TERMS_IN_TURN = 1024
+_WIDER: dict[DType, str] = {np.dtype("float32"): "float64", np.dtype("complex64"): "complex128"}
+
 
 def _reduced_shape(attrs: Attrs, shape: Shape, axes: Shape) -> Shape:
     reduced = {shapes.axis_in(len(shape), axis) for axis in axes}
@@ -56,7 +59,17 @@ def _reduction(name: str, allowed: frozenset[DType] | None, reduce: Kernel) -> N
 
 
 def _sum(call: Call, x: Array, axes: Shape) -> Array:
-    return overflow.without_overflow(call.xp, lambda x: x.sum(axes, x.dtype), x)
+    return overflow.without_overflow(call.xp, lambda x: _total(x, axes), x)
+
+
+def _total(x: Array, axes: Shape) -> Array:
+    """NumPy adds pairwise only along memory. Across it, a float32 count of ones stops growing at 2**24."""
+    if x.size > _TERMS_IN_TURN and (wide := _WIDER.get(x.dtype)):
+        trailing = min(axis % x.ndim for axis in axes) == x.ndim - len(axes)
+        along_memory = trailing and isinstance(x, np.ndarray) and x.flags.c_contiguous
+        if not along_memory and math.prod(x.shape[axis] for axis in axes) > _TERMS_IN_TURN:
+            return x.sum(axes, wide).astype(x.dtype)
+    return x.sum(axes, x.dtype)
 
 
 def _prod(call: Call, x: Array, axes: Shape) -> Array:
@@ -68,7 +81,7 @@ def _prod(call: Call, x: Array, axes: Shape) -> Array:
 def _mean(call: Call, x: Array, axes: Shape) -> Array:
     count = math.prod(x.shape[axis] for axis in axes)
     if x.dtype not in INTEGERS:
-        return overflow.without_overflow(call.xp, lambda x: x.sum(axes) / count, x)
+        return overflow.without_overflow(call.xp, lambda x: _total(x, axes) / count, x)
     # The sum may overflow though the mean cannot, so divide first and add up the remainders apart.
     whole, rest = call.xp.divmod(x.astype("int64" if x.dtype in SIGNED else "uint64"), max(count, 1))
     carried, rest = call.xp.divmod(rest.sum(axes), max(count, 1))

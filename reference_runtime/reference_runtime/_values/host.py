@@ -71,6 +71,15 @@ def _numeric_array(value: object) -> NDArray[Any]:
     if array.dtype == object:
         problem = "it is out of range" if isinstance(value, int) else "it is not made of fixed-size numbers"
         raise InvalidArgumentError(f"cannot make a tensor of {_shown(value)}: {problem}")
+    # NumPy makes floats of integers that lie on both sides of 2**63, and so rounds them.
+    if isinstance(value, list | tuple) and array.dtype == float and array.size and array.max() >= 2**63:
+        exact = np.array(value, object)
+        if all(isinstance(each, int | np.integer) for each in exact.flat):
+            if exact.min() < 0:
+                raise InvalidArgumentError(
+                    f"cannot make a tensor of {_shown(value)}: no integer dtype holds it"
+                )
+            return exact.astype("uint64")
     return array
 
 
