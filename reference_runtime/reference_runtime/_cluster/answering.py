@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from reference_runtime._base.errors import Error, ResourceExhaustedError, attributed
@@ -42,7 +42,8 @@ class Answerers:
         """The request that the calling thread is answering, or 0."""
         return self._current.request
 
-    def start(self, request: Request, work: Callable[[], Answer]) -> None:
+    def start(self, request: Request, work: Callable[[], Answer], awaited: Container[int]) -> None:
+        """`awaited` has this side's requests that have not been given up."""
         if len(self._running) >= MAX_WAITING:
             refusal = ResourceExhaustedError(f"{MAX_WAITING} ops of one client are waiting already")
             return self._refuse(request.id, refusal)
@@ -50,6 +51,8 @@ class Answerers:
         arguments = request.id, work, manager
         thread = threading.Thread(target=self._answer, args=arguments, name="rr-link-answer", daemon=True)
         self._running[request.id] = _Answerer(thread, manager, request.parent)
+        if request.parent and request.parent not in awaited:  # `cancel_children` has just missed it
+            manager.cancel()
         return thread.start()
 
     def cancel(self, request: int) -> None:

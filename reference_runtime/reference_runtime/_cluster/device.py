@@ -3,7 +3,8 @@
 An op is posted to the worker and its outputs are returned at once, so a chain costs no round trips, and a
 failure travels with the outputs to whoever reads them. Three kinds of op are waited for instead:
 
-- one that may itself wait (Recv, a collective), as it would hold its thread locally;
+- one that may itself wait (Recv, a collective), as it would hold its thread locally; and Assert, which is
+  there to stop what follows;
 - one under a cancellation manager, which includes each part of a parallel op, so that it can cancel the rest;
 - on a synchronous executor, one that changes state: it has no output to carry an error, and other clients
   must see the change once the call has returned.
@@ -25,8 +26,9 @@ from reference_runtime._base.errors import (
     attributed,
 )
 from reference_runtime._cluster import messages
+from reference_runtime._cluster.meeting import RoutedRendezvous
 from reference_runtime._cluster.messages import Done, Run
-from reference_runtime._cluster.programs import definition_of, kernels_of, may_wait, senders_to
+from reference_runtime._cluster.programs import definition_of, kernels_of, may_wait
 from reference_runtime._cluster.task import Remote, Task
 from reference_runtime._cluster.wire import MAX_INLINE
 from reference_runtime._devices.base import Device, Runner, Spec
@@ -36,6 +38,7 @@ from reference_runtime._execution import cancellation
 from reference_runtime._functions.body import Body
 from reference_runtime._functions.interpreter import interpreter
 from reference_runtime._ops.binding import Node, validate
+from reference_runtime._ops.communication import key_of
 from reference_runtime._ops.definition import OPS
 from reference_runtime._values import dtypes
 from reference_runtime._values.dtypes import DType, Shape
@@ -50,11 +53,12 @@ class RemoteDevice(Device):
 
     own_memory = True
 
-    def __init__(self, task: Task, index: int, dispatcher: Dispatcher) -> None:
+    def __init__(self, task: Task, index: int, dispatcher: Dispatcher, rendezvous: RoutedRendezvous) -> None:
         super().__init__(DeviceName.parse(task.name).on_task("CPU", index), dispatcher)
         self.task = task
         self.incarnation = task.opened.incarnations[index]
         self._index = index
+        self._rendezvous = rendezvous
         self._identities: dict[DType, Runner] = {}
 
     def check(self, node: Node) -> None:
@@ -64,6 +68,8 @@ class RemoteDevice(Device):
 
     def prepare(self, node: Node, inputs: Sequence[Spec]) -> Runner:
         body = node.op.body
+        if node.op.receives:  # only the client can take a value
+            return self._receiver(node) if body is None else interpreter(body, self)
         if body is not None and not self._is_all_here(body, inputs):
             return interpreter(body, self)
         try:
@@ -149,13 +155,27 @@ class RemoteDevice(Device):
         except Error:
             return False
 
+    def _receiver(self, node: Node) -> Runner:
+        key, dtype, timeout = key_of(node.attrs), node.output_dtypes[0], self.dispatcher.timeout
+
+        def run() -> list[Tensor]:
+            if cancellation.is_cancelled():
+                raise CancelledError("Recv was cancelled before it started")
+            value = Remote(self.task, large=True)
+            try:
+                shape = self._rendezvous.receive_on(self.task, self._index, value.id, key, dtype, timeout)
+            except Error as error:
+                raise attributed(error, f"Recv on {self.full_name}") from None
+            return [Tensor(value, self.spec(dtype, shape))]
+
+        return run
+
     def _runner(self, node: Node, input_dtypes: Sequence[DType], shapes: Sequence[Shape | None]) -> Runner:
         task, link, thread, current = self.task, self.task.link, self.dispatcher.thread, cancellation.current
         specs = [self.spec(*each) for each in zip(node.output_dtypes, shapes, strict=True)]
         sizes = [_is_large(spec) for spec in specs]
         waits, changes_state = may_wait(node.op), any(not op.outputs for op in kernels_of(node.op))
-        for sender in senders_to(node):
-            task.introduce(sender)
+        awaited = waits or node.op is OPS["Assert"]
         program = Remote(task)
         undefined = [definition_of(program.id, self._index, node, input_dtypes)]
 
@@ -166,7 +186,7 @@ class RemoteDevice(Device):
             outputs = [Remote(task, large) for large in sizes]
             message = Run(program.id, [x._value.id for x in inputs], [value.id for value in outputs])
             manager = current.manager
-            if not (waits or manager is not None or (changes_state and not thread.serves_a_queue)):
+            if not (awaited or manager is not None or (changes_state and not thread.serves_a_queue)):
                 link.post(message)
                 return list(map(Tensor, outputs, specs))
             if manager is not None and manager.cancelled and (waits or node.op.body):

@@ -113,15 +113,14 @@ class Link:
         try:
             self._await(call, deadline)
         except CancelledError:
-            # It may have finished meanwhile, and a Recv that fails must take nothing.
+            # It may have finished meanwhile, and what is said to be cancelled should have stopped.
             self.outbox.put(Cancel(call.id))
             with CancellationManager().scope():
                 if not call.wait(min(self.timeout, _CANCEL_GRACE)):
                     raise CancelledError(f"cancelled while waiting for {self.peer}") from None
         finally:
             if not call.is_set:
-                if not call.resumable:
-                    self._calls.pop(call.id, None)
+                self._calls.pop(call.id, None)
                 self.outbox.put(Cancel(call.id))
                 self._answerers.cancel_children(call.id)
         answer = call.answer
@@ -251,7 +250,7 @@ class Link:
             return self._refuse(request.id, CancelledError("the op was abandoned"))
         answer = self._handler.answer(request.question)
         if callable(answer):
-            return self._answerers.start(request, answer)
+            return self._answerers.start(request, answer, self._calls)
         return self._reply(request.id, answer)
 
     def _refuse(self, id: int, error: Error) -> None:

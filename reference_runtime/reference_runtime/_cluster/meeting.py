@@ -1,95 +1,117 @@
 """Send, Recv and collectives across processes.
 
-A sent value stays with its sender until the receiver's process asks for it, so it goes straight from worker
-to worker. The members of a collective meet in the client, the one process that can reach them all.
+A sent value stays with its sender until the client has it dropped. The receiver's process asks for a copy, so
+that goes straight from worker to worker. The members of a collective meet in the client, the one process that
+can reach them all.
 """
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from numpy.typing import NDArray
 
-from reference_runtime._base.errors import AbortedError, Error, InvalidArgumentError
+from reference_runtime._base.errors import AbortedError, InvalidArgumentError
 from reference_runtime._cluster import messages
 from reference_runtime._cluster.link import Link
-from reference_runtime._cluster.outbox import Call
 from reference_runtime._devices.names import DeviceName, full_name
 from reference_runtime._state.collectives import Collectives, Share
+from reference_runtime._state.receiving import Look
 from reference_runtime._state.rendezvous import Key, Rendezvous
 from reference_runtime._values import dtypes
-from reference_runtime._values.dtypes import DType
+from reference_runtime._values.dtypes import DType, Shape
+
+if TYPE_CHECKING:
+    from reference_runtime._cluster.task import Task
 
 MAX_NAME = 1 << 16
 
+_T = TypeVar("_T")
+
 
 class Routes(Protocol):
-    def link_to(self, task: str) -> Link | None:
+    def task_named(self, name: str) -> Task | None:
         """None for this process, and for a task that is not in the cluster."""
 
     def refuse_waits(self) -> None: ...
 
 
 class RoutedRendezvous(Rendezvous):
+    """A client's. A Recv whose sender is no task of the cluster looks in its own process."""
+
     def __init__(self, local: Rendezvous, routes: Routes) -> None:
         self._local = local
         self._routes = routes
-        self._abandoned: dict[Call, tuple[Link, messages.Receive]] = {}
 
     def send(self, key: Key, value: NDArray[Any]) -> None:
         self._local.send(key, value)
 
-    def receive(self, key: Key, dtype: DType, timeout: float) -> NDArray[Any]:
-        link = self._routes.link_to(str(DeviceName.parse(key.send_device).address_space))
-        if link is None:
-            return self._local.receive(key, dtype, timeout)
-        if len(key.name) > MAX_NAME or key.name.encode(errors="ignore").decode() != key.name:
-            raise InvalidArgumentError(f"tensor_name must be valid Unicode, of at most {MAX_NAME} characters")
-        question = messages.Receive(*key, dtype.name)
-        # A Recv that gave up may have been handed the value all the same, by a worker that thawed.
-        for call, asked in self._abandoned.copy().items():
-            if _is_fruitless(call, asked[0]):
-                self._abandoned.pop(call, None)
-            elif asked == (link, question) and self._abandoned.pop(call, None) is not None:
-                try:
-                    return self._collect(link, question, call)
-                except Error:
-                    if not _is_fruitless(call, link):
-                        raise
-        return self._collect(link, question, link.ask(question, waits=True))
+    def receive(self, key: Key, dtype: DType, timeout: float, place: Callable[[NDArray[Any]], _T]) -> _T:
+        holder = self._routes.task_named(_sender_of(key))
+        if holder is None:
+            return self._local.receive(key, dtype, timeout, place)
 
-    def _collect(self, link: Link, question: messages.Receive, call: Call) -> NDArray[Any]:
-        call.resumable, call.started = True, time.monotonic()
-        try:
-            return link.wait(call, messages.Value).array
-        except BaseException:
-            self._abandoned[call] = link, question
-            raise
+        def look(taken: list[int], timeout: float) -> tuple[int, _T]:
+            sent = holder.link.call(_look(key, dtype, taken, timeout), messages.Sent, waits=True)
+            return sent.serial, place(sent.array)
+
+        return _take_from(holder, key, timeout, look)
+
+    def receive_on(self, task: Task, device: int, id: int, key: Key, dtype: DType, timeout: float) -> Shape:
+        """The value becomes the tensor of that number on a worker."""
+        sender = _sender_of(key)
+        holder = None if sender == task.client else self._routes.task_named(sender) or task
+
+        def look(taken: list[int], timeout: float) -> tuple[int, Shape]:
+            task.introduce(sender)
+            question = messages.Collect(id, device, sender, _look(key, dtype, taken, timeout))
+            collected = task.link.call(question, messages.Collected, waits=True)
+            if holder is not None and holder is not task:
+                holder.link.check()  # or the value is from its next session, which would never drop it
+            return collected.serial, collected.shape
+
+        if holder is None:
+            return self._local.receivers.take(key, timeout, look, self._local.drop)
+        return _take_from(holder, key, timeout, look)
 
     def close(self) -> None:
         self._local.close()
         self._routes.refuse_waits()
-        self._abandoned.clear()
 
 
-def _is_fruitless(call: Call, link: Link) -> bool:
-    return link.lost is not None or isinstance(call.answer, messages.Failure)
+def _sender_of(key: Key) -> str:
+    return str(DeviceName.parse(key.send_device).address_space)
+
+
+def _look(key: Key, dtype: DType, taken: list[int], timeout: float) -> messages.Look:
+    if len(key.name) > MAX_NAME or key.name.encode(errors="ignore").decode() != key.name:
+        raise InvalidArgumentError(f"tensor_name must be valid Unicode, of at most {MAX_NAME} characters")
+    return messages.Look(key, dtype.name, taken, min(timeout, messages.MAX_TIMEOUT))
+
+
+def _take_from(holder: Task, key: Key, timeout: float, look: Look[_T]) -> _T:
+    link = holder.link
+    return holder.receivers.take(key, timeout, look, lambda key, serial: link.ask(messages.Drop(key, serial)))
+
+
+def look_in(local: Rendezvous, question: messages.Look) -> messages.Sent:
+    dtype = dtypes.as_dtype(question.dtype)
+    return messages.Sent(*local.look(Key(*question.key), dtype, question.taken, question.timeout))
 
 
 def hand_out(
-    question: messages.Receive, local: Rendezvous, incarnations: Mapping[str, int], timeout: float
-) -> Callable[[], messages.Value]:
+    question: messages.Look, local: Rendezvous, incarnations: Mapping[str, int]
+) -> Callable[[], messages.Sent]:
     """The sender's side of a Recv in another process."""
-    key = Key(question.send_device, question.incarnation, question.recv_device, question.name)
+    key = Key(*question.key)
 
-    def answer() -> messages.Value:
+    def answer() -> messages.Sent:
         present = incarnations.get(key.send_device)
         if present != key.incarnation:
             now = "there is no such device" if present is None else f"that device's is {present}"
             raise AbortedError(f"{key} will never come: {now}")
-        return messages.Value(local.receive(key, dtypes.as_dtype(question.dtype), timeout))
+        return look_in(local, question)
 
     return answer
 

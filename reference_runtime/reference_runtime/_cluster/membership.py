@@ -23,7 +23,6 @@ from reference_runtime._base.errors import (
 from reference_runtime._base.options import seconds
 from reference_runtime._cluster.device import RemoteDevice
 from reference_runtime._cluster.dialing import ask_status
-from reference_runtime._cluster.link import Link
 from reference_runtime._cluster.meeting import RoutedRendezvous
 from reference_runtime._cluster.messages import Peer
 from reference_runtime._cluster.spec import ClusterSpec, Joinable
@@ -46,7 +45,7 @@ class Membership:
         self._tasks: dict[str, Task] = {}  # replaced, and never changed
         self._devices: dict[Task, list[RemoteDevice]] = {}
         self._unraised: Error | None = None  # of an op on a task that has left since
-        dispatcher.rendezvous = RoutedRendezvous(dispatcher.rendezvous, self)
+        dispatcher.rendezvous = self._rendezvous = RoutedRendezvous(dispatcher.rendezvous, self)
         dispatcher.pipelines.append(self)
 
     def set(self, cluster: Joinable, timeout: float | None) -> None:
@@ -83,9 +82,8 @@ class Membership:
 
     # What the dispatcher and the rendezvous call
 
-    def link_to(self, task: str) -> Link | None:
-        found = self._tasks.get(task)
-        return None if found is None else found.link
+    def task_named(self, name: str) -> Task | None:
+        return self._tasks.get(name)
 
     def refuse_waits(self) -> None:
         for task in self._tasks.values():
@@ -178,7 +176,10 @@ class Membership:
         dispatcher = self._dispatcher
         devices = {
             task: self._devices.get(task)
-            or [RemoteDevice(task, index, dispatcher) for index in range(len(task.opened.incarnations))]
+            or [
+                RemoteDevice(task, i, dispatcher, self._rendezvous)
+                for i in range(len(task.opened.incarnations))
+            ]
             for task in tasks
         }
         peers = {task.name: Peer(task.address, task.opened.session) for task in tasks}

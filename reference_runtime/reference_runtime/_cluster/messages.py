@@ -13,12 +13,13 @@ import numpy as np
 
 from reference_runtime._base.errors import Error, error_for
 
-VERSION = 2
+VERSION = 3
 MAX_TIMEOUT = 1e6
 
 Array: TypeAlias = np.ndarray
 _Seconds: TypeAlias = Annotated[float, msgspec.Meta(gt=0, le=MAX_TIMEOUT)]
 _Index: TypeAlias = Annotated[int, msgspec.Meta(ge=0)]
+_Key: TypeAlias = tuple[str, int, str, str]
 
 
 class _Message(msgspec.Struct, array_like=True, tag=True, forbid_unknown_fields=True, gc=False):
@@ -124,12 +125,29 @@ class Pull(_Message):
     source_id: int
 
 
-class Receive(_Message):
-    send_device: str
-    incarnation: int
-    recv_device: str
-    name: str
+class Look(_Message):
+    """For the oldest value under a key whose serial number is not among `taken`. The value stays."""
+
+    key: _Key
     dtype: str
+    taken: list[int]
+    timeout: _Seconds
+
+
+class Collect(_Message):
+    """Look at the values that a task holds, and keep a copy as a tensor."""
+
+    id: int
+    device: _Index
+    holder: str
+    look: Look
+
+
+class Drop(_Message):
+    """That value has been received."""
+
+    key: _Key
+    serial: int
 
 
 class Share(_Message):
@@ -170,6 +188,16 @@ class Value(_Message):
     array: Array
 
 
+class Sent(_Message):
+    serial: int
+    array: Array
+
+
+class Collected(_Message):
+    serial: int
+    shape: tuple[int, ...]
+
+
 class Shares(_Message):
     shares: list[Share]
 
@@ -190,8 +218,8 @@ class Failure(_Message):
 
 
 Greeting: TypeAlias = Open | Visit | Status
-Question: TypeAlias = Greeting | Ping | Run | Fetch | Describe | Pull | Receive | Exchange
-Answer: TypeAlias = Opened | Report | Done | Value | Shares | Failure
+Question: TypeAlias = Greeting | Ping | Run | Fetch | Describe | Pull | Look | Collect | Drop | Exchange
+Answer: TypeAlias = Opened | Report | Done | Value | Sent | Collected | Shares | Failure
 
 
 class Request(_Message):

@@ -17,7 +17,7 @@ _MAX_BATCH = 256
 class Call(Latch):
     """A question that was asked, or a place in the outbox."""
 
-    __slots__ = ("answer", "id", "mark", "probe", "resumable", "started", "waits")
+    __slots__ = ("answer", "id", "mark", "probe", "started", "waits")
 
     def __init__(self, id: int, mark: int, waits: bool = False) -> None:
         Latch.__init__(self)
@@ -27,8 +27,6 @@ class Call(Latch):
         self.started = time.monotonic()
         self.probe = False
         """Whether a pulse will do for an answer."""
-        self.resumable = False
-        """Whether its answer is kept, if it comes after the caller has given up."""
         self.answer: Answer | None = None
 
 

@@ -42,7 +42,7 @@ class Peers:
             return None
         return link or self._visit(task, peer)
 
-    def refuse_waits(self) -> None:
+    def close(self) -> None:
         self.change(Roster("", dict.fromkeys(self._known.copy())))
 
     def _live(self, task: str) -> Link | None:

@@ -12,7 +12,6 @@ from reference_runtime._base.caches import remember
 from reference_runtime._base.errors import InvalidArgumentError, NotFoundError
 from reference_runtime._cluster.messages import Array, Define, Function
 from reference_runtime._devices.base import Device, Runner, Spec
-from reference_runtime._devices.names import DeviceName
 from reference_runtime._dispatch.plans import RUNNERS_KEPT, plan_op
 from reference_runtime._functions.body import Body
 from reference_runtime._functions.definition import FunctionDef, FunctionNode
@@ -32,13 +31,6 @@ def kernels_of(op: OpDef) -> Iterator[OpDef]:
 
 def may_wait(op: OpDef) -> bool:
     return any(each.waits for each in kernels_of(op))
-
-
-def senders_to(node: Node) -> set[str]:
-    """The tasks from which the op, or any in the function, receives."""
-    nodes = [node, *(inner for body in _bodies(node.op, {}) for inner in body.nodes)]
-    devices = {each.attrs["send_device"] for each in nodes if each.op is OPS["Recv"]}
-    return {str(DeviceName.parse(device).address_space) for device in devices}
 
 
 def definition_of(id: int, device: int, node: Node, inputs: Sequence[DType]) -> Define:

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 from reference_runtime._base.errors import Error, InvalidArgumentError, UnavailableError, attributed
 from reference_runtime._cluster import messages
 from reference_runtime._cluster.link import Link
-from reference_runtime._cluster.meeting import ClientCollectives, RoutedRendezvous, hand_out
+from reference_runtime._cluster.meeting import ClientCollectives, hand_out, look_in
 from reference_runtime._cluster.messages import Answer, Array, Done, Failure, Notice, Question, Run
 from reference_runtime._cluster.peers import Peers
 from reference_runtime._cluster.programs import Program
@@ -26,6 +26,7 @@ from reference_runtime._devices.names import DeviceName, full_name
 from reference_runtime._dispatch.dispatcher import Dispatcher
 from reference_runtime._dispatch.placement import Placement, Placer
 from reference_runtime._execution.executors import Executors
+from reference_runtime._state.rendezvous import Key
 from reference_runtime._state.resources import VariableStore
 from reference_runtime._values import dtypes
 from reference_runtime._values.tensor import Tensor
@@ -68,7 +69,6 @@ class Session:
         self.link = Link(channel, "the client", timeout, self)
         self._peers = Peers(self.task, self.link, secret)
         self._sent = self._dispatcher.rendezvous
-        self._dispatcher.rendezvous = RoutedRendezvous(self._sent, self._peers)
         self._dispatcher.collectives = ClientCollectives(self.link)
 
     def notice(self, notice: Notice) -> Failure | None:
@@ -108,6 +108,11 @@ class Session:
                 return work if waits or question.cancellable else work()
             case messages.Pull():
                 return self._filling([question.id], lambda: self._pull(question))
+            case messages.Collect():
+                return self._collecting(question)
+            case messages.Drop(key, serial):
+                self._sent.drop(Key(*key), serial)
+                return Done()
         return self.lend(question)
 
     def lend(self, question: Question) -> Answer | Callable[[], Answer]:
@@ -115,9 +120,9 @@ class Session:
         match question:
             case messages.Fetch(id):
                 return self._fetch(id)
-            case messages.Receive():
+            case messages.Look():
                 incarnations = {device.full_name: device.incarnation for device in self.devices}
-                return hand_out(question, self._sent, incarnations, self.timeout)
+                return hand_out(question, self._sent, incarnations)
         raise ProtocolError(f"{type(question).__name__} is out of place")
 
     def arrays(self) -> Iterator[Array]:
@@ -128,6 +133,7 @@ class Session:
             yield from device.variables.values()
 
     def close(self) -> None:
+        self._peers.close()
         self._dispatcher.close()
         self._objects.clear()
         self._sent.clear()
@@ -169,6 +175,28 @@ class Session:
         except Error as error:
             return self._failure(attributed(error, f"copying to {self.task}"))
         return [self._tensor(pull.device, value.array)]
+
+    def _collecting(self, collect: messages.Collect) -> Callable[[], Answer]:
+        serial = 0
+
+        def copy() -> list[Tensor] | Failure:
+            nonlocal serial
+            try:
+                holder = self._peers.link_to(collect.holder)
+                sent = (
+                    holder.call(collect.look, messages.Sent) if holder else look_in(self._sent, collect.look)
+                )
+            except Error as error:
+                return self._failure(error)
+            serial = sent.serial
+            return [self._tensor(collect.device, sent.array)]
+
+        def answer() -> Answer:
+            done = fill()
+            return messages.Collected(serial, done.shapes[0]) if isinstance(done, Done) else done
+
+        fill = self._filling([collect.id], copy)
+        return answer
 
     def _filling(self, ids: list[int], work: Callable[[], list[Tensor] | Failure]) -> Callable[[], Answer]:
         """A caller that gives up releases the outputs before they exist, and then they are not kept."""

@@ -18,6 +18,7 @@ from reference_runtime._cluster.meeting import hand_out, host
 from reference_runtime._cluster.messages import Answer, Done, Notice, Peer, Ping, Question, Roster
 from reference_runtime._cluster.wire import ProtocolError
 from reference_runtime._state.collectives import Collectives
+from reference_runtime._state.receiving import Receivers
 from reference_runtime._state.rendezvous import Rendezvous
 
 _log = logging.getLogger("reference_runtime")
@@ -48,8 +49,8 @@ class Host:
 
     def answer(self, question: Question) -> Callable[[], Answer]:
         match question:
-            case messages.Receive():
-                return hand_out(question, self._sent, self.incarnations, self.timeout)
+            case messages.Look():
+                return hand_out(question, self._sent, self.incarnations)
             case messages.Exchange():
                 return host(question, self._collectives)
         raise ProtocolError(f"{type(question).__name__} is out of place")
@@ -65,10 +66,11 @@ class Task:
         self.name = name
         self.address = address
         self.ids = itertools.count(1)
+        self.receivers = Receivers()
         self.link = Link(channel, f"{name} at {address}", host.timeout, host)
         self._reported = 0  # `sync` has answered for the notices up to here, one way or the other
         self._telling = threading.Lock()  # guards the three below, and keeps their news in order
-        self._client = ""
+        self.client = ""
         self._peers: Mapping[str, Peer] = {}
         self._told: dict[str, Peer | None] = {}
         weakref.finalize(self, self.link.end, CancelledError("its context is gone")).atexit = False
@@ -77,7 +79,7 @@ class Task:
     def follow(self, client: str, peers: Mapping[str, Peer]) -> None:
         """The cluster is now this. The worker hears only of the tasks that it was introduced to."""
         with self._telling:
-            self._client, self._peers = client, peers
+            self.client, self._peers = client, peers
             self._tell(self._told)
 
     def introduce(self, task: str) -> None:
@@ -88,7 +90,7 @@ class Task:
 
     def _tell(self, tasks: Iterable[str]) -> None:
         news = {task: self._peers.get(task) for task in tasks}
-        self.link.announce(Roster(self._client, news))
+        self.link.announce(Roster(self.client, news))
         self._told |= news
 
     def begin_sync(self, began: float) -> Callable[[], Error | None]:

@@ -19,6 +19,7 @@ from reference_runtime._dispatch.plans import RUNNERS_KEPT
 from reference_runtime._execution.executors import Executor
 from reference_runtime._execution.waiting import patience
 from reference_runtime._ops.binding import Node
+from reference_runtime._state import receiving
 from reference_runtime._values import dtypes
 from reference_runtime._values.dtypes import Shape
 from reference_runtime._values.operators import Operand
@@ -117,8 +118,10 @@ class ParallelDevice(CustomDevice):
                 )
         inputs, policy = [tensor._ready()._value for tensor in tensors], dispatcher.placer.policy
         dispatcher.thread.executor.wait()  # the components' threads must not overtake the caller's queued ops
+        receipts = receiving.current.receipts
 
         def run(index: int) -> list[Tensor]:
+            receiving.current.receipts = receipts
             dispatcher.thread.use(self._inline)
             dispatcher.placer.thread.override = policy
             return dispatcher.execute(
@@ -131,7 +134,7 @@ class ParallelDevice(CustomDevice):
         """Waking a thread costs far more than a small op, so the caller runs its components in turn."""
         hosted = self._rr_registered()
         if not (node.only_computes and all(spec.device is hosted and spec.small for spec in inputs)):
-            return by_hook
+            return receiving.giving_back(by_hook) if node.op.receives else by_hook
         thread = hosted.dispatcher.thread
         prepared: dict[tuple[Spec, ...], tuple[list[Runner], Spec] | None] = {}
 

@@ -45,6 +45,10 @@ class Latch:
         return self.is_set
 
 
+ALREADY = Latch()
+ALREADY.set()
+
+
 class Monitor:
     """A lock and its condition, for state that ops wait on. Closing it cancels every wait, now and later."""
 

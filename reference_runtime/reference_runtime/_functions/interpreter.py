@@ -14,6 +14,7 @@ from reference_runtime._execution.cancellation import current
 from reference_runtime._execution.progress import on_thread
 from reference_runtime._functions.body import Body, Step
 from reference_runtime._functions.stretches import Stretch, Watch, can_join
+from reference_runtime._state.receiving import giving_back, keeping
 from reference_runtime._values.tensor import Tensor
 
 
@@ -22,7 +23,7 @@ def interpreter(body: Body, device: Device) -> Runner:
 
     Each takes the usual road to its own device, or to `device`. Its inputs are copied under any policy.
     """
-    placer = device.dispatcher.placer
+    placer, receives = device.dispatcher.placer, any(node.op.receives for node in body.nodes)
     runners: list[dict[tuple[Spec, ...], Runner]] = [{} for _ in body.steps]
     room = [None] * (body.size - len(body.definition.parameters))
     stages: list[tuple[list[Step], Stretch | None]] = []
@@ -39,6 +40,8 @@ def interpreter(body: Body, device: Device) -> Runner:
             if runner is None:
                 plan = plan_op(placer, replace(node, device=node.device or device.full_name), inputs)
                 runner = plan.perform
+                if receives and node.op.has_effects and not node.op.receives:
+                    runner = keeping(runner, if_it_fails=not node.op.waits)  # a collective is withdrawn
                 if plan.reusable and specs == tuple(plan.inputs):
                     remember(runners[position], specs, runner, RUNNERS_KEPT)
             values[first_output : first_output + len(node.output_dtypes)] = runner(*inputs)
@@ -58,7 +61,7 @@ def interpreter(body: Body, device: Device) -> Runner:
                     run_node(step, values)
         return [values[number] for number in body.results]
 
-    return run
+    return giving_back(run) if receives else run
 
 
 def _watch(body: Body) -> Watch | None:

@@ -21,21 +21,22 @@ def _check_not_cancelled() -> None:
         raise CancelledError("cancelled before it started")
 
 
-def _key(attrs: Attrs) -> Key:
+def key_of(attrs: Attrs) -> Key:
     return Key(
         attrs["send_device"], attrs["send_device_incarnation"], attrs["recv_device"], attrs["tensor_name"]
     )
 
 
 def _send(call: Call, x: Array) -> None:
-    call.device.dispatcher.rendezvous.send(_key(call.attrs), call.device.download(x))
+    call.device.dispatcher.rendezvous.send(key_of(call.attrs), call.device.download(x))
 
 
 def _receive(call: Call) -> Array:
     _check_not_cancelled()
-    dispatcher = call.device.dispatcher
-    value = dispatcher.rendezvous.receive(_key(call.attrs), call.attrs["tensor_type"], dispatcher.timeout)
-    return call.xp.asarray(value)
+    dispatcher, attrs = call.device.dispatcher, call.attrs
+    return dispatcher.rendezvous.receive(
+        key_of(attrs), attrs["tensor_type"], dispatcher.timeout, call.xp.asarray
+    )
 
 
 _DEVICE = Attr(lambda name: str(full_name(name)))

@@ -86,6 +86,18 @@ class OpDef:
     def reads_inputs(self) -> bool:
         return any(arg.read for arg in self.inputs)
 
+    @cached_property
+    def receives(self) -> bool:
+        """Whether it is Recv, or a function with one."""
+        return any(node.op.receives for node in self.body.nodes) if self.body else self is OPS["Recv"]
+
+    @cached_property
+    def has_effects(self) -> bool:
+        """Whether anything but its outputs, or a later Recv, could show that it ran. A user's op may."""
+        if self.body:
+            return any(node.op.has_effects for node in self.body.nodes)
+        return OPS.get(self.name) is not self or not self.outputs or (self.waits and not self.receives)
+
     def describe_inputs(self) -> str:
         names = ", ".join(f"[{arg.name}...]" if arg.is_list else arg.name for arg in self.inputs)
         return f"the inputs ({names})" if names else "no inputs"

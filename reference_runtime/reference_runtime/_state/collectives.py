@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 from reference_runtime._base.errors import InvalidArgumentError
 from reference_runtime._devices.names import DeviceName
+from reference_runtime._execution import cancellation
+from reference_runtime._execution.cancellation import CancellationManager
 from reference_runtime._execution.waiting import Monitor
 
 
@@ -28,7 +30,7 @@ class Share:
 
 @dataclass
 class _Meeting:
-    shares: list[Share] = field(default_factory=list)
+    members: dict[Share, CancellationManager | None] = field(default_factory=dict)
     over: bool = False
 
 
@@ -41,27 +43,32 @@ class Collectives:
         """Every member's share, in the order of their devices' names. `key` is the group and the instance."""
         with self._monitor.lock:
             meeting = self._meetings.setdefault(key, _Meeting())
-            shares = meeting.shares
+            shares = meeting.members
 
             def awaited() -> str:
-                present = ", ".join(str(each.device) for each in shares)
+                present = ", ".join(str(each.device) for each in shares) or "none"
                 return (
                     f"{share.group_size} members of group {key[0]}, instance {key[1]}; there came {present}"
                 )
 
             try:
-                shares.append(share)
+                shares[share] = cancellation.current.manager
+                # The caller of a cancelled member may have raised before that member's thread wakes.
+                for each, manager in list(shares.items()):
+                    if manager is not None and manager.cancelled:
+                        del shares[each]
                 # Members that disagree on the size would never agree that everyone has come.
-                if len(shares) == share.group_size or shares[0].group_size != share.group_size:
+                disagree = any(each.group_size != share.group_size for each in shares)
+                if share in shares and (len(shares) == share.group_size or disagree):
                     del self._meetings[key]
                     meeting.over = True
                     self._monitor.notify()
-                self._monitor.wait_until(lambda: meeting.over, timeout, awaited)
+                self._monitor.wait_until(lambda: meeting.over and share in shares, timeout, awaited)
             finally:
                 if not meeting.over:
-                    shares[:] = [each for each in shares if each is not share]
-                    if not shares:
-                        self._meetings.pop(key, None)
+                    shares.pop(share, None)
+                    if not shares and self._meetings.get(key) is meeting:
+                        del self._meetings[key]
         for other in shares:
             if (other.group_size, other.terms) != (share.group_size, share.terms):
                 raise InvalidArgumentError(f"the members disagree: {_view(share)}, but {_view(other)}")

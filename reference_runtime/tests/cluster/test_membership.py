@@ -137,7 +137,7 @@ def test_the_queue_for_a_frozen_worker_is_bounded(cluster, impatient):
 def test_a_worker_that_is_busy_or_waiting_sends_pulses(cluster, join, route, eventually):
     ctx, there = join(asynchronous=True, timeout=60), cluster.device(0)
     ctx.execute("Recv", [], route(ctx, there, there, "int64"), there)
-    channel = ctx._membership.link_to(cluster.task(0))._channel
+    channel = ctx._membership.task_named(cluster.task(0)).link._channel
     for _ in range(2):  # the first may be for the Recv's arrival
         eventually(lambda before=channel.progressed: channel.progressed > before)
 
@@ -174,7 +174,7 @@ def test_sync_says_so_if_ops_died_with_their_worker(cluster, ctx):
 def test_sync_says_so_after_an_update_if_only_the_connection_was_lost(cluster, ctx):
     cluster.freeze(0)
     ctx.tensor(1, cluster.device(0))
-    ctx._membership.link_to(cluster.task(0))._channel.shut_down()
+    ctx._membership.task_named(cluster.task(0)).link._channel.shut_down()
     cluster.thaw(0)
     ctx.update_cluster(cluster)
     with pytest.raises(rr.UnavailableError, match=cluster.task(0)):
@@ -238,7 +238,7 @@ def test_a_wrong_call_is_refused_and_loses_nothing(cluster, ctx, call):
 
 def test_a_recv_that_timed_out_on_a_frozen_sender_takes_nothing(cluster, ctx, route, monkeypatch):
     sender, here = cluster.device(0), ctx.devices()[0]
-    link, attrs = ctx._membership.link_to(cluster.task(0)), route(ctx, sender, here, "int64")
+    link, attrs = ctx._membership.task_named(cluster.task(0)).link, route(ctx, sender, here, "int64")
     for value in 1, 2:
         ctx.execute("Send", [value], route(ctx, sender, here), sender)
     cluster.freeze(0)

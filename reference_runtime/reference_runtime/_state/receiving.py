@@ -1,0 +1,163 @@
+"""How a Recv takes a value, so that one which raises has taken nothing.
+
+- A Recv only looks: it copies the oldest value that is not known to be taken. Looking changes nothing, so it
+  does not matter when, or whether, a worker gets to a look that its caller has given up.
+- Every Recv is started by the client, where those of one key take turns. So the client alone decides what is
+  taken, once it has the copy, and then tells the value's holder to drop it.
+- In a function or on a parallel device that decision is put off until the call ends or has an effect.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Hashable
+from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar
+
+from reference_runtime._base.errors import CancelledError, DeadlineExceededError, UnavailableError
+from reference_runtime._execution.waiting import ALREADY, Latch, Monitor
+
+_K = TypeVar("_K", bound=Hashable)
+_T = TypeVar("_T")
+_P = ParamSpec("_P")
+
+Look: TypeAlias = Callable[[list[int], float], tuple[int, _T]]
+"""Given the serial numbers that are taken, and a timeout: that of the oldest other value, and its copy."""
+
+
+class _Receipt(NamedTuple):
+    reserve: Callable[[], object]
+    keep: Callable[[], object]
+    give_back: Callable[[], object]
+
+
+class _Receipts:
+    """What one call has received, and may yet give back. The components of a parallel op share it."""
+
+    def __init__(self) -> None:
+        self.recv_failed = False
+        self._lock = threading.RLock()  # guards the two below
+        self._open: deque[_Receipt] = deque()
+        self._abandoned = False
+
+    def add(self, receipt: _Receipt) -> None:
+        with self._lock:
+            self._check()
+            self._open.append(receipt)
+            receipt.reserve()
+
+    def keep(self) -> None:
+        with self._lock:
+            self._check()
+            while self._open:
+                self._open.popleft().keep()
+
+    def give_back(self) -> None:
+        with self._lock:
+            self._abandoned = True
+            while self._open:
+                self._open.popleft().give_back()
+
+    def _check(self) -> None:
+        if self._abandoned:  # a component may outlast its caller's Ctrl-C
+            raise CancelledError("the call was abandoned")
+
+
+class _Current(threading.local):
+    receipts: _Receipts | None = None
+
+
+current = _Current()
+"""Those of the calling thread's outermost call. Whoever runs a part of it on another thread carries them."""
+
+
+def giving_back(run: Callable[_P, _T]) -> Callable[_P, _T]:
+    """`run`, which gives back what it has received if it is cut short, or if one of its Recvs fails.
+
+    Any other error may be about the values, and a second call would only meet them again.
+    """
+
+    def call(*arguments: _P.args, **options: _P.kwargs) -> _T:
+        if current.receipts is not None:
+            return run(*arguments, **options)
+        receipts = _Receipts()
+        try:
+            current.receipts = receipts
+            result = run(*arguments, **options)
+        except BaseException as error:
+            cut_short = CancelledError, DeadlineExceededError, UnavailableError, KeyboardInterrupt
+            if receipts.recv_failed or isinstance(error, cut_short):
+                receipts.give_back()
+            else:
+                receipts.keep()
+            raise
+        finally:
+            current.receipts = None
+        receipts.keep()
+        return result
+
+    return call
+
+
+def keeping(run: Callable[_P, _T], *, if_it_fails: bool) -> Callable[_P, _T]:
+    """For a node with an effect: a value that was given back after it could have that effect twice."""
+
+    def call(*arguments: _P.args, **options: _P.kwargs) -> _T:
+        receipts = current.receipts
+        assert receipts is not None
+        try:
+            current.receipts = None  # a user's kernel keeps what it receives
+            if if_it_fails:
+                receipts.keep()
+            result = run(*arguments, **options)
+        finally:
+            current.receipts = receipts
+        receipts.keep()
+        return result
+
+    return call
+
+
+class Receivers:
+    """The client's Recvs from one holder of values."""
+
+    def __init__(self) -> None:
+        self._monitor = Monitor()  # guards the two tables
+        self._turns: dict[Hashable, object] = {}
+        self._taken: dict[int, Latch] = {}  # by serial number: a look passes over each until it is set
+
+    @giving_back
+    def take(self, key: _K, timeout: float, look: Look[_T], drop: Callable[[_K, int], Latch]) -> _T:
+        """`drop(key, serial)` tells the holder, and gives a latch that is set once the value is gone."""
+        receipts, turn, deadline = current.receipts, object(), time.monotonic() + timeout
+        assert receipts is not None
+        try:
+            with self._monitor.lock:
+                if self._turns.setdefault(key, turn) is not turn:
+                    self._monitor.wait_until(lambda: key not in self._turns, timeout, key.__str__)
+                    self._turns[key] = turn
+                    timeout = max(0.001, deadline - time.monotonic())
+                self._taken = {serial: until for serial, until in self._taken.items() if not until.is_set}
+                taken = list(self._taken)
+            serial, copy = look(taken, timeout)
+            receipts.add(
+                _Receipt(
+                    reserve=lambda: self._mark(serial, Latch()),
+                    keep=lambda: self._mark(serial, drop(key, serial)),
+                    give_back=lambda: self._mark(serial, ALREADY),
+                )
+            )
+            return copy
+        except BaseException:
+            receipts.recv_failed = True
+            raise
+        finally:
+            with self._monitor.lock:
+                if self._turns.get(key) is turn:
+                    del self._turns[key]
+                    self._monitor.notify()
+
+    def _mark(self, serial: int, until: Latch) -> None:
+        with self._monitor.lock:
+            self._taken[serial] = until
