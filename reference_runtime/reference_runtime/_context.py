@@ -18,6 +18,7 @@ from reference_runtime._devices.parallel import ParallelDevice
 from reference_runtime._dispatch.builder import Op
 from reference_runtime._dispatch.dispatcher import Dispatcher
 from reference_runtime._dispatch.placement import Placement, Placer, as_placement
+from reference_runtime._execution.deferred import close_beside
 from reference_runtime._execution.executors import DEFAULT_IN_FLIGHT_LIMIT, Executor, Executors
 from reference_runtime._functions.builder import FunctionBuilder
 from reference_runtime._functions.definition import FunctionDef
@@ -235,11 +236,14 @@ class Context:
         return self.register_device(ParallelDevice(self._dispatcher, components), name)
 
     def set_cluster(self, cluster: Joinable, *, timeout: float | None = None) -> None:
-        """Join its workers in new sessions, and end any earlier ones. If that fails, nothing has changed."""
+        """Join its workers in new sessions, and end any earlier ones. If it cannot, nothing has changed."""
         self._cluster().set(cluster, timeout)
 
     def update_cluster(self, cluster: Joinable, *, timeout: float | None = None) -> None:
-        """Follow the workers that were added, removed or replaced. What is on the others stays."""
+        """Follow the workers that were added, removed or replaced. What is on the others stays.
+
+        Like `set_cluster` and `leave_cluster`, it raises after the change if updates may have been lost.
+        """
         self._cluster().update(cluster, timeout)
 
     def leave_cluster(self) -> None:
@@ -277,7 +281,7 @@ class Context:
         self._dispatcher.executors.use(executor)
 
     def sync(self) -> None:
-        """Wait for every op so far, on every executor. Clear their errors, and raise the first."""
+        """Wait for every op so far, on every executor and worker. Clear their errors; raise them as one."""
         self._dispatcher.sync()
 
     @property
@@ -286,22 +290,29 @@ class Context:
         return self._dispatcher.closed
 
     def close(self) -> None:
-        """Refuse further ops, finish those queued, cancel their waits, end every thread, drop the variables.
+        """Refuse further ops, finish those queued, end every thread, and drop the variables.
 
-        It raises an op's error only if nothing else has. Local tensors stay readable. It may be repeated.
+        It raises the errors that no call has raised, and for updates that may not have run. Local tensors
+        stay readable. It may be repeated.
         """
-        if failure := self._dispatcher.close():
-            raise failure.deliver()
+        self._close(finish_effects=True)
+
+    def _close(self, *, finish_effects: bool) -> None:
+        try:
+            self._dispatcher.close(finish_effects=finish_effects)
+        finally:
+            if self._membership is not None:
+                self._membership.release_launcher()
 
     def __enter__(self) -> Self:
         self._dispatcher.check_open()
         return self
 
-    def __exit__(self, kind: object, *exception: object) -> None:
-        if kind is None:
+    def __exit__(self, kind: object, exception: BaseException | None, traceback: object) -> None:
+        if exception is None:
             self.close()
-        else:
-            self._dispatcher.close()
+        else:  # the Send that a queued Recv is waiting for may never have been reached
+            close_beside(exception, lambda: self._close(finish_effects=False))
 
     def __repr__(self) -> str:
         state = "closed" if self.closed else "open"

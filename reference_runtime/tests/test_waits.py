@@ -30,6 +30,10 @@ class SlowOps:
             self.changed.notify_all()
             return self.now
 
+    def clock_gettime(self, clock):
+        """No thread is seen to compute."""
+        return 0.0
+
     def kernel(self, call, x):
         with self.changed:
             self.now += 0.6 * TIMEOUT

@@ -176,6 +176,7 @@ class RemoteDevice(Device):
         sizes = [_is_large(spec) for spec in specs]
         waits, changes_state = may_wait(node.op), any(not op.outputs for op in kernels_of(node.op))
         awaited = waits or node.op is OPS["Assert"]
+        post = link.post_update if changes_state else link.post
         program = Remote(task)
         undefined = [definition_of(program.id, self._index, node, input_dtypes)]
 
@@ -187,7 +188,7 @@ class RemoteDevice(Device):
             message = Run(program.id, [x._value.id for x in inputs], [value.id for value in outputs])
             manager = current.manager
             if not (awaited or manager is not None or (changes_state and not thread.serves_a_queue)):
-                link.post(message)
+                post(message)
                 return list(map(Tensor, outputs, specs))
             if manager is not None and manager.cancelled and (waits or node.op.body):
                 raise CancelledError(f"{node.op.name} was cancelled before it started")

@@ -105,12 +105,16 @@ class ForkServer:
         self.pid = process.pid
         self._lock = threading.Lock()  # one request at a time
         self._serial = _UNANSWERED
+        self._silent = False  # whether the last request timed out: closing does not wait for it again
         self._slots = itertools.count()
         self._owner = os.getpid()
+        self._process = process
         self._end = weakref.finalize(self, _end, process, self._control, self._owner)
 
     def close(self) -> None:
         """End it, and its workers."""
+        if self._silent:
+            self._process.kill()
         self._end()
 
     def __enter__(self) -> Self:
@@ -141,6 +145,7 @@ class ForkServer:
             raise FailedPreconditionError("only the process that started workers controls them, not a fork")
         with self._lock:
             self._serial += 1
+            self._silent = False
             outcome = _Outcome(_UNANSWERED)
             try:
                 _send(self._control, (self._serial, request))
@@ -149,6 +154,7 @@ class ForkServer:
                         raise EOFError
                     outcome = msgspec.json.decode(answers[-1], type=_Outcome)
             except TimeoutError:
+                self._silent = True
                 raise DeadlineExceededError(f"the fork server did not answer within {PATIENCE:g} s") from None
             except (OSError, EOFError):
                 raise UnavailableError("the fork server has ended, and its workers with it") from None

@@ -5,7 +5,8 @@
 - A caller never touches the socket: it appends to the outbox, which a thread writes in batches. Neither a
   deadline nor Ctrl-C can cut a frame short, and the link outlives both.
 - A question that may wait is answered on a thread of its own, which the asker can cancel.
-- A wait ends when the other side has been silent for `timeout`. A side that is working sends pulses.
+- A wait ends when the other side has been silent for `timeout`. A side that is working sends pulses. Once
+  this side is closing, only those count that tell of a finished op, and a wait that runs out ends the link.
 - A link that is lost stays lost, and every call then raises the reason.
 """
 
@@ -29,9 +30,11 @@ from reference_runtime._base.errors import (
 )
 from reference_runtime._cluster import messages
 from reference_runtime._cluster.answering import Answerers
+from reference_runtime._cluster.confirmations import Confirmations
 from reference_runtime._cluster.messages import Answer, Cancel, Done, Failure, Item, Notice, Question, Reply
 from reference_runtime._cluster.outbox import Call, Outbox
 from reference_runtime._cluster.wire import Channel, ProtocolError
+from reference_runtime._execution import cancellation
 from reference_runtime._execution.cancellation import CancellationManager
 from reference_runtime._execution.progress import on_thread
 from reference_runtime._execution.waiting import patience
@@ -61,15 +64,14 @@ class Link:
         self.peer = peer
         self.timeout = timeout
         self.lost: Error | None = None
-        self.posted = self.confirmed = 0
-        """How many notices have been posted, releases aside, and how many are known to have been handled."""
-        self.failures: dict[int, Failure] = {}
-        """Those that came as notices, and have not been raised since, by serial number."""
+        self.notices = Confirmations()
         self.outbox = Outbox()
         self._channel = channel
         self._handler = handler
         self._handling = self._handled = self._waits_refused = False
-        self._listening_since = 0.0
+        self._listening_since = self._advanced = self._closing_since = 0.0
+        self._last_call: Call | None = None
+        self._afterwards: list[Callable[[], None]] = []
         self._ids = itertools.count(1)
         self._calls: dict[int, Call] = {}
         self._gave_up = 0.0
@@ -86,7 +88,17 @@ class Link:
             self.flush()
         self.check()
         self.outbox.put(notice)
-        self.posted += 1
+        self.notices.posted += 1
+
+    def post_update(self, notice: Notice) -> None:
+        """A notice whose loss nothing else would show."""
+        self.post(notice)
+        self.notices.last_update = self.notices.posted
+        self.check()  # whoever ended the link just now has not seen it
+
+    @property
+    def forked(self) -> bool:
+        return self._channel.forked
 
     def announce(self, notice: Notice) -> None:
         """A notice that needs no confirmation, and is no loss if the link is."""
@@ -110,6 +122,18 @@ class Link:
         return self.wait(self.ask(question, waits=waits), expected)
 
     def wait(self, call: Call, expected: type[_A], deadline: float = math.inf) -> _A:
+        self.settle(call, deadline)
+        answer = call.answer
+        if isinstance(answer, expected):
+            return answer
+        if isinstance(answer, Failure):
+            self.notices.failures.pop(answer.serial, None)
+            raise answer.error()
+        self.end(UnavailableError(f"{self.peer} gave an answer of the wrong kind"))
+        raise self.reason()
+
+    def settle(self, call: Call, deadline: float) -> None:
+        """Wait until it has its answer, or the link is lost."""
         try:
             self._await(call, deadline)
         except CancelledError:
@@ -123,20 +147,12 @@ class Link:
                 self._calls.pop(call.id, None)
                 self.outbox.put(Cancel(call.id))
                 self._answerers.cancel_children(call.id)
-        answer = call.answer
-        if isinstance(answer, expected):
-            return answer
-        if isinstance(answer, Failure):
-            self.failures.pop(answer.serial, None)
-            raise answer.error()
-        self.end(UnavailableError(f"{self.peer} gave an answer of the wrong kind"))
-        raise self.reason()
 
     def probe(self, deadline: float) -> None:
-        """Wait for a sign of life. A side that is busy need not finish first."""
+        """Wait for a sign of life, or for the link's loss. A side that is busy need not finish first."""
         call = self.ask(messages.Ping())
         call.probe = True
-        self.wait(call, Done, deadline)
+        self.settle(call, deadline)
 
     def check(self) -> None:
         if self.lost is not None:
@@ -144,7 +160,9 @@ class Link:
 
     def reason(self) -> Error:
         assert self.lost is not None
-        return detached(self.lost)
+        # Under a manager, as in a parallel op, another part's error may be raised in place of this one.
+        loss = self.notices.take_loss(self.lost) if cancellation.current.manager is None else None
+        return loss or detached(self.lost)
 
     def overdue(self, since: float = 0.0) -> bool:
         """Whether a wait has run out after that time, with nothing heard since."""
@@ -155,6 +173,19 @@ class Link:
         for call in self._calls.copy().values():
             if call.waits:
                 self.outbox.put(Cancel(call.id))
+
+    def start_closing(self) -> None:
+        self._closing_since = self._closing_since or time.monotonic()
+
+    def stop_closing(self) -> None:
+        self._closing_since = 0.0
+
+    def end_when_confirmed(self, then: Callable[[], None]) -> None:
+        """Or when the other side is silent. It never waits. `then` is called afterwards, perhaps twice."""
+        self._afterwards.append(then)
+        self._last_call = self.ask(messages.Ping())
+        if self.lost is not None:
+            then()
 
     def end(self, reason: Error) -> None:
         """It never waits, so a finalizer may call it. The first reason stands."""
@@ -186,9 +217,11 @@ class Link:
             if writer.is_alive():
                 writer.join(patience(self.timeout))
             self.outbox.clear()
+            while self._afterwards:
+                self._afterwards.pop()()
 
     def _new_call(self, waits: bool = False) -> Call:
-        call = Call(next(self._ids), self.posted, waits)
+        call = Call(next(self._ids), self.notices.posted, waits)
         self._calls[call.id] = call
         if self.lost is not None:  # tested afterwards, so that the reader sees the call or this sees the loss
             self._calls.pop(call.id, None)
@@ -202,36 +235,54 @@ class Link:
             )
         while not call.is_set:
             now = time.monotonic()
-            # While this side is too busy to read, the other is not the silent one.
-            listening_since = now if self._handling else self._listening_since
-            patient_until = max(call.started, self._channel.progressed, listening_since) + self.timeout
-            if now >= min(patient_until, deadline):
+            until = min(self._patient_until(call, now), deadline)
+            if now >= until:
                 self._gave_up = now
-                silence = now - self._channel.progressed if deadline < call.started else now - call.started
-                raise DeadlineExceededError(f"{self.peer} has not answered for {silence:.3g} s")
-            if not call.wait(min(patient_until - now, deadline - now, 1.0)) and on_thread.progress:
-                on_thread.progress.step()  # this wait has its own deadline: those behind it need none
+                if self._closing_since:
+                    return self.end(
+                        self._silence(now - max(call.started, self._closing_since, self._advanced))
+                    )
+                raise self._silence(
+                    now - (self._channel.progressed if deadline < call.started else call.started)
+                )
+            if not call.wait(min(until - now, 1.0)) and on_thread.progress:
+                on_thread.progress.awaiting_worker(self._advanced)  # this wait has its own deadline
+        return None
+
+    def _patient_until(self, call: Call, now: float) -> float:
+        if self._closing_since:
+            return max(call.started, self._closing_since, self._advanced) + self.timeout
+        # While this side is too busy to read, the other is not the silent one.
+        listening_since = now if self._handling else self._listening_since
+        return max(call.started, self._channel.progressed, listening_since) + self.timeout
+
+    def _silence(self, seconds: float) -> Error:
+        lacking = "finished no op" if self._closing_since else "not answered"
+        return DeadlineExceededError(f"{self.peer} has {lacking} for {seconds:.3g} s")
 
     def _handle(self, items: list[Item]) -> None:
         for item in items:
             if type(item) is Reply:
                 if call := self._calls.pop(item.id, None):
-                    self.confirmed = max(self.confirmed, call.mark)
+                    self.notices.confirmed = max(self.notices.confirmed, call.mark)
                     call.answer = item.answer
                     call.set()
             elif type(item) is Failure:
-                if len(self.failures) < _MAX_BACKLOG:
-                    self.failures.setdefault(item.serial, item)
+                if len(self.notices.failures) < _MAX_BACKLOG:
+                    self.notices.failures.setdefault(item.serial, item)
             elif type(item) is Cancel:
                 self._answerers.cancel(item.request)
             elif type(item) is messages.Pulse:
+                if item.advanced:
+                    self._advanced = time.monotonic()
                 self._answer_probes()
-            else:
-                self._handling = self._handled = True
+            elif self.lost is None:  # or the rest of a batch could run long after its client gave up
+                self._handling = True
                 if type(item) is messages.Request:
                     self._respond(item)
                 elif failure := self._handler.notice(item):  # type: ignore[arg-type]
                     self._channel.send([failure])
+                self._handled = True
         if self._handling:
             self._listening_since = time.monotonic()
             self._handling = False
@@ -269,13 +320,21 @@ class Link:
             while self.lost is None:
                 self._write_batch()
                 if time.monotonic() >= pulsed + tick:
-                    working, self._handled = self._handled or self._handling or self._answerers.busy, False
                     pulsed = time.monotonic()
-                    if working:
-                        self._channel.send([messages.Pulse()])
+                    self._tick(pulsed)
                 self.outbox.wait(tick)
         except Exception as error:
             self._lose(error)
+
+    def _tick(self, now: float) -> None:
+        handling = self._handling  # read first, so that an op which finishes meanwhile is seen
+        advanced, self._handled = self._handled, False
+        if advanced or handling or self._answerers.busy:
+            self._channel.send([messages.Pulse(advanced)])
+        if (call := self._last_call) and call.is_set:
+            self.end(CancelledError("its context is gone"))
+        elif call and now >= self._patient_until(call, now):
+            self.end(self._silence(now - call.started))
 
     def _write_batch(self) -> None:
         batch, flushing = self.outbox.take()

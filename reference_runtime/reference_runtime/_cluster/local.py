@@ -80,7 +80,10 @@ class LocalSlot:
 
     def close(self) -> None:
         with self._reservation, suppress(Error):  # a fork server that has ended has no workers
-            self.signal("kill")
+            if self._fork_server._silent:
+                self._abandon()
+            else:
+                self.signal("kill")
         self._abandon.detach()
 
 

@@ -1,15 +1,14 @@
 """Which workers a context has joined.
 
 A change is all or nothing. Every new task is reached first, all at once; only then do the devices change, in
-one step, and the sessions that were left behind end. So a failure leaves the context as it was.
+one step, and the sessions that were left behind end. So a failure leaves the context as it was. The
+one error that comes after the change is for updates that those sessions may have lost.
 """
 
 from __future__ import annotations
 
-import math
 import threading
 import time
-from collections.abc import Iterable
 from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
@@ -19,6 +18,7 @@ from reference_runtime._base.errors import (
     Error,
     InvalidArgumentError,
     UnavailableError,
+    detached,
 )
 from reference_runtime._base.options import seconds
 from reference_runtime._cluster.device import RemoteDevice
@@ -28,15 +28,19 @@ from reference_runtime._cluster.messages import Peer
 from reference_runtime._cluster.spec import ClusterSpec, Joinable
 from reference_runtime._cluster.task import Host, Task
 from reference_runtime._devices.names import LOCAL_TASK, DeviceName
+from reference_runtime._execution.deferred import combined
+from reference_runtime._execution.outstanding import finish_before_workers_end
 from reference_runtime._execution.waiting import patience
 
 if TYPE_CHECKING:
     from reference_runtime._dispatch.dispatcher import Dispatcher
+    from reference_runtime._dispatch.plans import Plan
 
 
 class Membership:
     def __init__(self, dispatcher: Dispatcher, isolated: bool) -> None:
         self._dispatcher = dispatcher
+        self._outstanding = dispatcher.outstanding
         self._isolated = isolated
         self._host = Host(dispatcher.rendezvous, dispatcher.collectives, dispatcher.timeout)
         self._changing = threading.RLock()  # one change at a time
@@ -44,24 +48,22 @@ class Membership:
         self._launcher: Joinable | None = None  # one that is collected ends its workers
         self._tasks: dict[str, Task] = {}  # replaced, and never changed
         self._devices: dict[Task, list[RemoteDevice]] = {}
-        self._unraised: Error | None = None  # of an op on a task that has left since
         dispatcher.rendezvous = self._rendezvous = RoutedRendezvous(dispatcher.rendezvous, self)
-        dispatcher.pipelines.append(self)
 
     def set(self, cluster: Joinable, timeout: float | None) -> None:
         spec = _spec_of(cluster)
-        self._change(spec, spec.client, timeout, keep=False)
-        self._keep(cluster)
+        self._change(cluster, spec, timeout, keep=False)
 
     def update(self, cluster: Joinable, timeout: float | None) -> None:
         spec, client = _spec_of(cluster), self._joined().client
         if spec.client != client:
             raise InvalidArgumentError(f"only set_cluster renames the client, from {client} to {spec.client}")
-        self._change(spec, client, timeout, keep=True)
-        self._keep(cluster)
+        self._change(cluster, spec, timeout, keep=True)
 
     def leave(self) -> None:
-        self._change(None, LOCAL_TASK, None, keep=False)
+        self._change(None, None, None, keep=False)
+
+    def release_launcher(self) -> None:
         self._launcher = None
 
     def check_alive(self, name: str, timeout: float | None) -> bool:
@@ -80,7 +82,7 @@ class Membership:
             return False
         return True
 
-    # What the dispatcher and the rendezvous call
+    # What the rendezvous calls
 
     def task_named(self, name: str) -> Task | None:
         return self._tasks.get(name)
@@ -88,25 +90,6 @@ class Membership:
     def refuse_waits(self) -> None:
         for task in self._tasks.values():
             task.link.refuse_waits()
-
-    def sync(self, began: float) -> Error | None:
-        waits = [task.begin_sync(began) for task in self._tasks.values()]
-        errors = [wait() for wait in waits]
-        unraised, self._unraised = self._unraised, None
-        return next(filter(None, [unraised, *errors]), None)
-
-    def close(self) -> Error | None:
-        self._end(self._tasks.values(), math.inf)
-        self._launcher = None
-        unraised, self._unraised = self._unraised, None
-        return unraised
-
-    def _keep(self, cluster: Joinable) -> None:
-        if not isinstance(cluster, ClusterSpec):  # which may well name the launcher's workers
-            self._launcher = cluster
-        if self._dispatcher.closed:  # meanwhile, and perhaps before there were these sessions to end
-            self._unraised = self.close()
-            self._dispatcher.check_open()
 
     def _seconds(self, timeout: float | None) -> float:
         return self._dispatcher.timeout if timeout is None else seconds("timeout", timeout)
@@ -117,7 +100,7 @@ class Membership:
         return self._spec
 
     def _change(
-        self, spec: ClusterSpec | None, client: DeviceName, limit: float | None, *, keep: bool
+        self, cluster: Joinable | None, spec: ClusterSpec | None, limit: float | None, *, keep: bool
     ) -> None:
         timeout = self._seconds(limit)
         deadline = time.monotonic() + timeout
@@ -128,14 +111,39 @@ class Membership:
         with ExitStack() as afterwards:
             afterwards.callback(self._changing.release)
             old, reached = list(self._tasks.values()), list[Task]()
-            afterwards.callback(lambda: self._end({*old, *reached} - {*self._tasks.values()}, deadline))
-            if spec is not None:
-                self._reach_all(spec, self._tasks if keep else {}, deadline, reached)
-            queue = self._dispatcher.thread.executor._queue
-            if queue is not None and any(task.link.lost is None and task not in reached for task in old):
-                queue.drain(max(0.0, deadline - time.monotonic()))  # its ops may be for a task that leaves
-            self._adopt(reached, client)
-            self._spec = spec
+            try:
+                if spec is not None:
+                    self._reach_all(spec, self._tasks if keep else {}, deadline, reached)
+                for task in reached:  # from here on, closing the context ends it
+                    self._outstanding.pipelines.add(task.pipeline)
+                self._drain([task for task in old if task not in reached], deadline)
+                self._adopt(reached, LOCAL_TASK if spec is None else spec.client)
+                self._spec = spec
+            finally:
+                left = [task.pipeline for task in (*old, *reached) if task not in self._devices]
+                losses = self._outstanding.end_pipelines(left, deadline)
+            if not isinstance(cluster, ClusterSpec):  # which may well name the launcher's workers
+                self._launcher = cluster
+            if any(task not in old for task in reached):
+                finish_before_workers_end()
+        if self._dispatcher.closed:  # meanwhile
+            self.release_launcher()
+        if loss := combined(losses):
+            raise detached(loss, ". The change of the cluster has been made")
+        self._dispatcher.check_open()
+
+    def _drain(self, leaving: list[Task], deadline: float) -> None:
+        """Let the executors hand over what they have for these tasks, unless those are gone."""
+        devices = {device for task in leaving if task.link.lost is None for device in self._devices[task]}
+        own = self._dispatcher.thread.executor._queue
+
+        def concerns_them(plan: Plan) -> bool:
+            op, used = plan.node.op, [plan.device, *(spec.device for spec in plan.inputs)]
+            return not devices.isdisjoint(used) or (op.body is not None and op.has_effects)
+
+        for queue in self._outstanding.queues if devices else ():
+            matters = (lambda plan: True) if queue is own else concerns_them
+            queue.drain(max(0.0, deadline - time.monotonic()), matters)
 
     def _reach_all(self, spec: ClusterSpec, old: dict[str, Task], deadline: float, into: list[Task]) -> None:
         def reach(name: str, address: str, outcome: Future[Task]) -> None:
@@ -149,7 +157,7 @@ class Membership:
         for thread in threads:
             thread.start()
         for thread in threads:
-            thread.join(patience(max(0.0, deadline - time.monotonic())))
+            thread.join(max(0.0, patience(deadline - time.monotonic())))
         errors: list[Error] = []
         for name, address, outcome in jobs:
             if not outcome.done():  # looking up a host's name has no timeout
@@ -164,10 +172,11 @@ class Membership:
     def _reach(self, name: str, address: str, secret: str, old: Task | None, deadline: float) -> Task:
         if old is not None and old.address == address and old.answers(deadline):
             return old
-        new = Task(name, address, secret, self._isolated, self._host, max(0.001, deadline - time.monotonic()))
+        timeout = max(0.001, deadline - time.monotonic())
+        new = Task(name, address, secret, self._isolated, self._host, self._outstanding, timeout)
         same_process = old is not None and old.opened.incarnations == new.opened.incarnations
         if old is not None and same_process and not old.link.overdue() and old.answers(deadline):
-            new.begin_close(deadline)()
+            new.pipeline.close()
             old.address = address
             return old
         return new
@@ -187,28 +196,9 @@ class Membership:
             task.follow(str(client), peers)
         leaving = [device for task, each in self._devices.items() if task not in devices for device in each]
         dispatcher.change_devices([device for each in devices.values() for device in each], leaving, client)
-        lives = {task.opened.incarnations[0] for task in tasks}
-        for old in self._devices:
-            # Only the connection was lost. The worker's shared variables live on, perhaps without an update.
-            if (
-                old.link.lost
-                and old.unconfirmed()
-                and old not in devices
-                and old.opened.incarnations[0] in lives
-            ):
-                self._unraised = self._unraised or old.link.reason()
         self._tasks, self._devices = {task.name: task for task in tasks}, devices
         own = (device for device in dispatcher.placer.devices if not isinstance(device, RemoteDevice))
         self._host.incarnations = {device.full_name: device.incarnation for device in own}
-
-    def _end(self, tasks: Iterable[Task], deadline: float) -> None:
-        tasks = list(tasks)
-        with ExitStack() as closing:
-            for task in tasks:
-                closing.callback(task.begin_close(deadline))
-        for task in tasks:
-            error = task.take_error()
-            self._unraised = self._unraised or error
 
 
 def _spec_of(cluster: object) -> ClusterSpec:

@@ -100,6 +100,9 @@ class Cancel(_Message):
 class Pulse(_Message):
     """Still working: tells a busy process from a frozen one."""
 
+    advanced: bool = False
+    """Whether it has finished anything since the last one."""
+
 
 # Questions
 

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import itertools
-import logging
-import math
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import NoReturn
 
-from reference_runtime._base.errors import CancelledError, Error, FailedPreconditionError
+from reference_runtime._base.errors import Error
 from reference_runtime._cluster import messages
 from reference_runtime._cluster.dialing import dial
 from reference_runtime._cluster.link import Link
 from reference_runtime._cluster.meeting import hand_out, host
-from reference_runtime._cluster.messages import Answer, Done, Notice, Peer, Ping, Question, Roster
+from reference_runtime._cluster.messages import Answer, Notice, Peer, Question, Roster
+from reference_runtime._cluster.pipeline import Pipeline
 from reference_runtime._cluster.wire import ProtocolError
+from reference_runtime._execution.outstanding import Outstanding
 from reference_runtime._state.collectives import Collectives
 from reference_runtime._state.receiving import Receivers
 from reference_runtime._state.rendezvous import Rendezvous
-
-_log = logging.getLogger("reference_runtime")
 
 
 class Remote:
@@ -58,7 +56,14 @@ class Host:
 
 class Task:
     def __init__(
-        self, name: str, address: str, secret: str, isolated: bool, host: Host, timeout: float
+        self,
+        name: str,
+        address: str,
+        secret: str,
+        isolated: bool,
+        host: Host,
+        outstanding: Outstanding,
+        timeout: float,
     ) -> None:
         """`timeout` is for joining. Later waits have the host's."""
         opening = messages.Open(name, isolated, host.timeout)
@@ -68,12 +73,12 @@ class Task:
         self.ids = itertools.count(1)
         self.receivers = Receivers()
         self.link = Link(channel, f"{name} at {address}", host.timeout, host)
-        self._reported = 0  # `sync` has answered for the notices up to here, one way or the other
+        self.pipeline = Pipeline(self.link, name, outstanding)
         self._telling = threading.Lock()  # guards the three below, and keeps their news in order
         self.client = ""
         self._peers: Mapping[str, Peer] = {}
         self._told: dict[str, Peer | None] = {}
-        weakref.finalize(self, self.link.end, CancelledError("its context is gone")).atexit = False
+        weakref.finalize(self, self.pipeline.abandon).atexit = False
         self.link.start()
 
     def follow(self, client: str, peers: Mapping[str, Peer]) -> None:
@@ -93,47 +98,6 @@ class Task:
         self.link.announce(Roster(self.client, news))
         self._told |= news
 
-    def begin_sync(self, began: float) -> Callable[[], Error | None]:
-        """Ask the worker to confirm the ops so far. The result waits, and gives the error to raise."""
-        link, posted, unconfirmed = self.link, self.link.posted, self.unconfirmed()
-        ping = link.ask(Ping()) if unconfirmed or (link.outbox.releasing and not link.overdue()) else None
-
-        def finish() -> Error | None:
-            lost = None
-            try:
-                if ping is not None:
-                    # If an executor has just waited out the deadline, the caller is not made to wait again.
-                    link.wait(ping, Done, 0.0 if link.overdue(since=began) else math.inf)
-            except CancelledError:
-                raise
-            except Error as error:
-                lost = error if unconfirmed or link.lost is None else None
-            self._reported = max(self._reported, posted)
-            return self.take_error() or lost
-
-        return finish
-
-    def take_error(self) -> Error | None:
-        """The first error of an op that nothing has raised. The others are forgotten with it."""
-        taken = [self.link.failures.pop(serial, None) for serial in self.link.failures.copy()]
-        return next((failure.error() for failure in taken if failure), None)
-
-    def begin_close(self, deadline: float) -> Callable[[], None]:
-        """The result lets the worker finish what it was sent, unless it is known to be silent."""
-        link = self.link
-        ping = link.ask(Ping()) if self.unconfirmed() and link.lost is None and not link.overdue() else None
-
-        def finish() -> None:
-            try:
-                if ping is not None:
-                    link.wait(ping, Done, deadline)
-            except Error as error:
-                _log.warning("the last ops may not have run: %s", error)
-            finally:
-                link.close(FailedPreconditionError(f"the session on {self.name} is over, with its tensors"))
-
-        return finish
-
     def answers(self, deadline: float) -> bool:
         """False if the session is lost. A worker that is silent is an error."""
         try:
@@ -142,7 +106,3 @@ class Task:
             if self.link.lost is None:
                 raise
         return self.link.lost is None
-
-    def unconfirmed(self) -> bool:
-        """Whether it was sent ops that may not have run, and `sync` has not said so."""
-        return self.link.posted > max(self.link.confirmed, self._reported)

@@ -10,6 +10,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,7 +26,7 @@ from reference_runtime._base.errors import (
     detached,
 )
 from reference_runtime._execution.cancellation import CancellationManager, on_cancel
-from reference_runtime._execution.progress import Progress, on_thread
+from reference_runtime._execution.progress import Progress
 
 
 class _Round:
@@ -83,7 +84,7 @@ class Crew:
                 if not self._progress.wait(round.wait):
                     raise round.error or DeadlineExceededError(
                         f"{self._name} has finished no op for {self._progress.patience:g} s; "
-                        "if one kernel takes that long, raise the context's timeout"
+                        "if one kernel waits that long, raise the context's timeout"
                     )
         except BaseException:  # Ctrl-C too: free the threads for the next round
             round.manager.cancel()
@@ -107,7 +108,7 @@ class Crew:
 
     def close(self) -> None:
         self.stop()
-        self._progress.wait(self._join)
+        self._progress.wait(self._join, closing_since=time.monotonic())
 
     def _join(self, timeout: float) -> bool:
         for thread in self._threads:
@@ -118,7 +119,8 @@ class Crew:
         return True
 
     def _serve(self, index: int) -> None:
-        rounds, on_thread.progress = self._rounds, self._progress
+        self._progress.enter()
+        rounds = self._rounds
         while True:
             with self._lock:
                 self._changed.wait_for(lambda: index in rounds[0].unstarted if rounds else self._stopping)

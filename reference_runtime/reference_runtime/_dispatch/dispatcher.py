@@ -9,10 +9,9 @@ nothing left to check.
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, Protocol
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -31,8 +30,9 @@ from reference_runtime._dispatch.keys import attrs_key, specs_in
 from reference_runtime._dispatch.library import Library
 from reference_runtime._dispatch.placement import Placer
 from reference_runtime._dispatch.plans import Plan, plan_copy, plan_op
+from reference_runtime._execution.deferred import combined
 from reference_runtime._execution.executors import Executors
-from reference_runtime._execution.op_queue import Failure
+from reference_runtime._execution.progress import on_thread
 from reference_runtime._ops.binding import validate
 from reference_runtime._state.collectives import Collectives
 from reference_runtime._state.rendezvous import Rendezvous
@@ -41,16 +41,6 @@ from reference_runtime._values.tensor import Tensor
 
 # A plan's size grows with its inputs and outputs, so the cache is bounded only if these are.
 _MAX_CACHED_TENSORS = 256
-
-
-class Pipeline(Protocol):
-    """Ops that go on in other processes after their executors are done with them."""
-
-    def sync(self, began: float) -> Error | None:
-        """Wait for them, for a caller who has waited since `began`. An error is given once."""
-
-    def close(self) -> Error | None:
-        """Let them finish, and give an op's error that nothing has raised."""
 
 
 class Dispatcher:
@@ -64,8 +54,9 @@ class Dispatcher:
         self.library = Library(on_removal=self.forget_plans)
         self.rendezvous = Rendezvous()
         self.collectives = Collectives()
-        self.pipelines: list[Pipeline] = []
+        self.outstanding = executors.outstanding
         self.closed = False
+        self._finishing = False  # whether `close` is waiting for queued ops, whose hooks may start more
         self._plans: dict[Hashable, Plan] = {}  # replaced to drop them, so that a late one is dropped too
         self._lock = threading.Lock()  # the devices do not change after `closed` is set
 
@@ -160,7 +151,8 @@ class Dispatcher:
         `task` is a new name for this process.
         """
         with self._lock:
-            self.check_open()
+            if self.closed:
+                raise FailedPreconditionError("the context is closed")
             self.placer.change(add, remove, task)
         self.forget_plans()
         for device in remove:
@@ -170,7 +162,7 @@ class Dispatcher:
         self._plans = {}
 
     def check_open(self) -> None:
-        if self.closed:
+        if self.closed and not (self._finishing and on_thread.progress):
             raise FailedPreconditionError("the context is closed")
 
     def check_owns(self, tensor: object, what: str) -> None:
@@ -184,31 +176,29 @@ class Dispatcher:
 
     def sync(self) -> None:
         self.check_open()
-        began, errors = time.monotonic(), list[Error | None]()
-        for wait in self.executors.sync, *(device.sync for device in self.placer.named.values()):
-            try:
-                wait()
-            except Error as error:
-                errors.append(error)
-        errors += [pipeline.sync(began) for pipeline in self.pipelines]
-        if any(errors):
-            raise detached(next(filter(None, errors)))
+        if error := self.outstanding.sync([device.sync for device in self.placer.named.values()]):
+            raise detached(error)
 
-    def close(self) -> Failure | None:
+    def close(self, *, finish_effects: bool = True) -> None:
         """Each step is taken even if another is interrupted, and is harmless to take again."""
         with self._lock:
-            self.closed = True
-        errors: list[Error | None] = []
-        with ExitStack() as rest:
-            for pipeline in self.pipelines:
-                rest.callback(lambda pipeline: errors.append(pipeline.close()), pipeline)
+            self._finishing = self.closed = True
+        with self.outstanding.ending_pipelines(), ExitStack() as rest:
             for device in self.placer.named.values():  # closed in reverse: each before those that it uses
                 rest.callback(device.close)
+            rest.callback(self._refuse_ops)
             self.forget_plans()
-            self.rendezvous.close()
-            self.collectives.close()
-            failure = self.executors.close()
-        return failure or next((Failure(error) for error in errors if error), None)
+            self.outstanding.end_queues(self._cancel_waits, finish_effects=finish_effects)
+        if error := combined(self.outstanding.unraised.take()):
+            raise detached(error)
+
+    def _cancel_waits(self) -> None:
+        self.rendezvous.close()
+        self.collectives.close()
+
+    def _refuse_ops(self) -> None:
+        self._finishing = False
+        self.forget_plans()
 
     def _as_tensors(
         self, name: str, given: Sequence[Any], attrs: Mapping[str, object] | None, requested: str | None

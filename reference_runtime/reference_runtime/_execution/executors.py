@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import threading
+import time
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from numpy.typing import NDArray
 
-from reference_runtime._base.errors import CancelledError, Error, InvalidArgumentError
+from reference_runtime._base.errors import InvalidArgumentError
 from reference_runtime._base.options import count, switch
-from reference_runtime._execution.op_queue import Failure, OpQueue
+from reference_runtime._execution.deferred import close_beside
+from reference_runtime._execution.op_queue import OpQueue
+from reference_runtime._execution.outstanding import Outstanding
 from reference_runtime._execution.waiting import patience
 
 if TYPE_CHECKING:
@@ -56,20 +59,30 @@ class Executor:
             self._queue.wait()
 
     def clear_error(self) -> None:
-        """Accept ops again. Failed outputs stay failed."""
+        """Accept ops again. Failed outputs stay failed, and the context still raises an unseen error."""
         if self._queue is not None:
             self._queue.clear_error()
 
     def close(self) -> None:
-        """Let the queued ops finish, and end the thread. It raises no op's error."""
-        if self._queue is not None:
-            self._queue.close()
+        """Let the queued ops finish, and end the thread. It raises if one is stuck, but no op's error."""
+        if self._queue is None:
+            return
+        try:
+            stuck = self._queue.close(time.monotonic())
+        except BaseException:
+            self._queue.skip_the_rest()
+            raise
+        if stuck:
+            raise stuck.deliver()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, exception: BaseException | None, traceback: object) -> None:
+        if exception is None:
+            self.close()
+        else:
+            close_beside(exception, self.close)
 
     def __repr__(self) -> str:
         return f"<Executor, {'asynchronous' if self.asynchronous else 'synchronous'}>"
@@ -103,9 +116,7 @@ class Executors:
 
     def __init__(self, timeout: float, asynchronous: bool, in_flight_limit: int) -> None:
         self._patience = patience(timeout)
-        self._lock = threading.Lock()  # guards the sets
-        self._queues = weakref.WeakSet[OpQueue]()
-        self._owing: set[OpQueue] = set()  # kept, though their executors be dropped, until they are spent
+        self.outstanding = Outstanding()
         self._default = Executor()
         self.thread = ThreadState(self)
         self._default = self.new(asynchronous, in_flight_limit)
@@ -115,43 +126,17 @@ class Executors:
         limit = count("in_flight_limit", in_flight_limit, 0, 2**31)
         if not switch("asynchronous", asynchronous):
             return Executor()
-        queue = OpQueue(limit, self._patience, partial(_run_ops_at_once, weakref.ref(self.thread)))
-        with self._lock:
-            self._queues.add(queue)
-            self._owing = {each for each in self._owing if not each.spent} | {queue}
+        on_start = partial(_run_ops_at_once, weakref.ref(self.thread))
+        queue = OpQueue(limit, self._patience, self.outstanding, on_start)
+        self.outstanding.queues.add(queue)
         return Executor(queue)
 
     def use(self, executor: Executor | None) -> None:
         if executor is not None and not isinstance(executor, Executor):
             raise InvalidArgumentError(f"expected an executor or None, not {type(executor).__name__}")
-        if executor is not None and executor._queue is not None and executor._queue not in self._all():
+        if executor is not None and executor._queue not in (None, *self.outstanding.queues):
             raise InvalidArgumentError("the executor belongs to another context")
         self.thread.use(executor or self._default)
-
-    def sync(self) -> None:
-        """Wait for them all and clear their errors. The first is raised."""
-        errors = []
-        for queue in self._all():
-            try:
-                if not queue.spent:
-                    queue.wait(clear=True)
-            except Error as error:
-                errors.append(error)
-        if errors:
-            raise errors[0]
-
-    def close(self) -> Failure | None:
-        """End every thread. Returns an op's failure that nobody has been told of, if there is one."""
-        failures: list[Failure | None] = []
-        with ExitStack() as closing:
-            for queue in self._all():
-                closing.callback(lambda queue: failures.append(queue.close()), queue)
-        unseen = (each for each in failures if each and not each.delivered)
-        return next((each for each in unseen if not isinstance(each.error, CancelledError)), None)
-
-    def _all(self) -> list[OpQueue]:
-        with self._lock:
-            return list(self._queues)
 
 
 def _run_ops_at_once(reference: weakref.ref[ThreadState]) -> None:

@@ -3,6 +3,8 @@
 - Jobs run one at a time, in order. A job stays in the deque until it has finished, and only the thread pops.
 - Each job belongs to the era in which it was queued. A failure ends the era: its remaining jobs are skipped,
   and no more are accepted. Clearing the error starts another, so it cannot revive a job.
+- A failure is also left with the context, which raises it if nothing else has. A cancellation, or the
+  failure of an input, is left there only if it costs an effect that the user did not cancel.
 - A finished job is its first output's promise, and lets go of all else: a chain of any length neither
   recurses nor keeps its history, and a result does not keep the constants of the function that made it.
 - A quick op with no job before it is run by its caller, which nothing can tell from a prompt thread.
@@ -26,28 +28,17 @@ from reference_runtime._base.errors import (
     Error,
     FailedPreconditionError,
     attributed,
-    detached,
 )
 from reference_runtime._execution import cancellation
-from reference_runtime._execution.progress import Progress, on_thread
+from reference_runtime._execution.deferred import Failure
+from reference_runtime._execution.progress import Progress
 from reference_runtime._execution.waiting import Latch
 from reference_runtime._values.tensor import Tensor
 
 if TYPE_CHECKING:
     from reference_runtime._devices.base import Device
     from reference_runtime._dispatch.plans import Plan
-
-
-class Failure:
-    """An error that is raised long after it happened, perhaps many times."""
-
-    def __init__(self, error: Error) -> None:
-        self.error = detached(error)
-        self.delivered = False
-
-    def deliver(self, note: str = "") -> Error:
-        self.delivered = True
-        return detached(self.error, note)
+    from reference_runtime._execution.outstanding import Outstanding
 
 
 class Promise(Latch):
@@ -98,7 +89,10 @@ class _Job(Promise):
 
 
 class OpQueue:
-    def __init__(self, limit: int, patience: float, on_start: Callable[[], None]) -> None:
+    def __init__(
+        self, limit: int, patience: float, outstanding: Outstanding, on_start: Callable[[], None]
+    ) -> None:
+        self._outstanding = outstanding
         self._limit = limit
         self._progress = Progress(patience)
         self._jobs: deque[_Job] = deque()
@@ -157,31 +151,38 @@ class OpQueue:
                 self._era = _Era()
             raise era.failure.deliver()
 
-    def drain(self, timeout: float) -> None:
-        """Give the jobs so far that long to finish. Their errors stay for whoever waits."""
-        with suppress(IndexError):
-            self._jobs[-1].wait(timeout)
+    def drain(self, timeout: float, matters: Callable[[Plan], bool]) -> None:
+        """Give the jobs up to the last that matters that long to finish. Their errors stay."""
+        if job := self._last_job(matters):
+            job.wait(timeout)
+
+    def finish_effects(self, closing_since: float) -> None:
+        """Wait up to the last job with an effect. If one is stuck, the rest are skipped."""
+        if not self._era.failure:
+            self._wait_or_skip(self._last_job(_has_effects), closing_since)
 
     def clear_error(self) -> None:
         if self._era.failure:
             self._era = _Era()
 
-    def wait_for(self, latch: Latch, *, cancellable: bool = False) -> None:
+    def wait_for(
+        self, latch: Latch, *, cancellable: bool = False, closing_since: float | None = None
+    ) -> None:
         """As a rule cancellation does not end it, or a plain op's outcome would depend on its speed."""
         if self._progress.forked and not latch.is_set:
             raise FailedPreconditionError("the executor's thread did not survive a fork; make a new context")
         shielded = cancellation.current.manager is not None and not cancellable
         with cancellation.CancellationManager().scope() if shielded else nullcontext():
-            if not self._progress.wait(latch.wait):
-                raise DeadlineExceededError(
-                    f"the executor has finished no op for {self._progress.patience:g} s; "
-                    "if one kernel takes that long, raise the context's timeout"
-                )
+            if not self._progress.wait(latch.wait, closing_since):
+                stalled = f"the executor has finished no op for {self._progress.patience:g} s"
+                if closing_since:
+                    raise DeadlineExceededError(f"{stalled}, so the ops behind that one will not run")
+                raise DeadlineExceededError(f"{stalled}; if one kernel waits that long, raise the timeout")
 
     @property
     def spent(self) -> bool:
-        """Whether it will run nothing more, and has no error that nobody has been told of."""
-        return self.stopping and not self._jobs and (not (failure := self._era.failure) or failure.delivered)
+        """Whether it will run nothing more."""
+        return self.stopping and not self._jobs
 
     def stop(self) -> None:
         """Have the thread end after the queued jobs. It never blocks for long, so a finalizer may call it."""
@@ -189,25 +190,44 @@ class OpQueue:
             self.stopping = True
         self._bell.put(None)
 
-    def close(self) -> Failure | None:
-        """Let the jobs finish, and end the thread. If one is stuck, or on Ctrl-C, the rest are skipped."""
-        era = self._era
-        reason: Error = CancelledError("the executor was closed before the op could run")
-        try:
-            self.stop()
-            self._wait_for_job(-1)
-        except Error as error:
-            reason = error
-        finally:
-            if self._jobs and not era.failure:
-                era.failure = Failure(reason)
-        if not self._jobs and self._thread.is_alive():
+    def close(self, closing_since: float) -> Failure | None:
+        """Let the jobs finish, and end the thread. If one is stuck, skip the rest and give the reason."""
+        self.stop()
+        stuck = self._wait_or_skip(self._last_job(lambda plan: True), closing_since)
+        if not stuck and self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join(self._progress.patience)
-        return era.failure
+        return stuck
 
-    def _wait_for_job(self, position: int) -> None:
+    def skip_the_rest(self, reason: Error | None = None) -> Failure:
+        failure = Failure(reason or CancelledError("the executor was closed before the op could run"))
+        if self._jobs and not self._era.failure:
+            self._era.failure = failure
+            if reason or self._last_job(_has_effects):
+                self._outstanding.unraised.add(failure)
+        return failure
+
+    def _wait_or_skip(self, job: _Job | None, closing_since: float) -> Failure | None:
+        try:
+            if job is not None:
+                self._check_caller()
+                self.wait_for(job, closing_since=closing_since)
+        except Error as error:
+            return self.skip_the_rest(error)
+        return None
+
+    def _last_job(self, matters: Callable[[Plan], bool]) -> _Job | None:
+        for job in reversed(self._jobs.copy()):
+            with suppress(AttributeError):  # it has just finished
+                if matters(job.plan):
+                    return job
+        return None
+
+    def _check_caller(self) -> None:
         if threading.current_thread() is self._thread:
             raise FailedPreconditionError("an op cannot wait for the executor that is running it")
+
+    def _wait_for_job(self, position: int) -> None:
+        self._check_caller()
         try:
             job = self._jobs[position]
         except IndexError:
@@ -216,7 +236,7 @@ class OpQueue:
 
     def _serve(self, on_start: Callable[[], None]) -> None:
         on_start()
-        on_thread.progress = self._progress
+        self._progress.enter()
         jobs = self._jobs
         while True:
             while jobs:
@@ -234,6 +254,8 @@ class OpQueue:
         failure = job.era.failure or self._run(job)
         if failure and not job.era.failure:
             job.era.failure = failure
+        if failure and _must_be_raised(failure, job):
+            self._outstanding.unraised.add(failure)
         del job.inputs, job.plan, job.manager, job.era
         job.failure = failure
         for promise in job.others:
@@ -245,11 +267,10 @@ class OpQueue:
         cancellation.current.manager = job.manager
         try:
             for tensor in job.inputs:
-                # An input's failure is passed on as it is, so that it counts as delivered only once it is.
                 if tensor._spec.pending and isinstance(promise := tensor._value, Promise):
                     is_call = job.plan.node.op.body is not None
                     if failure := promise.settle(cancellable=is_call):
-                        return failure
+                        return Failure(failure.error, origin=failure)
             outputs = job.plan.perform(*job.inputs)
             if job.others:
                 outputs = [output._ready() for output in outputs]  # a failure must leave every promise empty
@@ -262,3 +283,13 @@ class OpQueue:
         except BaseException as error:  # such as a kernel's SystemExit: the thread must outlive it
             return Failure(attributed(error, job.plan.node.op.name))
         return None
+
+
+def _has_effects(plan: Plan) -> bool:
+    return plan.node.op.has_effects
+
+
+def _must_be_raised(failure: Failure, job: _Job) -> bool:
+    if failure.origin is None and not isinstance(failure.error, CancelledError):
+        return True
+    return _has_effects(job.plan) and not (job.manager and job.manager.cancelled)

@@ -1,4 +1,8 @@
-"""Waiting for threads that run ops. Much work is no fault, so the deadline counts from their last op."""
+"""Waiting for threads that run ops. Much work is no fault, so the deadline counts from their last op.
+
+A wait for a result also lasts while they compute, or a worker does for them. Closing needs no result, and
+gives no one op that long.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +10,10 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
+
+_LOOKS = 8  # at the threads' processor time, within one `patience`
+_LEAST_WORK = 0.01  # the share of a processor that tells computing from polling
 
 
 class Progress:
@@ -14,7 +22,8 @@ class Progress:
     def __init__(self, patience: float) -> None:
         self.patience = patience
         self._process = os.getpid()
-        self._last = 0.0
+        self._finished = self._busy = self._used = 0.0
+        self._clocks: list[int] = []
         self._awaited: list[Progress] = []  # whom these threads are waiting for, whose ops count as theirs
 
     @property
@@ -22,17 +31,29 @@ class Progress:
         """Not by `Thread.is_alive`: Ctrl-C inside that can mark a live thread as dead for good."""
         return os.getpid() != self._process
 
-    def step(self) -> None:
-        self._last = time.monotonic()
+    def enter(self) -> None:
+        """The calling thread is one of them."""
+        on_thread.progress = self
+        with suppress(AttributeError, OSError):  # not every system has it
+            self._clocks.append(time.pthread_getcpuclockid(threading.get_ident()))
 
-    def wait(self, finished: Callable[[float], bool]) -> bool:
-        """Repeat `finished(timeout)` until it is true. False once no op has finished for `patience`."""
-        waiter, left = on_thread.progress or Progress(0), self.patience
+    def step(self) -> None:
+        self._finished = time.monotonic()
+
+    def awaiting_worker(self, finished: float) -> None:
+        """One of them waits for a worker that is not silent, and that finished its last op at that time."""
+        self._finished, self._busy = max(self._finished, finished), time.monotonic()
+
+    def wait(self, finished: Callable[[float], bool], closing_since: float | None = None) -> bool:
+        """Repeat `finished(timeout)` until it is true. False once the threads have stalled for `patience`."""
+        waiter, since = on_thread.progress or Progress(0), closing_since or time.monotonic()
+        left = 0.0 if closing_since else self.patience
         try:
             waiter._awaited.append(self)
-            while not finished(left):
+            while not finished(min(left, self.patience / _LOOKS)):
                 now = time.monotonic()  # first, so that an op which finishes meanwhile counts
-                left = self._latest() + self.patience - now
+                signs = (each._finished if closing_since else each._active(now) for each in self._reached())
+                left = max(since, *signs) + self.patience - now
                 if left <= 0:
                     return False
             return True
@@ -41,11 +62,19 @@ class Progress:
             if self in waiter._awaited:
                 waiter._awaited.remove(self)
 
-    def _latest(self) -> float:
+    def _reached(self) -> list[Progress]:
         reached = [self]
         for each in reached:
             reached += set(each._awaited).difference(reached)
-        return max(each._last for each in reached)
+        return reached
+
+    def _active(self, now: float) -> float:
+        """When they last finished an op, or were seen at work on one."""
+        with suppress(OSError):  # a thread has ended
+            used = sum(map(time.clock_gettime, self._clocks)) if self._clocks else 0.0
+            if used - self._used > self.patience * _LEAST_WORK:
+                self._used, self._busy = used, now
+        return max(self._finished, self._busy)
 
 
 class _OnThread(threading.local):

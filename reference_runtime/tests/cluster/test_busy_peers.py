@@ -72,7 +72,7 @@ def test_a_send_to_a_peer_that_says_nothing_is_given_up():
 def test_an_update_need_not_wait_for_a_busy_worker_to_finish(ends):
     assert Task.answers(SimpleNamespace(link=ends.client), math.inf)
     assert ends.received.empty()
-    assert ends.client.confirmed == 0
+    assert ends.client.notices.confirmed == 0
 
 
 def test_a_worker_that_is_too_busy_to_read_does_not_blame_its_client(ends):

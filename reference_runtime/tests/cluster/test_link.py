@@ -57,7 +57,9 @@ def test_a_question_on_behalf_of_an_abandoned_op_is_never_heard(pair, abandoned)
 
 def test_a_long_remote_op_counts_as_progress_for_whoever_waits_for_its_thread(pair, monkeypatch):
     stepped = threading.Event()
-    monkeypatch.setattr(on_thread, "progress", SimpleNamespace(step=stepped.set))
+    monkeypatch.setattr(
+        on_thread, "progress", SimpleNamespace(awaiting_worker=lambda finished: stepped.set())
+    )
     client, _ = pair(None, lambda question: lambda: (stepped.wait(30), Done())[1])
     client.call(Ping(), Done)
     assert stepped.is_set()

@@ -147,7 +147,7 @@ def test_frozen_workers_are_waited_for_at_once_and_reported_once(cluster, impati
     for number in cluster.numbers():
         cluster.freeze(number)
         ctx.tensor(1, cluster.device(number))
-    for name in "ask", "wait":
+    for name in "ask", "settle":
 
         def record(*arguments, name=name, method=getattr(Link, name)):  # noqa: B008
             steps.append(name)
@@ -158,7 +158,7 @@ def test_frozen_workers_are_waited_for_at_once_and_reported_once(cluster, impati
         ctx.sync()
     ctx.sync()
     ctx.close()
-    assert steps == ["ask", "ask", "wait", "wait"]
+    assert steps == ["ask", "ask", "settle", "settle"]
 
 
 def test_sync_says_so_if_ops_died_with_their_worker(cluster, ctx):
@@ -169,26 +169,6 @@ def test_sync_says_so_if_ops_died_with_their_worker(cluster, ctx):
     with pytest.raises(rr.UnavailableError, match=cluster.task(0)):
         ctx.sync()
     ctx.sync()
-
-
-def test_sync_says_so_after_an_update_if_only_the_connection_was_lost(cluster, ctx):
-    cluster.freeze(0)
-    ctx.tensor(1, cluster.device(0))
-    ctx._membership.task_named(cluster.task(0)).link._channel.shut_down()
-    cluster.thaw(0)
-    ctx.update_cluster(cluster)
-    with pytest.raises(rr.UnavailableError, match=cluster.task(0)):
-        ctx.sync()
-    assert ctx.tensor(2, cluster.device(0)).numpy() == 2
-
-
-def test_closing_gives_up_on_a_frozen_worker_and_warns(cluster, impatient, new_threads, caplog):
-    ctx = impatient()
-    cluster.freeze(0)
-    ctx.tensor(1, cluster.device(0))
-    ctx.close()
-    assert f"may not have run: {cluster.task(0)}" in caplog.text
-    assert not new_threads()
 
 
 def test_a_collective_that_timed_out_names_the_task_and_spoils_no_later_one(cluster, impatient):
