@@ -5,11 +5,14 @@ import os
 import subprocess
 import sys
 import threading
+import time
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import reference_runtime as rr
-from reference_runtime._execution import progress, waiting
+from reference_runtime._execution import outstanding, progress, waiting
 
 pytestmark = pytest.mark.usefixtures("every_op_is_queued")
 
@@ -61,6 +64,52 @@ def test_work_that_progresses_is_never_cut_off(monkeypatch, work):
             ctx.set_thread_executor(ctx.new_executor())
             y = y * 1
         assert y.numpy() == 5
+
+
+@pytest.fixture
+def computing(monkeypatch):
+    """A context with an op that computes, by the clocks, until the waiter has looked at them 100 times."""
+    done, clock = threading.Event(), SimpleNamespace(now=1.0, looks=0)
+
+    def monotonic():
+        clock.now += TIMEOUT / 2
+        return clock.now
+
+    def clock_gettime(thread):
+        clock.looks += 1
+        if clock.looks == 100:
+            done.set()
+        return clock.now
+
+    times = {"pthread_getcpuclockid": id, "monotonic": monotonic, "clock_gettime": clock_gettime}
+    for module in progress, outstanding:
+        monkeypatch.setattr(module, "time", SimpleNamespace(**times))
+    monkeypatch.setattr(waiting, "_GRACE", 0)
+    ctx = rr.Context(gpus=0, asynchronous=True, timeout=TIMEOUT)
+    ctx.register_op("Long", lambda call, x: done.wait(60) and x, inputs={"x": "T"}, outputs={"y": "T"})
+    yield ctx
+    done.set()
+    ctx.close()
+
+
+@pytest.mark.parametrize("parallel", [False, True])
+def test_a_kernel_that_computes_is_waited_for_beyond_the_timeout(computing, parallel):
+    x = computing.parallel_device(["CPU:0"]).pack([7]) if parallel else computing.tensor(7)
+    assert computing.execute("Long", [x])[0].numpy() == 7
+
+
+def test_close_does_not_wait_for_a_kernel_that_computes(computing):
+    computing.execute("Long", [7])
+    with pytest.raises(rr.DeadlineExceededError, match="will not run"):
+        computing.close()
+
+
+@pytest.mark.skipif(not hasattr(time, "pthread_getcpuclockid"), reason="needs each thread's processor time")
+def test_the_processor_time_is_that_of_the_executors_thread(queued):
+    queued.register_op("Used", lambda call: np.array(time.thread_time()), inputs={}, outputs={"y": "float64"})
+    before = float(queued.execute("Used")[0])
+    (read,) = map(time.clock_gettime, queued.executor._queue._progress._clocks)
+    assert before <= read <= float(queued.execute("Used")[0])
 
 
 def test_a_wait_for_a_stuck_component_ends_and_so_does_close(monkeypatch):

@@ -39,7 +39,7 @@ def refuses(call, codes=STALE_OR_CANCELLED):
 @ClusterClause(
     "CLU-32",
     """An assignment that its worker never ran is not forgotten when an update replaces or removes that
-    worker: the assignment, the update or the next barrier is an error. Another update and barrier succeed.""",
+    worker: the assignment, the update or the next barrier is an error. Those two then succeed.""",
 )
 @each("change", ["replaced", "removed"])
 def test_assignment_lost_in_update(cluster, change):

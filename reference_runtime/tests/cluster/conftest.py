@@ -1,13 +1,14 @@
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
 import reference_runtime as rr
 
 PATIENCE = 60
+BRIEF = 0.3
 
 
 @pytest.fixture(scope="session")
@@ -32,6 +33,46 @@ def join(cluster):
 @pytest.fixture
 def ctx(join):
     return join()
+
+
+@pytest.fixture
+def impatient(cluster, join):
+    """A context with a brief timeout, which has had all the time it needed to join."""
+
+    def open_one(**options):
+        ctx = join(cluster=None, timeout=BRIEF, **options)
+        ctx.set_cluster(cluster, timeout=PATIENCE)
+        return ctx
+
+    return open_one
+
+
+@pytest.fixture
+def patiently():
+    """On a loaded machine, a worker that is well can miss a brief deadline too."""
+
+    def repeat(call):
+        for _ in range(200):
+            try:
+                return call()
+            except rr.DeadlineExceededError:
+                continue
+        raise AssertionError("the worker never answered")
+
+    return repeat
+
+
+@pytest.fixture
+def hurried(monkeypatch):
+    """Inside the block, the context gives that worker only a brief time. All else keeps its long timeout."""
+
+    @contextmanager
+    def block(ctx, task):
+        with monkeypatch.context() as patch:
+            patch.setattr(ctx._membership.task_named(task).link, "timeout", BRIEF)
+            yield
+
+    return block
 
 
 @pytest.fixture

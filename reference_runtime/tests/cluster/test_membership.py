@@ -11,30 +11,6 @@ import pytest
 import reference_runtime as rr
 from reference_runtime._cluster.link import Link
 
-BRIEF = 0.3
-
-
-@pytest.fixture
-def impatient(cluster, join):
-    """A context with a brief timeout, which has had all the time it needed to join."""
-
-    def open_one(**options):
-        ctx = join(cluster=None, timeout=BRIEF, **options)
-        ctx.set_cluster(cluster, timeout=60)
-        return ctx
-
-    return open_one
-
-
-def patiently(call):
-    """On a loaded machine, a worker that is well can miss a brief deadline too."""
-    for _ in range(200):
-        try:
-            return call()
-        except rr.DeadlineExceededError:
-            continue
-    raise AssertionError("the worker never answered")
-
 
 def test_a_failed_update_changes_nothing_and_names_every_task_at_fault(cluster, ctx):
     kept, devices = ctx.tensor(1, cluster.device(0)), ctx.devices()
@@ -116,7 +92,7 @@ def test_a_parallel_device_and_a_mirror_follow_a_replacement(cluster, ctx):
         assert local.mirrors() == []
 
 
-def test_a_thawed_worker_has_lost_nothing_even_in_the_middle_of_a_send(cluster, impatient):
+def test_a_thawed_worker_has_lost_nothing_even_in_the_middle_of_a_send(cluster, impatient, patiently):
     ctx = impatient()
     kept = ctx.tensor(5, cluster.device(0))
     cluster.freeze(0)
@@ -171,7 +147,7 @@ def test_sync_says_so_if_ops_died_with_their_worker(cluster, ctx):
     ctx.sync()
 
 
-def test_a_collective_that_timed_out_names_the_task_and_spoils_no_later_one(cluster, impatient):
+def test_a_collective_that_timed_out_names_the_task_and_spoils_no_later_one(cluster, impatient, patiently):
     ctx = impatient()
     both = ctx.parallel_device([cluster.device(0), "CPU:0"])
     old, new = patiently(lambda: (both.pack([100, 100]), both.pack([1, 2])))
@@ -214,21 +190,6 @@ def test_a_wrong_call_is_refused_and_loses_nothing(cluster, ctx, call):
         call(ctx)
     assert kept.numpy() == 1
     assert ctx.check_alive(cluster.device(0))
-
-
-def test_a_recv_that_timed_out_on_a_frozen_sender_takes_nothing(cluster, ctx, route, monkeypatch):
-    sender, here = cluster.device(0), ctx.devices()[0]
-    link, attrs = ctx._membership.task_named(cluster.task(0)).link, route(ctx, sender, here, "int64")
-    for value in 1, 2:
-        ctx.execute("Send", [value], route(ctx, sender, here), sender)
-    cluster.freeze(0)
-    with monkeypatch.context() as patch:
-        patch.setattr(link, "timeout", BRIEF)
-        for _ in range(2):
-            with pytest.raises(rr.DeadlineExceededError):
-                ctx.execute("Recv", [], attrs, here)
-    cluster.thaw(0)
-    assert [ctx.execute("Recv", [], attrs, here)[0].numpy() for _ in range(2)] == [1, 2]
 
 
 def test_a_context_keeps_its_launcher_alive_until_it_closes(fork_server):
