@@ -238,16 +238,12 @@ class Link:
             until = min(self._patient_until(call, now), deadline)
             if now >= until:
                 self._gave_up = now
-                if self._closing_since:
-                    return self.end(
-                        self._silence(now - max(call.started, self._closing_since, self._advanced))
-                    )
-                raise self._silence(
-                    now - (self._channel.progressed if deadline < call.started else call.started)
-                )
+                if not self._closing_since:
+                    raise self._silence(call, now, deadline)
+                self.end(self._silence(call, now))
+                return
             if not call.wait(min(until - now, 1.0)) and on_thread.progress:
                 on_thread.progress.awaiting_worker(self._advanced)  # this wait has its own deadline
-        return None
 
     def _patient_until(self, call: Call, now: float) -> float:
         if self._closing_since:
@@ -256,9 +252,12 @@ class Link:
         listening_since = now if self._handling else self._listening_since
         return max(call.started, self._channel.progressed, listening_since) + self.timeout
 
-    def _silence(self, seconds: float) -> Error:
-        lacking = "finished no op" if self._closing_since else "not answered"
-        return DeadlineExceededError(f"{self.peer} has {lacking} for {seconds:.3g} s")
+    def _silence(self, call: Call, now: float, deadline: float = math.inf) -> Error:
+        if self._closing_since:
+            seconds = now - max(call.started, self._closing_since, self._advanced)
+            return DeadlineExceededError(f"{self.peer} has finished no op for {seconds:.3g} s")
+        since = self._channel.progressed if deadline < call.started else call.started
+        return DeadlineExceededError(f"{self.peer} has not answered for {now - since:.3g} s")
 
     def _handle(self, items: list[Item]) -> None:
         for item in items:
@@ -334,7 +333,7 @@ class Link:
         if (call := self._last_call) and call.is_set:
             self.end(CancelledError("its context is gone"))
         elif call and now >= self._patient_until(call, now):
-            self.end(self._silence(now - call.started))
+            self.end(self._silence(call, now))
 
     def _write_batch(self) -> None:
         batch, flushing = self.outbox.take()

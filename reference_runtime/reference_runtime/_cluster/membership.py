@@ -1,8 +1,8 @@
 """Which workers a context has joined.
 
 A change is all or nothing. Every new task is reached first, all at once; only then do the devices change, in
-one step, and the sessions that were left behind end. So a failure leaves the context as it was. The
-one error that comes after the change is for updates that those sessions may have lost.
+one step, and the sessions that were left behind end. So a failure leaves the context as it was. The one
+error that comes after the change is for updates that those sessions may have lost.
 """
 
 from __future__ import annotations
@@ -181,16 +181,13 @@ class Membership:
             return old
         return new
 
+    def _new_devices(self, task: Task) -> list[RemoteDevice]:
+        indices = range(len(task.opened.incarnations))
+        return [RemoteDevice(task, index, self._dispatcher, self._rendezvous) for index in indices]
+
     def _adopt(self, tasks: list[Task], client: DeviceName) -> None:
         dispatcher = self._dispatcher
-        devices = {
-            task: self._devices.get(task)
-            or [
-                RemoteDevice(task, i, dispatcher, self._rendezvous)
-                for i in range(len(task.opened.incarnations))
-            ]
-            for task in tasks
-        }
+        devices = {task: self._devices.get(task) or self._new_devices(task) for task in tasks}
         peers = {task.name: Peer(task.address, task.opened.session) for task in tasks}
         for task in tasks:  # before any op can be aimed at it
             task.follow(str(client), peers)

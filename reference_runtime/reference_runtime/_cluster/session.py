@@ -182,10 +182,8 @@ class Session:
         def copy() -> list[Tensor] | Failure:
             nonlocal serial
             try:
-                holder = self._peers.link_to(collect.holder)
-                sent = (
-                    holder.call(collect.look, messages.Sent) if holder else look_in(self._sent, collect.look)
-                )
+                holder, look = self._peers.link_to(collect.holder), collect.look
+                sent = holder.call(look, messages.Sent) if holder else look_in(self._sent, look)
             except Error as error:
                 return self._failure(error)
             serial = sent.serial
