@@ -58,7 +58,7 @@ def test_assignment_lost_in_update(cluster, change):
     later = [partial(promptly, runtime, "update_cluster", update)]
     later.append(partial(promptly, runtime, "barrier", partial(barrier, runtime)))
     errors = [refuses(call) for call in (assigning.result, *later)]
-    expect(any(errors), expected="an error from the assignment, the update or the barrier", got="none")
+    expect(any(errors), expected="the assignment, the update or the barrier to fail", got="no error from any")
     for call in later:
         call()
     expect_working(runtime, W2)
