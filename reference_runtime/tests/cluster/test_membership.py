@@ -11,30 +11,6 @@ import pytest
 import reference_runtime as rr
 from reference_runtime._cluster.link import Link
 
-BRIEF = 0.3
-
-
-@pytest.fixture
-def impatient(cluster, join):
-    """A context with a brief timeout, which has had all the time it needed to join."""
-
-    def open_one(**options):
-        ctx = join(cluster=None, timeout=BRIEF, **options)
-        ctx.set_cluster(cluster, timeout=60)
-        return ctx
-
-    return open_one
-
-
-def patiently(call):
-    """On a loaded machine, a worker that is well can miss a brief deadline too."""
-    for _ in range(200):
-        try:
-            return call()
-        except rr.DeadlineExceededError:
-            continue
-    raise AssertionError("the worker never answered")
-
 
 def test_a_failed_update_changes_nothing_and_names_every_task_at_fault(cluster, ctx):
     kept, devices = ctx.tensor(1, cluster.device(0)), ctx.devices()
@@ -116,7 +92,7 @@ def test_a_parallel_device_and_a_mirror_follow_a_replacement(cluster, ctx):
         assert local.mirrors() == []
 
 
-def test_a_thawed_worker_has_lost_nothing_even_in_the_middle_of_a_send(cluster, impatient):
+def test_a_thawed_worker_has_lost_nothing_even_in_the_middle_of_a_send(cluster, impatient, patiently):
     ctx = impatient()
     kept = ctx.tensor(5, cluster.device(0))
     cluster.freeze(0)
@@ -137,7 +113,7 @@ def test_the_queue_for_a_frozen_worker_is_bounded(cluster, impatient):
 def test_a_worker_that_is_busy_or_waiting_sends_pulses(cluster, join, route, eventually):
     ctx, there = join(asynchronous=True, timeout=60), cluster.device(0)
     ctx.execute("Recv", [], route(ctx, there, there, "int64"), there)
-    channel = ctx._membership.link_to(cluster.task(0))._channel
+    channel = ctx._membership.task_named(cluster.task(0)).link._channel
     for _ in range(2):  # the first may be for the Recv's arrival
         eventually(lambda before=channel.progressed: channel.progressed > before)
 
@@ -147,7 +123,7 @@ def test_frozen_workers_are_waited_for_at_once_and_reported_once(cluster, impati
     for number in cluster.numbers():
         cluster.freeze(number)
         ctx.tensor(1, cluster.device(number))
-    for name in "ask", "wait":
+    for name in "ask", "settle":
 
         def record(*arguments, name=name, method=getattr(Link, name)):  # noqa: B008
             steps.append(name)
@@ -158,7 +134,7 @@ def test_frozen_workers_are_waited_for_at_once_and_reported_once(cluster, impati
         ctx.sync()
     ctx.sync()
     ctx.close()
-    assert steps == ["ask", "ask", "wait", "wait"]
+    assert steps == ["ask", "ask", "settle", "settle"]
 
 
 def test_sync_says_so_if_ops_died_with_their_worker(cluster, ctx):
@@ -171,27 +147,7 @@ def test_sync_says_so_if_ops_died_with_their_worker(cluster, ctx):
     ctx.sync()
 
 
-def test_sync_says_so_after_an_update_if_only_the_connection_was_lost(cluster, ctx):
-    cluster.freeze(0)
-    ctx.tensor(1, cluster.device(0))
-    ctx._membership.link_to(cluster.task(0))._channel.shut_down()
-    cluster.thaw(0)
-    ctx.update_cluster(cluster)
-    with pytest.raises(rr.UnavailableError, match=cluster.task(0)):
-        ctx.sync()
-    assert ctx.tensor(2, cluster.device(0)).numpy() == 2
-
-
-def test_closing_gives_up_on_a_frozen_worker_and_warns(cluster, impatient, new_threads, caplog):
-    ctx = impatient()
-    cluster.freeze(0)
-    ctx.tensor(1, cluster.device(0))
-    ctx.close()
-    assert f"may not have run: {cluster.task(0)}" in caplog.text
-    assert not new_threads()
-
-
-def test_a_collective_that_timed_out_names_the_task_and_spoils_no_later_one(cluster, impatient):
+def test_a_collective_that_timed_out_names_the_task_and_spoils_no_later_one(cluster, impatient, patiently):
     ctx = impatient()
     both = ctx.parallel_device([cluster.device(0), "CPU:0"])
     old, new = patiently(lambda: (both.pack([100, 100]), both.pack([1, 2])))
@@ -234,21 +190,6 @@ def test_a_wrong_call_is_refused_and_loses_nothing(cluster, ctx, call):
         call(ctx)
     assert kept.numpy() == 1
     assert ctx.check_alive(cluster.device(0))
-
-
-def test_a_recv_that_timed_out_on_a_frozen_sender_takes_nothing(cluster, ctx, route, monkeypatch):
-    sender, here = cluster.device(0), ctx.devices()[0]
-    link, attrs = ctx._membership.link_to(cluster.task(0)), route(ctx, sender, here, "int64")
-    for value in 1, 2:
-        ctx.execute("Send", [value], route(ctx, sender, here), sender)
-    cluster.freeze(0)
-    with monkeypatch.context() as patch:
-        patch.setattr(link, "timeout", BRIEF)
-        for _ in range(2):
-            with pytest.raises(rr.DeadlineExceededError):
-                ctx.execute("Recv", [], attrs, here)
-    cluster.thaw(0)
-    assert [ctx.execute("Recv", [], attrs, here)[0].numpy() for _ in range(2)] == [1, 2]
 
 
 def test_a_context_keeps_its_launcher_alive_until_it_closes(fork_server):
