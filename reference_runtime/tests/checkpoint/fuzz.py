@@ -49,6 +49,8 @@ SEEDS = [
 
 
 class MemoryFile:
+    version = None
+
     def __init__(self, data):
         self.data, self.size = np.frombuffer(data, np.uint8), len(data)
 

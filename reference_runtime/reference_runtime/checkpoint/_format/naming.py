@@ -6,10 +6,12 @@ import time
 
 STATE_FILE = "checkpoint"
 INDEX = ".index"
+BEGUN = ".begun"
 MAX_SHARDS = 99_999
+ID = "[0-9a-f]{24}"
 
 _DATA = r"\.data-\d{5,}-of-\d{5,}"
-_STAGE = r"\.staged-[0-9a-f]{24}"
+_STAGE = rf"\.staged-({ID})"
 _FILE_SUFFIX = re.compile(rf"(\.index|\.meta|{_DATA}|\.data-[\d?*of-]*[?*])\Z", re.IGNORECASE)
 _STAGE_SUFFIX = re.compile(rf"{_STAGE}\Z")
 
@@ -23,9 +25,23 @@ def prefix_of(path: str) -> str:
     return _FILE_SUFFIX.sub("", path)
 
 
+def new_id() -> str:
+    """Later ones sort later."""
+    return f"{time.time_ns():016x}{secrets.token_hex(4)}"
+
+
+def time_of(id: str) -> float:
+    return int(id[:16], 16) / 1e9
+
+
 def new_stage(prefix: str) -> str:
-    """Another prefix to write under. Later ones sort later."""
-    return f"{prefix}.staged-{time.time_ns():016x}{secrets.token_hex(4)}"
+    """Another prefix to write under."""
+    return f"{prefix}.staged-{new_id()}"
+
+
+def stage_id(path: str) -> str:
+    """That of a stage or a staged file. Otherwise, the empty string."""
+    return str(["", *re.findall(_STAGE, path.rpartition("/")[2])][-1])
 
 
 def unstaged(prefix: str) -> str:
@@ -34,7 +50,7 @@ def unstaged(prefix: str) -> str:
 
 def is_data_or_staged(file: str, name: str) -> bool:
     """Whether a file holds data of the checkpoint `name`, or was staged for it."""
-    own = rf"{_DATA}|{_STAGE}({_DATA}|\.index|\.tmp|\.part-\d+)"
+    own = rf"{_DATA}|{_STAGE}({_DATA}|\.index|\.begun|\.tmp|\.part-\d+)"
     return file.startswith(name) and re.fullmatch(own, file[len(name) :]) is not None
 
 

@@ -131,7 +131,7 @@ def _replacing(path: str) -> Iterator[BinaryIO]:
     try:
         with storage.create(scratch) as file:
             yield file
-        storage.copy(scratch, path, keep_source=False)
+        storage.move(scratch, path)
     finally:
         storage.remove(scratch)
 

@@ -5,9 +5,9 @@ import posixpath
 import re
 from typing import NamedTuple, NoReturn
 
-from reference_runtime._base.errors import DataLossError, InvalidArgumentError, NotFoundError
+from reference_runtime._base.errors import AbortedError, DataLossError, InvalidArgumentError, NotFoundError
 from reference_runtime.checkpoint._format import foreign, naming, state
-from reference_runtime.checkpoint._stores.storage import File, Storage
+from reference_runtime.checkpoint._stores.storage import READ_ATTEMPTS, File, Storage
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _V1_SHARD = re.compile(r"-[\d?]{5}-of-\d{5}\Z")
@@ -60,8 +60,17 @@ def _first(storage: Storage, *prefixes: str) -> Found | None:
 def _staged(storage: Storage, prefix: str) -> Found | None:
     """While a checkpoint is being replaced it has no index, and its successor is whole under another name."""
     folder, name = posixpath.split(prefix)
-    stage = naming.checkpoints_among(_names(storage, folder)).get(name)
-    return _first(storage, posixpath.join(folder, stage), prefix) if stage else None
+    missed = set()
+    for _ in range(READ_ATTEMPTS):
+        # A listing that spans the end of a replacement can show neither index.
+        listed = naming.checkpoints_among(_names(storage, folder)).get(name)
+        found = _first(storage, posixpath.join(folder, listed or name), prefix)
+        if found or not listed:
+            return found
+        missed.add(listed)
+    if len(missed) > 1:
+        raise AbortedError(f"{storage.describe(prefix)} was replaced each time that it was looked for")
+    return None
 
 
 def _in_folder(storage: Storage, folder: str) -> Found | None:
@@ -80,7 +89,10 @@ def _in_folder(storage: Storage, folder: str) -> Found | None:
             f"{storage.describe(folder)} has several checkpoints, and no state file that names the latest. "
             f"Give one of them: {_some(list(checkpoints))}"
         )
-    return _first(storage, *(posixpath.join(folder, name) for name in checkpoints.values()))
+    if not checkpoints:
+        return None
+    ((name, listed),) = checkpoints.items()
+    return _first(storage, posixpath.join(folder, listed)) or _staged(storage, posixpath.join(folder, name))
 
 
 def _follow(storage: Storage, folder: str, latest: str) -> Found:

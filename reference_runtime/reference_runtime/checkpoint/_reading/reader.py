@@ -1,7 +1,7 @@
 """An open checkpoint."""
 
-import contextlib
 import difflib
+import errno
 import hashlib
 import itertools
 import os
@@ -34,6 +34,7 @@ from reference_runtime.checkpoint._stores.storage import (
     Options,
     Storage,
     absolute,
+    afresh,
     read,
     reporting,
 )
@@ -58,12 +59,16 @@ def open(url: Location, storage_options: Options = None, *, timeout: float = DEF
     """
     given, url = url, absolute(url)
     storage, path = connect(url, storage_options, timeout)
-    with reporting(f"cannot open {storage.describe(path)}"):
+
+    def attempt() -> Checkpoint:
         try:
             found = locate(storage, path, folder_first=url.endswith("/"))
         except NotFoundError as error:
             raise detached(error, typing_hint(os.fspath(given))) from None
         return Checkpoint(url, storage, found, timeout)
+
+    with reporting(f"cannot open {storage.describe(path)}"):
+        return afresh(attempt)
 
 
 class Checkpoint(Mapping[str, NDArray]):
@@ -93,7 +98,7 @@ class Checkpoint(Mapping[str, NDArray]):
             raise DataLossError(f"{self._index_name} is damaged: {damage}{hint}") from None
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"cannot read {self._index_name}: {error}") from None
-        self._digest = hashlib.sha256(data).digest()
+        self._version = _version_of(found.index_file, data)
         self._data = DataFiles(storage, found.prefix, self._index.header)
 
     @property
@@ -190,12 +195,13 @@ class Checkpoint(Mapping[str, NDArray]):
 
     def _check_not_replaced(self) -> None:
         """Data that does not match the index is not damaged if the index has gone out of date."""
-        with contextlib.suppress(OSError, Damaged):
+        try:
             index = self._storage.open_if_any(self._path + naming.INDEX)
-            if index is None or hashlib.sha256(_read_index(index)).digest() != self._digest:
-                raise AbortedError(
-                    f"{self.prefix} was replaced or deleted after it was opened: open it again"
-                )
+            replaced = index is None or _version_of(index, _read_index(index)) != self._version
+        except (OSError, Damaged) as error:
+            replaced = isinstance(error, OSError) and error.errno == errno.ESTALE
+        if replaced:
+            raise AbortedError(f"{self.prefix} was replaced or deleted after it was opened: open it again")
 
     def _entry(self, name: str) -> Entry:
         try:
@@ -252,6 +258,11 @@ def _read_index(file: File) -> bytes:
     if file.size > _LARGE_INDEX:
         table.check_magic(read(file, file.size - table.FOOTER_SIZE, table.FOOTER_SIZE))
     return read(file, 0, file.size)
+
+
+def _version_of(index: File, data: bytes) -> object:
+    """The bytes alone would not do: a checkpoint can be replaced by another, and then by its like."""
+    return index.version, hashlib.sha256(data).digest()
 
 
 class _Items(ItemsView[str, NDArray]):

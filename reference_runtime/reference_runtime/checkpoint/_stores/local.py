@@ -22,6 +22,7 @@ class LocalFile:
             raise OSError(errno.EISDIR if stat.S_ISDIR(status.st_mode) else errno.EINVAL, "Not a file", path)
         self._path = path
         self.size = status.st_size
+        self.version: object = status.st_ino, status.st_mtime_ns
 
     def read_into(self, buffer: Bytes, offset: int) -> None:
         while (count := os.preadv(self._descriptor, [buffer.data], offset)) < len(buffer):
@@ -74,18 +75,28 @@ class LocalStorage(Storage):
     def put(self, path: str, data: bytes, scratch: str) -> None:
         with self.create(scratch) as file:
             file.write(data)
-        self.copy(scratch, path, keep_source=False)
+        self.move(scratch, path)
+
+    def put_unsynced(self, path: str, data: bytes) -> None:
+        with open(path, "wb") as file:
+            file.write(data)
+
+    def move(self, source: str, target: str) -> None:
+        os.replace(source, target)
+        _sync_folder_of(target)
 
     def copy(self, source: str, target: str, *, keep_source: bool) -> None:
-        if keep_source:
-            self.remove(target)  # Not overwritten: it may be open, or a link to a file that is still needed.
-            try:
-                os.link(source, target)
-            except OSError:  # Not every filesystem has hard links.
+        self.remove(target)  # Not overwritten: it may be open, or a link to a file that is still needed.
+        try:
+            os.link(source, target)
+        except FileExistsError:
+            raise
+        except OSError:  # Not every filesystem has hard links.
+            if keep_source:
                 with open(source, "rb") as original, self.create(target) as file:
                     shutil.copyfileobj(original, file)
-        else:
-            os.replace(source, target)
+            else:
+                os.replace(source, target)
         _sync_folder_of(target)
 
     def remove(self, path: str) -> None:

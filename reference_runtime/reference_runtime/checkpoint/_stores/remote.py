@@ -19,13 +19,14 @@ import blockfs
 from reference_runtime._base.errors import InvalidArgumentError
 from reference_runtime.checkpoint._format.wire import Bytes
 from reference_runtime.checkpoint._stores.credentials import Secrets, without_credentials
-from reference_runtime.checkpoint._stores.storage import MISSING, Options, Storage, is_url
+from reference_runtime.checkpoint._stores.storage import MISSING, READ_ATTEMPTS, Options, Storage, is_url
 
 _S = TypeVar("_S", bound="RemoteFile | RemoteStorage")
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 _REQUEST_SIZE = 8 * 2**20
+_VERSION_KEYS = ("generation", "ETag", "etag", "LastModified", "mtime", "created")
 _ORIGIN = re.compile(r"[^/]*://[^/]*")
 
 
@@ -71,6 +72,7 @@ class RemoteFile:
         # A handle has a position, so each serves one thread at a time. They hold nothing that needs closing.
         self._idle = [self._open()]
         self.size: int = self._idle[0].size
+        self.version: object = [self._idle[0].details.get(key) for key in _VERSION_KEYS]
 
     def read_into(self, buffer: Bytes, offset: int) -> None:
         self._storage.map(
@@ -139,8 +141,15 @@ class RemoteStorage(Storage):
 
     @_calls_the_store
     def names(self, folder: str) -> list[str]:
+        def listed() -> list[str]:
+            # fsspec's memory filesystem raises this for a file that is removed while it lists.
+            for _ in range(READ_ATTEMPTS - 1):
+                with contextlib.suppress(KeyError):
+                    return self.fs.ls(folder, detail=False)
+            return self.fs.ls(folder, detail=False)
+
         try:
-            paths = [path.rstrip("/") for path in self.fs.ls(folder, detail=False)]
+            paths = [path.rstrip("/") for path in listed()]
         except MISSING:
             return []
         return [posixpath.basename(path) for path in paths if path != folder]

@@ -22,6 +22,7 @@ Options: TypeAlias = Mapping[str, Any] | None
 
 DEFAULT_TIMEOUT = 60.0
 MISSING = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
+READ_ATTEMPTS = 10
 
 _PARALLEL_REQUESTS = 8
 _SCHEME = re.compile(r"([A-Za-z][\w+.-]*(?:::[\w+.-]+)*)://")
@@ -52,6 +53,8 @@ class File(Protocol):
     """Open for reading by any number of threads, until the last reference to it is dropped."""
 
     size: int
+    version: object
+    """It differs, as far as the store shows, for a file that has been written again."""
 
     def read_into(self, buffer: Bytes, offset: int) -> None:
         """Fills the buffer, which the caller has checked against `size`."""
@@ -93,9 +96,13 @@ class Storage(ABC):
     def put(self, path: str, data: bytes, scratch: str) -> None:
         """Makes or replaces a file in one step, by way of the path `scratch` if need be."""
 
+    def put_unsynced(self, path: str, data: bytes) -> None:
+        """For a file that may be seen half written, and need not outlast a power cut."""
+        self.put(path, data, f"{path}.tmp")
+
     @abstractmethod
     def copy(self, source: str, target: str, *, keep_source: bool) -> None:
-        """Not in one step. Without `keep_source`, the source may or may not be left."""
+        """Not in one step. Without `keep_source`, the source is left only if that costs nothing."""
 
     @abstractmethod
     def remove(self, path: str) -> None:
@@ -124,6 +131,17 @@ def read(file: File, offset: int, size: int) -> bytes:
     buffer = np.empty(max(min(size, file.size - offset), 0), np.uint8)
     file.read_into(buffer, offset)
     return buffer.tobytes()
+
+
+def afresh(reading: Callable[[], T]) -> T:
+    """Starts again if a file is replaced between its opening and its reading."""
+    for _ in range(READ_ATTEMPTS - 1):
+        try:
+            return reading()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+    return reading()
 
 
 def absolute(location: Location) -> str:

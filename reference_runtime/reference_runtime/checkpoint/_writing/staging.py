@@ -8,15 +8,17 @@ shards are plain data, without storage options. These hold after every change to
    successor, whole under the draft's staging prefix.
 3. Workers write only under that prefix, which is new for each draft. A straggler from a failed attempt can
    leave a stray file, but cannot touch a checkpoint that was published.
+4. Only the holder of the folder's lock changes anything else. It removes the other drafts of its prefix,
+   since it cannot tell whose writers have died, and a living one is refused when its turn comes.
 """
 
 import contextlib
 import logging
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from reference_runtime._base import options
-from reference_runtime._base.errors import Error, FailedPreconditionError, InvalidArgumentError
+from reference_runtime._base.errors import AbortedError, Error, FailedPreconditionError, InvalidArgumentError
 from reference_runtime.checkpoint._format import naming, state
 from reference_runtime.checkpoint._format.index import Entry, write_index
 from reference_runtime.checkpoint._stores.connect import connect
@@ -26,9 +28,11 @@ from reference_runtime.checkpoint._stores.storage import (
     Options,
     Storage,
     absolute,
+    afresh,
     reporting,
 )
 from reference_runtime.checkpoint._writing.drafts import Draft, Shard, ShardWriter, Tensors, encoded
+from reference_runtime.checkpoint._writing.locking import FolderLock
 
 logger = logging.getLogger("reference_runtime.checkpoint")
 
@@ -59,8 +63,9 @@ def begin(
                 f"{storage.describe(draft.state_file)} is a folder, so there can be no state file: "
                 "pass update_state=False"
             )
-        _state_to_update(storage, draft)
+        afresh(lambda: _state_to_update(storage, draft))
         storage.make_folder(posixpath.dirname(prefix))
+        storage.put_unsynced(draft.stage + naming.BEGUN, b"0")
     return draft
 
 
@@ -80,41 +85,15 @@ def publish(draft: Draft, shards: Sequence[Shard], storage_options: Options = No
     """Puts the checkpoint in its place, and returns its prefix. After a failure, begin again."""
     index = write_index(len(shards), _merge(draft, shards))
     storage, _ = connect(draft.url, storage_options, draft.timeout)
-    stage, prefix, count = draft.stage, draft.prefix, len(shards)
-    scratch = f"{stage}.tmp"
-
-    def copy_data(sources: list[str], target: str, *, keep: bool) -> list[str]:
-        targets = [naming.data_file(target, number, count) for number in range(count)]
-        if sources != targets:
-            storage.map(
-                lambda pair: storage.copy(*pair, keep_source=keep), [*zip(sources, targets, strict=True)]
-            )
-        return targets
-
-    def make_latest(path: str) -> None:
-        if (recorded := _state_to_update(storage, draft)) is not None:
-            storage.put(
-                draft.state_file, state.render(recorded.with_latest(posixpath.basename(path))), scratch
-            )
-
-    with reporting(f"cannot write {storage.describe(prefix)}"):
-        try:
-            storage.map(lambda shard: _check_written(storage, draft, shard), shards)
-            replacing = storage.open_if_any(prefix + naming.INDEX) is not None
-            files = [draft.shard_file(number) for number in range(count)]
-            files = copy_data(files, stage if replacing else prefix, keep=False)
-        except BaseException:
+    publication = _Publication(storage, draft, shards, index)
+    try:
+        with reporting(f"cannot write {storage.describe(draft.prefix)}"):
+            publication.lock.run(publication.attempt)
+    except BaseException:
+        if not publication.indexed:
             abandon(draft, storage_options)
-            raise
-        if replacing:
-            storage.put(stage + naming.INDEX, index, scratch)
-            make_latest(stage)
-            storage.remove(prefix + naming.INDEX)
-            files = copy_data(files, prefix, keep=True)
-        storage.put(prefix + naming.INDEX, index, scratch)
-        make_latest(prefix)
-    _sweep(storage, prefix, prefix, spare=files)
-    return storage.describe(prefix)
+        raise
+    return storage.describe(draft.prefix)
 
 
 def abandon(draft: Draft, storage_options: Options = None) -> None:
@@ -122,7 +101,72 @@ def abandon(draft: Draft, storage_options: Options = None) -> None:
     storage, _ = connect(draft.url, storage_options, draft.timeout)
     with contextlib.suppress(OSError):
         if storage.open_if_any(draft.stage + naming.INDEX) is None:
-            _sweep(storage, draft.prefix, f"{draft.stage}.", spare=[])
+            paths = _paths_of(draft.prefix, storage.names(posixpath.dirname(draft.prefix)))
+            _remove(storage, draft, [path for path in paths if path.startswith(f"{draft.stage}.")])
+
+
+class _Publication:
+    def __init__(self, storage: Storage, draft: Draft, shards: Sequence[Shard], index: bytes) -> None:
+        self.lock = FolderLock(storage, draft.stage, draft.timeout)
+        self.indexed = False
+        """Whether the stage may have an index of its own."""
+        self._storage = storage
+        self._draft = draft
+        self._index = index
+        self._sizes = [shard.size for shard in sorted(shards, key=lambda shard: shard.number)]
+        self._data = [draft.shard_file(number) for number in range(len(shards))]
+
+    def attempt(self) -> None:
+        """Under the lock. It can be repeated from any point, whatever other writers have done since."""
+        storage, draft, lock = self._storage, self._draft, self.lock
+        stage, prefix = draft.stage, draft.prefix
+        storage.map(self._check_written, range(len(self._data)))
+        if self.indexed or storage.open_if_any(prefix + naming.INDEX):
+            self._data = self._copy_data(stage)
+            self.indexed = True
+            self._put(stage + naming.INDEX, self._index)
+            self._make_latest(stage)
+            lock.check()
+            storage.remove(prefix + naming.INDEX)
+        lock.check()
+        published = self._copy_data(prefix)
+        self._put(prefix + naming.INDEX, self._index)
+        self._make_latest(prefix)
+        lock.check()
+        unused = _paths_of(prefix, lock.files).difference(published)
+        own = {path for path in unused if path.startswith(f"{stage}.")}
+        _remove(storage, draft, [p for p in unused - own if naming.stage_id(p) not in lock.kept_stages])
+        lock.check()
+        _remove(storage, draft, own.union([*self._data, stage + naming.INDEX] if self.indexed else []))
+
+    def _check_written(self, number: int) -> None:
+        storage, path, size = self._storage, self._data[number], self._sizes[number]
+        file = storage.open_if_any(path)
+        if file is None and storage.open_if_any(self._draft.stage + naming.BEGUN) is None:
+            raise AbortedError(
+                f"cannot write {storage.describe(self._draft.prefix)}: another writer has replaced it "
+                "meanwhile, and removed this one's staged files"
+            )
+        if file is None or file.size != size:
+            raise FailedPreconditionError(
+                f"{storage.describe(path)} is missing, or is not the {size} bytes that were written. "
+                "Every worker must see the same storage"
+            )
+
+    def _copy_data(self, prefix: str) -> list[str]:
+        targets = [naming.data_file(prefix, number, len(self._data)) for number in range(len(self._data))]
+        if self._data != targets:
+            pairs = [*zip(self._data, targets, strict=True)]
+            self._storage.map(lambda pair: self._storage.copy(*pair, keep_source=self.indexed), pairs)
+        return targets
+
+    def _make_latest(self, prefix: str) -> None:
+        if (recorded := _state_to_update(self._storage, self._draft)) is not None:
+            self._put(self._draft.state_file, state.render(recorded.with_latest(posixpath.basename(prefix))))
+
+    def _put(self, path: str, data: bytes) -> None:
+        self.lock.check()
+        self._storage.put(path, data, f"{self._draft.stage}.tmp")
 
 
 def _merge(draft: Draft, shards: Sequence[Shard]) -> dict[str, Entry]:
@@ -137,16 +181,6 @@ def _merge(draft: Draft, shards: Sequence[Shard]) -> dict[str, Entry]:
     return entries
 
 
-def _check_written(storage: Storage, draft: Draft, shard: Shard) -> None:
-    path = draft.shard_file(shard.number)
-    file = storage.open_if_any(path)
-    if file is None or file.size != shard.size:
-        raise FailedPreconditionError(
-            f"{storage.describe(path)} is missing, or is not the {shard.size} bytes that were written. "
-            "Every worker must see the same storage, and a prefix can have only one writer at a time"
-        )
-
-
 def _state_to_update(storage: Storage, draft: Draft) -> state.State | None:
     """Even without `update_state`, a state file that depends on this checkpoint has to follow it."""
     if draft.update_state:
@@ -158,15 +192,17 @@ def _state_to_update(storage: Storage, draft: Draft) -> state.State | None:
     return None
 
 
-def _sweep(storage: Storage, prefix: str, start: str, spare: list[str]) -> None:
-    """Removes the data and staged files of `prefix` whose paths begin with `start`. Failing does no harm."""
+def _paths_of(prefix: str, files: list[str]) -> set[str]:
+    """The data and staged files of the prefix, among the files of its folder."""
     folder, name = posixpath.split(prefix)
+    return {posixpath.join(folder, file) for file in files if naming.is_data_or_staged(file, name)}
+
+
+def _remove(storage: Storage, draft: Draft, paths: Collection[str]) -> None:
+    """Data goes last. Failing does no harm."""
+    first = {path for path in paths if path.endswith((naming.INDEX, naming.BEGUN))}
     try:
-        paths = {
-            posixpath.join(folder, f) for f in storage.names(folder) if naming.is_data_or_staged(f, name)
-        }
-        doomed = sorted(path for path in paths.difference(spare) if path.startswith(start))
-        storage.map(storage.remove, [path for path in doomed if path.endswith(naming.INDEX)])
-        storage.map(storage.remove, [path for path in doomed if not path.endswith(naming.INDEX)])
+        storage.map(storage.remove, sorted(first))
+        storage.map(storage.remove, sorted(set(paths) - first))
     except OSError as error:
-        logger.warning("Unused files were left beside %s: %s", storage.describe(prefix), error)
+        logger.warning("Unused files were left beside %s: %s", storage.describe(draft.prefix), error)
