@@ -27,7 +27,7 @@ ALONE = {
     "merge_op": ["Add", "Mul", "Min", "Max"],
     "final_op": ["Id", "Div"],
 }
-NEVER_ALONE = {"Recv", "CollectiveBcastRecv", "_SaveShard", "_LoadValues", "_AssignValues"}
+NEVER_ALONE = {"Recv", "CollectiveBcastRecv", "_SnapshotValues", "_SaveShard", "_LoadValues", "_AssignValues"}
 
 
 def random_attr(rng, attr):

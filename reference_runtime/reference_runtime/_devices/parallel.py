@@ -17,6 +17,7 @@ from reference_runtime._devices.names import DeviceName
 from reference_runtime._dispatch.builder import Op
 from reference_runtime._dispatch.plans import RUNNERS_KEPT
 from reference_runtime._execution.executors import Executor
+from reference_runtime._execution.steps import is_step
 from reference_runtime._execution.waiting import patience
 from reference_runtime._ops.binding import Node
 from reference_runtime._values import dtypes
@@ -125,11 +126,20 @@ class ParallelDevice(CustomDevice):
                 name, [parts[index] for parts in inputs], attrs, self._members[index].full_name
             )
 
-        return [self._joined(parts) for parts in zip(*self._crew.run(run), strict=True)]
+        task = dispatcher.steps.guarded(run, at_once=True) if dispatcher.steps.in_step else run
+        return [self._joined(parts) for parts in zip(*self._crew.run(task), strict=True)]
 
     def _rr_prepare(self, node: Node, inputs: Sequence[Spec], by_hook: Runner) -> Runner:
         """Waking a thread costs far more than a small op, so the caller runs its components in turn."""
         hosted = self._rr_registered()
+        if is_step(node, self.replicas):
+            step = hosted.dispatcher.steps.guarded(by_hook)
+
+            def after_queued_ops(*tensors: Tensor) -> list[Tensor]:
+                hosted.dispatcher.thread.executor.wait()  # inside the step, a save would hold them back
+                return step(*tensors)
+
+            return after_queued_ops
         if not (node.only_computes and all(spec.device is hosted and spec.small for spec in inputs)):
             return by_hook
         thread = hosted.dispatcher.thread

@@ -33,6 +33,7 @@ from reference_runtime._dispatch.placement import Placer
 from reference_runtime._dispatch.plans import Plan, plan_copy, plan_op
 from reference_runtime._execution.executors import Executors
 from reference_runtime._execution.op_queue import Failure
+from reference_runtime._execution.steps import StepGate
 from reference_runtime._ops.binding import validate
 from reference_runtime._state.collectives import Collectives
 from reference_runtime._state.rendezvous import Rendezvous
@@ -64,6 +65,7 @@ class Dispatcher:
         self.library = Library(on_removal=self.forget_plans)
         self.rendezvous = Rendezvous()
         self.collectives = Collectives()
+        self.steps = StepGate(timeout)
         self.pipelines: list[Pipeline] = []
         self.closed = False
         self._plans: dict[Hashable, Plan] = {}  # replaced to drop them, so that a late one is dropped too

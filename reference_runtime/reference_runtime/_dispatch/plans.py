@@ -11,6 +11,7 @@ from reference_runtime._base.caches import remember
 from reference_runtime._base.errors import Error
 from reference_runtime._devices.base import Device, Runner, Spec
 from reference_runtime._dispatch.placement import Placer
+from reference_runtime._execution.steps import is_step
 from reference_runtime._ops.binding import Node, validate
 from reference_runtime._ops.definition import OPS
 from reference_runtime._values.dtypes import Shape
@@ -131,6 +132,8 @@ def mirrored(tensor: Tensor, target: Device) -> Tensor:
 
 def _prepared(node: Node, device: Device, specs: Sequence[Spec]) -> Runner:
     run = device.prepare(node, specs)
+    if (node.op.body is not None or device.own_memory) and is_step(node):  # a CPU's op is whole by its locks
+        run = device.dispatcher.steps.guarded(run)
     strays = [index for index, spec in enumerate(specs) if device.needs_copy(node, index, spec)]
     if not strays:
         return run

@@ -4,22 +4,23 @@ What to do comes as a tensor of bytes, not as attributes: it may hold credential
 caches and quoted in errors.
 """
 
+from functools import partial
 from importlib import import_module
 
 import numpy as np
 
 from reference_runtime._ops import shapes
 from reference_runtime._ops.attributes import length, type_in, types_in
-from reference_runtime._ops.definition import Arg, Call, Kernel, define
+from reference_runtime._ops.definition import Arg, Attrs, Call, Kernel, define
 from reference_runtime._values.dtypes import RESOURCE, VALUES, Array
 
-SAVE, LOAD, ASSIGN = "_SaveShard", "_LoadValues", "_AssignValues"
+SNAPSHOT, SAVE, LOAD, ASSIGN = "_SnapshotValues", "_SaveShard", "_LoadValues", "_AssignValues"
 
 _BYTES = np.dtype("uint8")
-_INPUTS = [Arg("job", _BYTES), Arg("variables", count="N")]
+_JOB, _VARIABLES = Arg("job", _BYTES), Arg("variables", count="N")
 _VALUES = Arg("values", "dtypes", mixed=True)
-_ATTRS = {"N": length(1), "T": type_in(frozenset({RESOURCE}))}
-_TYPED = {**_ATTRS, "dtypes": types_in(VALUES)}
+_TYPES = {"dtypes": types_in(VALUES)}
+_ATTRS = {"N": length(1), "T": type_in(frozenset({RESOURCE})), **_TYPES}
 
 
 def _imported_on_use(name: str) -> Kernel:
@@ -29,16 +30,12 @@ def _imported_on_use(name: str) -> Kernel:
     return kernel
 
 
-define(
-    SAVE, _INPUTS, [Arg("shard", _BYTES)], _ATTRS, lambda *known: None, _imported_on_use("save"), waits=True
-)
-define(
-    LOAD,
-    _INPUTS,
-    [_VALUES],
-    _TYPED,
-    lambda attrs, *inputs: [None] * len(attrs["dtypes"]),
-    _imported_on_use("load"),
-    waits=True,
-)
-define(ASSIGN, [*_INPUTS, _VALUES], [], _TYPED, shapes.no_outputs, _imported_on_use("assign"))
+def _unknown_shapes(attrs: Attrs, *inputs: object) -> list[None]:
+    return [None] * len(attrs["dtypes"])
+
+
+_define = partial(define, waits=True)
+_define(SNAPSHOT, [_JOB, _VARIABLES], [_VALUES], _ATTRS, _unknown_shapes, _imported_on_use("snapshot"))
+_define(SAVE, [_JOB, _VALUES], [Arg("shard", _BYTES)], _TYPES, lambda *known: None, _imported_on_use("save"))
+_define(LOAD, [_JOB, _VARIABLES], [_VALUES], _ATTRS, _unknown_shapes, _imported_on_use("load"))
+_define(ASSIGN, [_JOB, _VARIABLES, _VALUES], [], _ATTRS, shapes.no_outputs, _imported_on_use("assign"))

@@ -48,6 +48,9 @@ def _handle(call: Call) -> Array:
 
 def _read(call: Call, resource: Array) -> Array:
     cell = cell_of(resource)
+    if cell.restoring:
+        with call.variables.locked(cell):
+            pass
     value = _current(cell, FailedPreconditionError)
     _check_dtype(cell, value.dtype, call.attrs["dtype"])
     return value

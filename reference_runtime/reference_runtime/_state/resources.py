@@ -1,7 +1,7 @@
 """The state behind variables, and the order in which it is locked.
 
 - A variable's array is never written to: an update stores a new one. So a value that was read stays as it
-  was, and reading one variable needs no lock.
+  was, and reading one variable needs no lock, unless it is `restoring`.
 - Every update holds the variable's lock from its read to its store.
 - Locks are taken only by `locked`, in the order in which the variables were made, so they cannot deadlock.
 """
@@ -25,7 +25,7 @@ _serials = itertools.count()
 class Cell:
     """One variable. Its value is None before the first assignment, and once destroyed."""
 
-    __slots__ = ("__weakref__", "container", "lock", "name", "serial", "value")
+    __slots__ = ("__weakref__", "container", "lock", "name", "restoring", "serial", "value")
 
     def __init__(self, container: str, name: str) -> None:
         self.container = container
@@ -33,6 +33,8 @@ class Cell:
         self.serial = next(_serials)
         self.lock = threading.RLock()
         self.value: Array = None
+        self.restoring = False
+        """Whether other variables may have their restored values already, so that a read must wait."""
 
     def __str__(self) -> str:
         where = f" in container {self.container!r}" if self.container else ""

@@ -99,14 +99,15 @@ def test_updates_go_on_while_the_snapshot_is_written(ctx, prefix, monkeypatch):
 
 def test_a_variable_reshaped_during_a_restore_stops_it(ctx, prefix, monkeypatch):
     save(prefix, spread(ctx, 1))
-    targets, assign = spread(ctx, 0), slots.assign
+    targets, load = spread(ctx, 0), slots.load
 
-    def reshape_then_assign(*arguments):
+    def load_then_reshape(*arguments):
+        loaded = load(*arguments)
         targets["SIMULATED:0"].assign([5, 5], validate_shape=False)
         ctx.sync()
-        assign(*arguments)
+        return loaded
 
-    monkeypatch.setattr(slots, "assign", reshape_then_assign)
+    monkeypatch.setattr(slots, "load", load_then_reshape)
     with pytest.raises(rr.InvalidArgumentError, match=r"'SIMULATED:0': it has shape \(2,\)"):
         restore(prefix, targets)
     assert values(targets) == [0, 0, [5, 5]]

@@ -135,7 +135,7 @@ def test_a_worker_removes_a_shard_that_it_finishes_too_late(ctx, cluster, server
         assert w.numpy() == 1  # So the worker has heard of it.
 
     deadline = time.monotonic() + PATIENCE
-    while not any(request.operation == "delete" and request.status for request in server.requests):
+    while not any(r.operation == "delete" and ".data-" in r.object and r.status for r in server.requests):
         assert time.monotonic() < deadline
         time.sleep(0.01)
     assert server.names("bucket") == []
@@ -165,7 +165,7 @@ def test_a_worker_killed_in_mid_write_fails_the_save_at_once(ctx, cluster, serve
 
 
 def test_a_worker_lost_while_assigning_is_said_to_leave_a_mixture(cluster, tmp_path, monkeypatch):
-    def fail(self):
+    def fail(self, turn):
         raise rr.UnavailableError("task:1 is gone")
 
     with rr.Context(gpus=0, cluster=cluster, isolate_session_state=True) as ctx:
@@ -205,4 +205,4 @@ def test_a_parallel_device_over_workers(cluster, tmp_path):
 
 def test_the_ops_refuse_other_callers(ctx):
     with pytest.raises(rr.InvalidArgumentError, match=r"only for rr\.checkpoint\.save"):
-        ctx.execute("_SaveShard", [np.uint8([1, 2]), [ctx.variable(1).handle]])[0].numpy()
+        ctx.execute("_SaveShard", [np.uint8([1, 2]), [ctx.tensor(1)]])[0].numpy()

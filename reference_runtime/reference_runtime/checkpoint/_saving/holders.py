@@ -1,10 +1,12 @@
 """Who holds the variables to save or restore: this process, and each device of a worker."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
+import numpy as np
 
 from reference_runtime._base.errors import InvalidArgumentError, UnimplementedError
 from reference_runtime._devices.arrays import ArrayDevice
@@ -17,6 +19,7 @@ from reference_runtime._values.dtypes import DType, Shape
 from reference_runtime._values.tensor import Tensor
 from reference_runtime.checkpoint._reading.sources import Source
 from reference_runtime.checkpoint._saving import jobs, slots
+from reference_runtime.checkpoint._saving.instants import Turn, turns
 from reference_runtime.checkpoint._stores.storage import Options
 from reference_runtime.checkpoint._writing.drafts import Draft, Shard
 
@@ -52,24 +55,35 @@ def replicas(name: str, handle: Tensor) -> Iterator[Tensor]:
 class Here:
     """All the devices of this process. They need no op, so storage options may be any objects."""
 
+    rank = math.inf
+    """Last in the order of locking, since no other client can want these variables."""
+
     def __init__(self, parts: Sequence[Part], options: Options) -> None:
         self.names = [part.name for part in parts]
+        self.dispatcher = parts[0].handle._spec.device.dispatcher
         self._options = options
         self._slots = [
             slots.Slot(part.name, part.declared, device, part.handle._value.item())
             for part in parts
             if isinstance(device := part.handle._spec.device, ArrayDevice)
         ]
-        self._loaded: list[Any] = []
+        self._values: list[Any] = []
+
+    def catch_up(self) -> None:
+        """An op here has finished when its step has."""
+
+    def snapshot(self, turn: Turn) -> None:
+        self._values = slots.snapshot(self._slots, turn)
 
     def save(self, draft: Draft, number: int) -> Shard:
-        return slots.save(self._slots, draft, number, self._options)
+        pairs = zip(self._slots, self._values, strict=True)
+        return slots.save([(s.name, s.device, value) for s, value in pairs], draft, number, self._options)
 
     def load(self, source: Source) -> None:
-        self._loaded = slots.load(self._slots, source, self._options)
+        self._values = slots.load(self._slots, source, self._options)
 
-    def assign(self) -> None:
-        slots.assign(self._slots, self._loaded)
+    def assign(self, turn: Turn) -> None:
+        slots.assign(self._slots, self._values, turn)
 
 
 class OnWorker:
@@ -77,29 +91,42 @@ class OnWorker:
 
     def __init__(self, device: Device, parts: Sequence[Part], options: Options) -> None:
         self.names = [part.name for part in parts]
+        self.rank = device.incarnation
+        """Its place in the order of locking. Clients may have different names for a device, but not this."""
+        self.dispatcher = device.dispatcher
         self._device = device
-        self._parts = parts
+        self._handles = [part.handle for part in parts]
+        self._dtypes = [part.dtype for part in parts]
         self._variables = [(part.name, part.declared) for part in parts]
         self._options = _plain(options)
-        self._loaded: list[Tensor] = []
+        self._values: list[Tensor] = []
+
+    def catch_up(self) -> None:
+        """The worker answers once it has run the ops that it was sent before."""
+        self._device.to_host(self._device.from_host(np.zeros(0)))
+
+    def snapshot(self, turn: Turn) -> None:
+        job = jobs.Hold(self._variables, turn)
+        self._values = self._run(ops.SNAPSHOT, job, self._handles, dtypes=self._dtypes)
 
     def save(self, draft: Draft, number: int) -> Shard:
-        (report,) = self._run(ops.SAVE, jobs.Save(self._variables, draft, number, self._options))
+        (report,) = self._run(
+            ops.SAVE, jobs.Save(self._variables, draft, number, self._options), self._values
+        )
         return jobs.unpacked(report.numpy(), Shard)
 
     def load(self, source: Source) -> None:
         job = jobs.Load(self._variables, source, self._options)
-        self._loaded = self._run(ops.LOAD, job, dtypes=[part.dtype for part in self._parts])
+        self._values = self._run(ops.LOAD, job, self._handles, dtypes=self._dtypes)
 
-    def assign(self) -> None:
-        self._run(ops.ASSIGN, jobs.Job(self._variables), self._loaded)
+    def assign(self, turn: Turn) -> None:
+        self._run(ops.ASSIGN, jobs.Hold(self._variables, turn), self._handles, self._values)
 
-    def _run(self, op: str, job: jobs.Job, *more: list[Tensor], **attrs: object) -> list[Tensor]:
-        dispatcher = self._device.dispatcher
-        inputs = [self._device.from_host(jobs.packed(job)), [part.handle for part in self._parts], *more]
+    def _run(self, op: str, job: jobs.Job, *lists: list[Tensor], **attrs: object) -> list[Tensor]:
+        inputs = [self._device.from_host(jobs.packed(job)), *lists]
         # Past the thread's executor, so that a failure comes from this call and poisons nothing.
-        with dispatcher.thread.diverted(None):
-            return dispatcher.execute(op, inputs, attrs, self._device.full_name)
+        with self.dispatcher.thread.diverted(None):
+            return self.dispatcher.execute(op, inputs, attrs, self._device.full_name)
 
 
 Holder: TypeAlias = Here | OnWorker
@@ -133,6 +160,14 @@ def on_each(holders: Sequence[Holder], work: Callable[[Holder, int], T]) -> list
             manager.cancel()
             raise
     return [future.result() for future in futures]
+
+
+def at_one_instant(holders: Sequence[Holder], work: Callable[[Holder, Turn], None]) -> None:
+    """`work` is to hold the locks of each holder's variables, with `all_holding`."""
+    ordered, places = sorted(holders, key=lambda holder: holder.rank), turns(len(holders))
+    with holders[0].dispatcher.steps.paused():
+        on_each(ordered, lambda holder, number: holder.catch_up())
+        on_each(ordered, lambda holder, number: work(holder, places[number]))
 
 
 def _plain(options: Options) -> dict[str, Any]:

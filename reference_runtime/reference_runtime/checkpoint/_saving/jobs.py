@@ -12,6 +12,7 @@ from reference_runtime._values.dtypes import Array, Shape
 from reference_runtime.checkpoint._format.encoding import NDArray
 from reference_runtime.checkpoint._reading.sources import Source
 from reference_runtime.checkpoint._saving import slots
+from reference_runtime.checkpoint._saving.instants import Turn
 from reference_runtime.checkpoint._saving.slots import Slot
 from reference_runtime.checkpoint._writing.drafts import Draft
 
@@ -20,7 +21,11 @@ T = TypeVar("T")
 
 class Job(msgspec.Struct, frozen=True):
     variables: list[tuple[str, Shape | None]]
-    """Names and declared shapes, in the order of the op's handles."""
+    """Names and declared shapes, in the order of the op's handles or values."""
+
+
+class Hold(Job, frozen=True):
+    turn: Turn
 
 
 class Save(Job, frozen=True):
@@ -48,9 +53,15 @@ def unpacked(array: NDArray, kind: type[T]) -> T:
         raise InvalidArgumentError("the op is only for rr.checkpoint.save and restore to use") from None
 
 
-def save(call: Call, request: Array, *handles: Array) -> NDArray:
+def snapshot(call: Call, request: Array, *handles: Array) -> list[Array]:
+    job = unpacked(call.device.download(request), Hold)
+    return slots.snapshot(_slots(call, job, handles), job.turn)
+
+
+def save(call: Call, request: Array, *values: Array) -> NDArray:
     job = unpacked(call.device.download(request), Save)
-    return packed(slots.save(_slots(call, job, handles), job.draft, job.number, job.options))
+    named = [(name, call.device, value) for (name, _), value in zip(job.variables, values, strict=True)]
+    return packed(slots.save(named, job.draft, job.number, job.options))
 
 
 def load(call: Call, request: Array, *handles: Array) -> list[Array]:
@@ -59,8 +70,8 @@ def load(call: Call, request: Array, *handles: Array) -> list[Array]:
 
 
 def assign(call: Call, request: Array, *inputs: Array) -> None:
-    job, count = unpacked(call.device.download(request), Job), call.attrs["N"]
-    slots.assign(_slots(call, job, inputs[:count]), inputs[count:])
+    job, count = unpacked(call.device.download(request), Hold), call.attrs["N"]
+    slots.assign(_slots(call, job, inputs[:count]), inputs[count:], job.turn)
 
 
 def _slots(call: Call, job: Job, handles: Sequence[Array]) -> list[Slot]:

@@ -3,8 +3,8 @@
 A variable's array is never written to, so a snapshot copies nothing, and no lock is held during I/O.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 from reference_runtime._base.errors import (
@@ -21,6 +21,7 @@ from reference_runtime._values.dtypes import Array, Shape
 from reference_runtime.checkpoint._format import datatypes
 from reference_runtime.checkpoint._format.encoding import NDArray
 from reference_runtime.checkpoint._reading.sources import Source, read_source
+from reference_runtime.checkpoint._saving.instants import Turn, all_holding
 from reference_runtime.checkpoint._stores.storage import Options
 from reference_runtime.checkpoint._writing import staging
 from reference_runtime.checkpoint._writing.drafts import Draft, Shard
@@ -36,19 +37,28 @@ class Slot(NamedTuple):
     handle: Handle
 
 
-def save(slots: Sequence[Slot], draft: Draft, number: int, options: Options) -> Shard:
-    with _locked(slots):
+def snapshot(slots: Sequence[Slot], turn: Turn) -> list[Array]:
+    with all_holding(turn, slots[0].device, _locked(slots)):
         values = [slot.handle.cell.value for slot in slots]
     for slot, value in zip(slots, values, strict=True):
         if value is None:
             raise FailedPreconditionError(
                 f"cannot save variable {slot.name!r}: it was never assigned, or was destroyed"
             )
+        if value.dtype != slot.handle.dtype:
+            raise InvalidArgumentError(
+                f"cannot save variable {slot.name!r}: it is {value.dtype}, not {slot.handle.dtype}"
+            )
+    return values
 
+
+def save(
+    values: Iterable[tuple[str, ArrayDevice, Array]], draft: Draft, number: int, options: Options
+) -> Shard:
     def on_host() -> Iterator[tuple[str, NDArray]]:
-        for slot, value in zip(slots, values, strict=True):
+        for name, device, value in values:
             _check_not_cancelled()
-            yield slot.name, slot.device.download(value)
+            yield name, device.download(value)
 
     shard = staging.write_shard(draft, number, on_host(), options)
     if is_cancelled():  # The client may have given up, and tidied up, before the file appeared.
@@ -72,11 +82,22 @@ def load(slots: Sequence[Slot], source: Source, options: Options) -> list[Array]
     return values
 
 
-def assign(slots: Sequence[Slot], values: Sequence[Array]) -> None:
-    """All of them in one step, or none."""
-    with _locked(slots):
-        for slot, value in zip(slots, values, strict=True):
-            _check_fit(slot, value.dtype.name, value.shape)  # It may have changed since `load`.
+def assign(slots: Sequence[Slot], values: Sequence[Array], turn: Turn) -> None:
+    """All of them in one step, or none. A misfit on any holder stops them all."""
+
+    @contextmanager
+    def prepared() -> Iterator[None]:
+        with _locked(slots):
+            try:
+                for slot, value in zip(slots, values, strict=True):
+                    _check_fit(slot, value.dtype.name, value.shape)  # It may have changed since `load`.
+                    slot.handle.cell.restoring = True
+                yield
+            finally:
+                for slot in slots:
+                    slot.handle.cell.restoring = False
+
+    with all_holding(turn, slots[0].device, prepared()):
         for slot, value in zip(slots, values, strict=True):
             slot.device.variables.store(slot.handle.cell, value)
 

@@ -15,7 +15,7 @@ from reference_runtime._base.errors import (
 from reference_runtime._values.variable import Variable
 from reference_runtime.checkpoint._reading import reader
 from reference_runtime.checkpoint._reading.reader import Checkpoint
-from reference_runtime.checkpoint._saving.holders import Part, holders_of, on_each, replicas
+from reference_runtime.checkpoint._saving.holders import Part, at_one_instant, holders_of, on_each, replicas
 from reference_runtime.checkpoint._stores.storage import DEFAULT_TIMEOUT, Location, Options
 from reference_runtime.checkpoint._writing import staging
 from reference_runtime.checkpoint._writing.drafts import check_name
@@ -34,8 +34,7 @@ def save(
 ) -> str:
     """Writes or replaces the checkpoint with the prefix `url`, as `write` does. Returns the prefix.
 
-    The variables of this process are locked together for one snapshot, and so are those of each device of a
-    worker, which writes its own shard.
+    The values are those of one instant, on the client and on every worker. Each worker writes its own.
 
     variables: a mapping from names to variables of one context, or variables that have names.
     worker_storage_options: what workers are sent in place of `storage_options`.
@@ -49,6 +48,7 @@ def save(
     holders = holders_of(parts, storage_options, worker_storage_options)
     draft = staging.begin(url, len(holders), storage_options, update_state=update_state, timeout=timeout)
     try:
+        at_one_instant(holders, lambda holder, turn: holder.snapshot(turn))
         shards = on_each(holders, lambda holder, number: holder.save(draft, number))
     except BaseException:
         staging.abandon(draft, storage_options)
@@ -66,7 +66,8 @@ def restore(
 ) -> str:
     """Gives the variables their values in the checkpoint that `open` finds at `url`. Returns its prefix.
 
-    Workers read their own tensors. No variable changes until every value has been read and checked.
+    Workers read their own tensors. No variable changes until every value has been read and checked, and then
+    all change at one instant.
     """
     wanted = _parts(variables)
     with reader.open(url, storage_options, timeout=timeout) as checkpoint:
@@ -79,7 +80,7 @@ def restore(
             checkpoint._check_not_replaced()
             raise
     try:
-        on_each(holders, lambda holder, number: holder.assign())
+        at_one_instant(holders, lambda holder, turn: holder.assign(turn))
     except Error as error:
         if len(holders) == 1:
             raise

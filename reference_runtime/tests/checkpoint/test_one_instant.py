@@ -1,0 +1,325 @@
+"""Saving and restoring beside other threads and other clients."""
+
+import contextlib
+import threading
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import reference_runtime as rr
+from reference_runtime._execution import steps
+from reference_runtime.checkpoint._saving import holders, instants, slots
+
+save, restore = rr.checkpoint.save, rr.checkpoint.restore
+PATIENCE = 30
+
+
+@pytest.fixture
+def pool():
+    with ThreadPoolExecutor(4) as threads:
+        yield threads
+
+
+@pytest.fixture
+def prefix(tmp_path):
+    return tmp_path / "m"
+
+
+@pytest.fixture
+def join(cluster):
+    contexts = []
+    yield lambda **options: contexts.append(rr.Context(2, gpus=0, cluster=cluster, **options)) or contexts[-1]
+    for ctx in contexts:
+        ctx.close()
+
+
+def counters(ctx, cluster):
+    devices = {"a": cluster.device(0), "b": cluster.device(1), "c": None}
+    return {key: ctx.variable(0, uuid.uuid4().hex, device) for key, device in devices.items()}
+
+
+def shared(ctx, variables):
+    return {k: ctx.variable_handle(v.name, v.dtype, (), v.device) for k, v in variables.items() if k != "c"}
+
+
+def stored(prefix):
+    return [int(value) for value in rr.checkpoint.open(prefix).values()]
+
+
+def await_true(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+class LastHolder:
+    """Keeps the client from locking its own variables, once every worker has locked theirs."""
+
+    def __init__(self, monkeypatch):
+        self.reached, self.proceed, self.error = threading.Event(), threading.Event(), None
+        monkeypatch.setattr(
+            slots,
+            "all_holding",
+            lambda turn, device, locks: instants.all_holding(turn, device, self.late(locks)),
+        )
+
+    @contextlib.contextmanager
+    def late(self, locks):
+        self.reached.set()
+        assert self.proceed.wait(PATIENCE)
+        if self.error:
+            raise self.error
+        with locks:
+            yield
+
+    def wait(self):
+        assert self.reached.wait(PATIENCE)
+
+
+@pytest.fixture
+def last(monkeypatch):
+    holder = LastHolder(monkeypatch)
+    yield holder
+    holder.proceed.set()
+
+
+def assert_waits(future):
+    with pytest.raises(TimeoutError):
+        future.result(0.1)
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_a_save_is_between_two_ops_of_another_thread(join, cluster, prefix, pool, last, asynchronous):
+    ctx = join(asynchronous=asynchronous)
+    variables = counters(ctx, cluster)
+    saving = pool.submit(save, prefix, variables)
+    last.wait()
+    training = pool.submit(lambda: [variable.assign_add(1) for variable in variables.values()])
+    await_true(lambda: ctx._dispatcher.steps._waiting)
+    last.proceed.set()
+    saving.result(PATIENCE)
+    training.result(PATIENCE)
+
+    assert stored(prefix) == [0, 0, 0]
+    assert [int(variable) for variable in variables.values()] == [1, 1, 1]
+
+
+def test_updates_still_on_their_way_to_a_worker_are_in_the_checkpoint(join, cluster, prefix, pool):
+    ctx = join(asynchronous=True)
+    variables = counters(ctx, cluster)
+    theirs = shared(join(), variables)["b"]
+    ctx.sync()
+    cluster.freeze(0)
+    try:
+        pool.submit(lambda: [variable.assign_add(1) for variable in variables.values()]).result(PATIENCE)
+        saving = pool.submit(save, prefix, variables)
+        await_true(lambda: ctx._dispatcher.steps._pauser)
+        theirs.assign_add(1)  # Nothing is locked while a worker is behind.
+    finally:
+        cluster.thaw(0)
+    saving.result(PATIENCE)
+
+    assert stored(prefix) == [1, 2, 1]
+
+
+@pytest.mark.parametrize("key", ["a", "b"])
+def test_another_clients_update_waits_for_the_instant(join, cluster, prefix, pool, last, key):
+    variables = counters(join(), cluster)
+    theirs = shared(join(), variables)[key]
+    saving = pool.submit(save, prefix, variables)
+    last.wait()
+    assert_waits(update := pool.submit(theirs.assign_add, 1))
+    last.proceed.set()
+    saving.result(PATIENCE)
+    update.result(PATIENCE)
+
+    assert (stored(prefix), int(theirs)) == ([0, 0, 0], 1)
+
+
+def test_another_clients_read_and_update_come_after_a_restore(join, cluster, prefix, pool, last):
+    variables = counters(join(), cluster)
+    reader, writer = shared(join(), variables)["a"], shared(join(), variables)["b"]
+    restoring = pool.submit(restore, rr.checkpoint.write(prefix, dict.fromkeys("abc", 10)), variables)
+    last.wait()
+    assert_waits(read := pool.submit(int, reader))
+    assert_waits(update := pool.submit(writer.assign_add, 1))
+    last.proceed.set()
+    restoring.result(PATIENCE)
+    update.result(PATIENCE)
+
+    assert read.result(PATIENCE) == 10
+    assert [int(variable) for variable in variables.values()] == [10, 11, 10]
+
+
+def test_a_misfit_on_the_last_holder_stops_a_restore_on_all(join, cluster, prefix, pool, last):
+    variables = counters(join(), cluster)
+    restoring = pool.submit(restore, rr.checkpoint.write(prefix, dict.fromkeys("abc", 10)), variables)
+    last.wait()
+    variables["c"].assign([1, 2], validate_shape=False)
+    last.proceed.set()
+
+    with pytest.raises(rr.InvalidArgumentError, match="'c': it has shape"):
+        restoring.result(PATIENCE)
+    assert [int(variables[key]) for key in "ab"] == [0, 0]
+
+
+def test_clients_lock_in_one_order_whatever_they_call_the_workers(join, cluster, tmp_path, monkeypatch):
+    spec, order, snapshot = cluster.spec(), {}, holders.OnWorker.snapshot
+
+    def note(self, turn):
+        order.setdefault(turn.key, {})[turn.number] = self.names
+        snapshot(self, turn)
+
+    monkeypatch.setattr(holders.OnWorker, "snapshot", note)
+    variables = counters(join(), cluster)
+    swapped = rr.ClusterSpec([cluster.address(1), cluster.address(0)], secret=spec.secret)
+    with rr.Context(gpus=0, cluster=swapped) as other:
+        theirs = {
+            key: other.variable_handle(variables[key].name, "int64", (), cluster.device(number))
+            for number, key in enumerate("ba")
+        }
+        save(tmp_path / "ours", variables)
+        save(tmp_path / "theirs", theirs)
+
+    ours, theirs = order.values()
+    assert ours == theirs
+
+
+@pytest.mark.parametrize("failure", ["error", "connection", "worker"])
+def test_no_variable_stays_locked_after_a_failure(join, cluster, prefix, pool, last, failure):
+    ctx = join()
+    variables = counters(ctx, cluster)
+    theirs = shared(join(), variables)["a"]
+    saving = pool.submit(save, prefix, variables)
+    last.wait()
+    try:
+        if failure == "error":
+            last.error = rr.InternalError("planted")
+            last.proceed.set()
+        elif failure == "connection":  # As when the client is killed.
+            variables["a"].handle._spec.device.task.link.end(rr.UnavailableError("cut"))
+        else:
+            cluster.kill(1)
+        pool.submit(theirs.assign_add, 1).result(instants.LONGEST_HOLD / 2)
+        last.proceed.set()
+        with pytest.raises(rr.Error):
+            saving.result(PATIENCE)
+    finally:
+        if failure == "worker":
+            cluster.replace(1)
+
+    assert not list(prefix.parent.iterdir())
+
+
+def test_a_holder_lets_go_when_the_others_stay_silent(ctx, monkeypatch):
+    monkeypatch.setattr(instants, "LONGEST_HOLD", 0.01)
+    lock, device = threading.Lock(), ctx.tensor(0)._spec.device
+    with (
+        pytest.raises(rr.DeadlineExceededError, match=r"within 0\.01 s"),
+        instants.all_holding(instants.turns(2)[0], device, lock),
+    ):
+        pytest.fail("the other holder never came")
+    assert not lock.locked()
+
+
+class Stop:
+    """A user's op at which a step stands still, on CPU:1."""
+
+    def __init__(self, ctx):
+        self.reached, self.proceed = threading.Event(), threading.Event()
+        ctx.register_op("Stop", self.kernel, inputs={}, outputs={})
+
+    def kernel(self, call):
+        if call.device.endswith("CPU:1"):
+            self.reached.set()
+            assert self.proceed.wait(PATIENCE)
+
+
+@pytest.mark.parametrize("action", [save, restore])
+@pytest.mark.parametrize("parallel", [False, True])
+def test_a_function_call_is_wholly_before_or_after(ctx, prefix, pool, action, parallel):
+    stop, both = Stop(ctx), ctx.parallel_device(["CPU:0", "CPU:1"])
+    device = both.name if parallel else "CPU:1"
+    a, b = (ctx.variable(both.pack([0, 0]) if parallel else 0, device=device) for _ in "ab")
+
+    @ctx.function
+    def step():
+        a.assign_add(1)
+        ctx.execute("Stop", device=device)
+        b.assign_add(1)
+
+    rr.checkpoint.write(prefix, {"a": 10, "b": 10})
+    training = pool.submit(step)
+    assert stop.reached.wait(PATIENCE)
+    acting = pool.submit(action, prefix, {"a": a, "b": b})
+    await_true(lambda: ctx._dispatcher.steps._pauser)
+    stop.proceed.set()
+    training.result(PATIENCE)
+    acting.result(PATIENCE)
+
+    assert set(stored(save(prefix, {"a": a, "b": b}) if action is restore else prefix)) == {
+        10 if action is restore else 1
+    }
+
+
+def test_the_replicas_of_a_parallel_op_are_all_in_or_all_out(ctx, prefix, pool):
+    stop, both = Stop(ctx), ctx.parallel_device(["CPU:0", "CPU:1"])
+    w, first_done = ctx.variable(both.pack([0, 0])), threading.Event()
+
+    def increment(call, resource):
+        stop.kernel(call)
+        with call.lock(resource) as (variable,):
+            variable.value = variable.value + 1
+        first_done.set()
+
+    ctx.register_op("Increment", increment, inputs={"resource": "resource"}, outputs={})
+    training = pool.submit(ctx.execute, "Increment", [w])
+    assert first_done.wait(PATIENCE)
+    saving = pool.submit(save, prefix, {"w": w})
+    await_true(lambda: ctx._dispatcher.steps._pauser)
+    stop.proceed.set()
+    training.result(PATIENCE)
+
+    assert stored(saving.result(PATIENCE)) == [1, 1]
+
+
+def test_a_function_that_waits_for_the_saving_thread_does_not_stop_it(ctx, channel, prefix, pool):
+    w, gate = ctx.variable(0.0), channel(ctx)
+    training = pool.submit(ctx.function(lambda: [w.assign_add(1.0), w.assign_add(gate.receive())]))
+    await_true(lambda: float(w))
+    save(prefix, {"w": w})
+    gate.send(2.0)
+    training.result(PATIENCE)
+
+    assert (stored(prefix), float(w)) == ([1], 3)
+
+
+def test_a_step_that_waits_for_one_that_was_held_back(ctx, prefix, pool, monkeypatch):
+    monkeypatch.setattr(steps, "_FIRST_TRY", 0.05)
+    stop, w = Stop(ctx), ctx.variable(0)
+    first = pool.submit(ctx.function(lambda: [w.assign_add(1), *ctx.execute("Stop", device="CPU:1")]))
+    assert stop.reached.wait(PATIENCE)
+    saving = pool.submit(save, prefix, {"w": w})
+    await_true(lambda: ctx._dispatcher.steps._pauser)
+    ctx.function(lambda: w.assign_add(1))()
+    stop.proceed.set()
+    first.result(PATIENCE)
+
+    assert stored(saving.result(PATIENCE)) == [2]
+
+
+def test_a_step_that_never_ends_fails_the_save_and_stops_nothing_else(ctx, prefix, pool):
+    stop, w = Stop(ctx), ctx.variable(0)
+    ctx._dispatcher.steps._patience = 0.01
+    stuck = pool.submit(ctx.function(lambda: [w.assign_add(1), *ctx.execute("Stop", device="CPU:1")]))
+    assert stop.reached.wait(PATIENCE)
+    with pytest.raises(rr.DeadlineExceededError, match="another thread's function"):
+        save(prefix, {"w": w})
+    ctx.function(lambda: w.assign_add(1))()
+    stop.proceed.set()
+    stuck.result(PATIENCE)
+
+    assert (int(w), list(prefix.parent.iterdir())) == (2, [])
