@@ -83,9 +83,9 @@ class Model:
             model.declare(name, values, (devices or {}).get(name))
         return model
 
-    def declare(self, name: str, like: Array, device: str | None) -> None:
+    def declare(self, name: str, like: Array, device: str | None, shared_name: str | None = None) -> None:
         self._shapes[name] = like.shape
-        unique = uuid4().hex  # on a worker it may outlive the case
+        unique = shared_name or uuid4().hex  # on a worker it may outlive the case
         self.variables[name] = Variable.named(self.runtime, unique, like.dtype, like.shape, device=device)
 
     def assign(self, tensors: Tensors) -> None:

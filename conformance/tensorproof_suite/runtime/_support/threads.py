@@ -71,8 +71,11 @@ class Background:
         if not self._outcome.done():
             self._context.abandon()
 
+    def ends_within(self, seconds: float) -> bool:
+        return bool(wait([self._outcome], seconds).done)
+
     def expect_waiting(self) -> None:
-        if wait([self._outcome], waits.glance(GLANCE_SECONDS)).done:
+        if self.ends_within(waits.glance(GLANCE_SECONDS)):
             raise Mismatch(expected=f"{self._what} to wait", got=f"{self._outcome.result()!r} at once")
 
     def result(self) -> Any:
