@@ -118,12 +118,12 @@ def expect_one_count_apart(values, what):
     expect(holds, expected=f"{what} as they were at one instant of the counting", got=values)
 
 
-def while_counting(model, action):
+def while_counting(variables, action):
     done = threading.Event()
 
     def train():
         while not done.is_set():
-            count(model.variables.values())
+            count(variables)
 
     def act():
         try:
@@ -131,8 +131,27 @@ def while_counting(model, action):
         finally:
             done.set()
 
-    together(model.runtime, train, act)
+    together(variables[0].runtime, train, act)
 
+
+def shared_counters(cluster, slow):
+    """Two clients' handles. Only the first client's messages to the `slow` worker go through the relay."""
+    other, relay = cluster.join([0, 1]), cluster.relay(slow)
+    model = Model(cluster.join([0, 1]))
+    for name, on in DEVICES.items():
+        model.declare(name, f32(0), on, shared_name=cluster.unique(name))
+        model.assign({name: f32(0)})
+    return model, relay, [cluster.look_up(other, on, name) for name, on in DEVICES.items()]
+
+
+def expect_restored_at_once(model):
+    """The round of counting in which the restore fell has added only to the later variables."""
+    expect_one_count_apart(
+        [value.item() for value in model.values().values()][::-1], "the values, last first,"
+    )
+
+
+each_slow_worker = cases("slow", {"first_worker_is_slow": 0, "second_worker_is_slow": 1})
 
 CKP_56 = ClusterClause(
     "CKP-56",
@@ -152,21 +171,15 @@ def test_saving_beside_a_thread(cluster):
             model.save(folder / "ckpt")
             expect_one_count_apart([value.item() for value in folder.saved().values()], "the saved values")
 
-    while_counting(model, save)
+    while_counting([*model.variables.values()], save)
 
 
 @CKP_56
-@cases("slow", {"first_worker_is_slow": 0, "second_worker_is_slow": 1})
+@each_slow_worker
 def test_saving_beside_another_client(cluster, slow):
-    """The other client reaches both workers, while the saving one's messages to one of them are held up."""
-    other, relay = cluster.join([0, 1]), cluster.relay(slow)
-    runtime = cluster.join([0, 1])
-    folder, model = Folder(runtime), Model(runtime)
-    for name, on in DEVICES.items():
-        model.declare(name, f32(0), on, shared_name=cluster.unique(name))
-        model.assign({name: f32(0)})
+    model, relay, theirs = shared_counters(cluster, slow)
+    runtime, other, folder = model.runtime, theirs[0].runtime, Folder(model.runtime)
     model.save(folder / "ckpt")
-    theirs = [cluster.look_up(other, on, name) for name, on in DEVICES.items()]
 
     relay.hold(TO_WORKER)
     saving = Background(runtime, "the save", lambda: model.save(folder / "ckpt"))
@@ -182,8 +195,8 @@ def test_saving_beside_another_client(cluster, slow):
 
 CKP_57 = ClusterClause(
     "CKP-57",
-    """A restore changes variables on the client and on several workers at one instant. Another thread's
-    updates up to some point are all overwritten, and those after it are all kept.""",
+    """A restore changes variables on the client and on several workers at one instant. The updates of
+    another thread or client up to some point are all overwritten, and those after it are all kept.""",
     modes=[SYNC],
 )
 
@@ -193,6 +206,24 @@ def test_restoring_beside_a_thread(cluster):
     runtime = cluster.join([0, 1])
     model, prefix = Model.holding(runtime, COUNTERS, DEVICES), Folder(runtime).store(Bundle.of(COUNTERS))
     for _ in range(ROUNDS):
-        while_counting(model, lambda: model.restore(prefix))
-        # The round of counting in which the restore fell has added only to the later ones.
-        expect_one_count_apart([value.item() for value in model.values().values()][::-1], "the values")
+        while_counting([*model.variables.values()], lambda: model.restore(prefix))
+        expect_restored_at_once(model)
+
+
+@CKP_57
+@each_slow_worker
+def test_restoring_beside_another_client(cluster, slow):
+    model, relay, theirs = shared_counters(cluster, slow)
+    prefix = Folder(model.runtime).store(Bundle.of(COUNTERS))
+
+    def restore_slowly():
+        relay.hold(TO_WORKER)
+        restoring = Background(model.runtime, "the restore", lambda: model.restore(prefix))
+        for _ in range(2 * ROUNDS):
+            if not restoring.ends_within(GLANCE_SECONDS):
+                relay.hold(TO_WORKER, after=1)
+        relay.resume()
+        restoring.result()
+
+    while_counting(theirs, restore_slowly)
+    expect_restored_at_once(model)

@@ -54,6 +54,7 @@ class Relay:
         """Carry about that many more bytes, and then none."""
         with self._changed:
             self._limits[direction] = self._carried[direction] + after
+            self._changed.notify_all()
 
     def resume(self) -> None:
         with self._changed:
