@@ -33,6 +33,7 @@ from reference_runtime._dispatch.plans import Plan, plan_copy, plan_op
 from reference_runtime._execution.deferred import combined
 from reference_runtime._execution.executors import Executors
 from reference_runtime._execution.progress import on_thread
+from reference_runtime._execution.steps import StepGate
 from reference_runtime._ops.binding import validate
 from reference_runtime._state.collectives import Collectives
 from reference_runtime._state.rendezvous import Rendezvous
@@ -55,6 +56,7 @@ class Dispatcher:
         self.rendezvous = Rendezvous()
         self.collectives = Collectives()
         self.outstanding = executors.outstanding
+        self.steps = StepGate(timeout)
         self.closed = False
         self._finishing = False  # whether `close` is waiting for queued ops, whose hooks may start more
         self._plans: dict[Hashable, Plan] = {}  # replaced to drop them, so that a late one is dropped too
