@@ -1,5 +1,6 @@
 """blockfs over local files, memory, and a filesystem that it knows nothing about."""
 
+import concurrent.futures
 import os
 import stat
 import subprocess
@@ -171,6 +172,21 @@ def test_memory_directories_behave_like_real_ones():
         fs.mkdir("/n/m", create_parents=False)
     fs.rm_file("/d/f")
     assert fs.isdir("/d")
+
+
+def test_a_removal_in_memory_waits_for_a_listing(background):
+    fs = over(inner := new_memory())
+    fs.pipe({"/d/a": b"", "/d/b": b""})
+    removals, ls = [], inner.ls
+
+    def ls_beside_a_removal(path, **options):
+        removals.append(background.submit(fs.rm_file, "/d/b"))
+        concurrent.futures.wait(removals, 0.05)
+        return ls(path, **options)
+
+    inner.ls = ls_beside_a_removal
+    assert fs.ls("/d") == ["/d/a", "/d/b"]
+    removals[0].result(30)
 
 
 def test_a_listing_cached_under_a_wrapper_does_not_hide_an_overwrite(server):

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from blockfs._drivers.generic import InProcessDriver
-from blockfs._drivers.terms import Stat, Upload, os_error, refuse_unknown
+from blockfs._drivers.terms import Info, Stat, Upload, os_error, refuse_unknown
 
 
 class MemoryDriver(InProcessDriver):
@@ -54,6 +54,14 @@ class MemoryDriver(InProcessDriver):
             self.stat(source)
             self._prepare_for_file(target)
             self.inner.cp_file(source, target, **options)
+
+    def ls(self, path: str, **options: Any) -> list[Info]:
+        with MemoryDriver._changing:  # fsspec's raises KeyError for a file that goes while it lists.
+            return super().ls(path, **options)
+
+    def remove(self, path: str) -> None:
+        with MemoryDriver._changing:
+            super().remove(path)
 
     def mkdir(self, path: str, **options: Any) -> None:
         with MemoryDriver._changing:

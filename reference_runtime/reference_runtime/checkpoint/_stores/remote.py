@@ -19,7 +19,7 @@ import blockfs
 from reference_runtime._base.errors import InvalidArgumentError
 from reference_runtime.checkpoint._format.wire import Bytes
 from reference_runtime.checkpoint._stores.credentials import Secrets, without_credentials
-from reference_runtime.checkpoint._stores.storage import MISSING, READ_ATTEMPTS, Options, Storage, is_url
+from reference_runtime.checkpoint._stores.storage import MISSING, Options, Storage, is_url
 
 _S = TypeVar("_S", bound="RemoteFile | RemoteStorage")
 _P = ParamSpec("_P")
@@ -141,15 +141,8 @@ class RemoteStorage(Storage):
 
     @_calls_the_store
     def names(self, folder: str) -> list[str]:
-        def listed() -> list[str]:
-            # fsspec's memory filesystem raises this for a file that is removed while it lists.
-            for _ in range(READ_ATTEMPTS - 1):
-                with contextlib.suppress(KeyError):
-                    return self.fs.ls(folder, detail=False)
-            return self.fs.ls(folder, detail=False)
-
         try:
-            paths = [path.rstrip("/") for path in listed()]
+            paths = [path.rstrip("/") for path in self.fs.ls(folder, detail=False)]
         except MISSING:
             return []
         return [posixpath.basename(path) for path in paths if path != folder]
