@@ -9,10 +9,13 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
+from glob import has_magic
 from pathlib import Path
 
 import pytest
 from fsspec import AbstractFileSystem
+from fsspec.transaction import Transaction
 
 from tensorproof import FilesystemSubject
 from tensorproof.catalogue import load_catalogue
@@ -55,7 +58,7 @@ class Writer(io.BytesIO):
     def __init__(self, path, mode, autocommit, staging):
         super().__init__()
         self.path, self.mode, self.autocommit, self.staging = path, mode, autocommit, staging
-        self.data = None
+        self.data, self.earlier = None, sys.exception()
 
     def readable(self):
         return False
@@ -64,6 +67,9 @@ class Writer(io.BytesIO):
         raise io.UnsupportedOperation("read")
 
     def close(self):
+        if not self.closed and sys.exception() not in (None, self.earlier):
+            self.discard()
+            raise sys.exception()
         if not self.closed:
             self.data = self.getvalue()
             super().close()
@@ -109,8 +115,49 @@ class Layered:
         self.close()
 
 
+def per_thread(name):
+    state = threading.local()
+    return property(lambda fs: getattr(state, name, None), lambda fs, value: setattr(state, name, value))
+
+
+def refuse_twins(sources, target):
+    names = [os.path.basename(path) for path in sources] if isinstance(sources, list) else []
+    if isinstance(target, str) and len(set(names)) < len(names):
+        raise ValueError("two files would have one name")
+
+
 class Sound(Minimal):
     """Has every capability that needs no server, and overrides what fsspec's base class gets wrong."""
+
+    _intrans = per_thread("intrans")
+    _transaction = per_thread("transaction")
+
+    class transaction_type(Transaction):
+        def start(self):
+            if self.fs._intrans:
+                raise RuntimeError("transactions do not nest")
+            super().start()
+
+    def expand_path(self, path, *args, **kwargs):
+        if isinstance(path, str) and has_magic(path) and self.exists(path):
+            raise ValueError(f"{path} is both a name and a pattern")
+        return super().expand_path(path, *args, **kwargs)
+
+    def copy(self, path1, path2, recursive=False, **kwargs):
+        refuse_twins(path1, path2)
+        if recursive and isinstance(path1, str) and has_magic(path1):
+            source, target = os.path.dirname(path1), path2.rstrip("/")
+            if os.path.dirname(source) == target and self.exists(f"{source}/{os.path.basename(source)}"):
+                raise ValueError("the targets overlap the sources")
+        super().copy(path1, path2, recursive, **kwargs)
+
+    def get(self, rpath, lpath, *args, **kwargs):
+        refuse_twins(rpath, lpath)
+        super().get(rpath, lpath, *args, **kwargs)
+
+    def put(self, lpath, rpath, *args, **kwargs):
+        refuse_twins(lpath, rpath)
+        super().put(lpath, rpath, *args, **kwargs)
 
     def _open(self, path, mode="rb", autocommit=True, writers=None, **kwargs):
         if mode not in ("wb", "xb"):
@@ -194,7 +241,9 @@ def test_sound_filesystem_passes_every_clause_that_needs_no_server(run):
     verdicts = run(f"{Path(__file__).stem}:sound")
     del verdicts["pass"]
     cloud = {name for name in load_catalogue() if name.startswith("CLD")}
-    assert verdicts == {"unsupported": {"FSY-40", "FSY-41", "FSY-42", "FSY-43", "FSS-46", *cloud}}
+    assert verdicts == {
+        "unsupported": {"FSY-40", "FSY-41", "FSY-42", "FSY-43", "FSY-49a", "FSY-49b", "FSS-46", *cloud}
+    }
 
 
 def test_missing_operation_is_unsupported_only_where_it_is_the_topic(run):

@@ -49,6 +49,7 @@ MADE_FROM = {
     "assign": assigned,
     "assign_in_a_function": assigned_by_a_function,
     "initial_value": lambda ctx, x: ctx.variable(x),
+    "plus": lambda ctx, x: +x,
     "identity": lambda ctx, x: ctx.execute("Identity", [x])[0],
     "identity_n": lambda ctx, x: ctx.execute("IdentityN", [[ctx.tensor(0), x]])[1],
     "reshape": lambda ctx, x: ctx.execute("Reshape", [x, [3]])[0],

@@ -290,3 +290,24 @@ def test_a_result_that_came_from_outside_is_not_copied(ctx):
 def test_a_result_that_cannot_be_copied_is_refused(ctx):
     with pytest.raises(rr.InvalidArgumentError, match="the generator in that cannot be copied"):
         ctx.function(lambda: (each for each in range(3)))()
+
+
+def test_code_that_changes_its_argument_is_run_by_every_call(ctx, caplog):
+    noisy = ctx.function(lambda generator: ctx.tensor(1.0) * generator.normal())
+    generator = np.random.default_rng(0)
+    start = generator.bit_generator.state
+    for _ in range(3):
+        generator.bit_generator.state = start
+        assert [float(noisy(generator)) for _ in range(4)] == np.random.default_rng(0).normal(size=4).tolist()
+
+    assert caplog.text.count("traced again and again") == 1
+
+
+def test_what_a_function_reaches_from_outside_is_returned_itself(ctx):
+    state = {"buffer": np.zeros(2), "guard": [threading.Lock()]}
+    fetch = ctx.function(lambda: (state["buffer"], state["guard"][0]))
+
+    for _ in range(2):
+        buffer, guard = fetch()
+        assert buffer is state["buffer"]
+        assert guard is state["guard"][0]

@@ -135,7 +135,7 @@ class ParallelDevice(CustomDevice):
     def _rr_prepare(self, node: Node, inputs: Sequence[Spec], by_hook: Runner) -> Runner:
         """Waking a thread costs far more than a small op, so the caller runs its components in turn."""
         hosted = self._rr_registered()
-        if is_step(node, self.replicas):
+        if is_step(node, replicas=self.replicas):
             step = hosted.dispatcher.steps.guarded(by_hook)
 
             def after_queued_ops(*tensors: Tensor) -> list[Tensor]:

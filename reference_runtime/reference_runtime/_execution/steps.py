@@ -30,9 +30,9 @@ _FIRST_TRY = 1.0
 _gates = weakref.WeakSet["StepGate"]()
 
 
-def is_step(node: Node, replicas: int | None = None) -> bool:
+def is_step(*started: Node, replicas: int | None = None) -> bool:
     """On a parallel device, a collective among just its `replicas` waits for nobody else."""
-    nodes, bodies = [node], set()
+    nodes, bodies = list(started), set()
     for each in nodes:
         if each.op.body is not None and each.op.body not in bodies:
             bodies.add(each.op.body)

@@ -1,10 +1,10 @@
 """What a traced function returned, made anew for each call, so that no two calls share what can change."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from types import MethodType
+from types import CodeType, MethodType
 from typing import Any
 
 from reference_runtime._base.errors import InvalidArgumentError
@@ -75,11 +75,15 @@ class Result:
             ) from None
 
 
-def closed_over(function: Callable[..., Any]) -> Iterator[object]:
-    """The objects that the function names from outside itself."""
-    if isinstance(function, MethodType):
-        yield function.__self__
-    yield from list(getattr(function, "__globals__", {}).values())
+def closed_over(function: Callable[..., Any]) -> list[object]:
+    """The objects that the function names from outside itself, and all that they hold."""
+    named = [function.__self__] if isinstance(function, MethodType) else []
     for cell in getattr(function, "__closure__", None) or ():
         with suppress(ValueError):  # it is not bound yet
-            yield cell.cell_contents
+            named.append(cell.cell_contents)
+    namespace = dict(getattr(function, "__globals__", {}))
+    codes = [function.__code__] if hasattr(function, "__code__") else []
+    for code in codes:
+        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
+        named += [namespace[name] for name in code.co_names if name in namespace]
+    return [*namespace.values(), *Signature.objects_in(tuple(named), but=())]

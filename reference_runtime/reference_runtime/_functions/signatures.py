@@ -45,7 +45,7 @@ class Signature:
         """The value and all the objects that it holds, without looking into those at these addresses."""
         signature = cls((), {})
         signature._places = dict.fromkeys(but, -1)
-        signature._add_object(value)
+        signature._add_object(value, read_arrays=False)
         return signature.objects
 
     def _add_arguments(self, values: Iterable[Any], depth: int) -> None:
@@ -74,7 +74,7 @@ class Signature:
                 parts.append((kind, value))
                 self._add_object(value)
 
-    def _add_object(self, root: object) -> None:
+    def _add_object(self, root: object, read_arrays: bool = True) -> None:
         """With all that it holds. A tensor in there is captured, so it counts as which one it is."""
         parts, waiting = self._state, [root]
         while waiting:
@@ -90,7 +90,8 @@ class Signature:
             else:
                 self._places[id(value)] = len(self.objects)
                 self.objects.append(value)
-                state = _state_of(value)
+                unread = not read_arrays and isinstance(value, np.ndarray) and not value.dtype.hasobject
+                state = () if unread else _state_of(value)
                 parts.append((kind, _identity(value, state is not None)))
                 waiting.append(state)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import logging
 import re
 import types
 import weakref
@@ -16,6 +17,7 @@ import numpy as np
 from reference_runtime._base.caches import remember
 from reference_runtime._base.errors import CancelledError, InvalidArgumentError
 from reference_runtime._execution.cancellation import is_cancelled
+from reference_runtime._execution.steps import is_step
 from reference_runtime._functions.definition import FunctionDef
 from reference_runtime._functions.nests import leaves_of, map_leaves
 from reference_runtime._functions.results import Result, closed_over
@@ -34,6 +36,7 @@ MAX_TRACES = 256
 MAX_STATES = 8
 """For equal arguments. Each trace keeps what they held, and an object may change before every call."""
 _serials = itertools.count()
+_log = logging.getLogger("reference_runtime")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +47,7 @@ class _Trace:
     result: Result
     assumed: dict[CapturedVariable, Shape | None]
     node_by_node: bool
+    replicas: int | None
 
     def holds(self) -> bool:
         return all(variable.present_shape() == shape for variable, shape in self.assumed.items())
@@ -59,6 +63,7 @@ class Function:
         self._dispatcher = dispatcher
         self._function = function
         self._stem = re.sub(r"[^A-Za-z0-9_]", "", getattr(function, "__name__", ""))[:100]
+        self._warned = False
         self._traces: dict[Hashable, dict[Hashable, _Trace]] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -88,7 +93,12 @@ class Function:
 
         body = dispatcher.library.find(name).body
         assert body is not None
-        return body.walk(inputs, run_node)
+        if not is_step(*body.nodes, replicas=trace.replicas):
+            return body.walk(inputs, run_node)
+        # As on a parallel device, it is not queued: a save must find all of it done, or none.
+        dispatcher.thread.executor.wait()
+        with dispatcher.thread.diverted(None):
+            return dispatcher.steps.guarded(body.walk)(inputs, run_node)
 
     def _trace_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Trace, Signature]:
         self._dispatcher.check_open()
@@ -115,7 +125,12 @@ class Function:
         if found is None or not found.holds():
             found = self._trace(arguments, signature)
             by_state.pop(signature.state, None)
-            remember(by_state, signature.state, found, MAX_STATES)
+            if len(by_state) >= MAX_STATES and not self._warned:
+                self._warned = True
+                _log.warning("%s is traced again and again, as an argument keeps changing", self._stem)
+            # If the code changed an argument, a later call that skipped the code would not.
+            unchanged = Signature(*arguments).state == signature.state
+            remember(by_state, signature.state if unchanged else object(), found, MAX_STATES)
         return found, signature
 
     def _uploaded(self, arguments: Any) -> Any:
@@ -147,12 +162,14 @@ class Function:
         args, kwargs = map_leaves(
             arguments, lambda leaf: tracer.parameter(leaf) if isinstance(leaf, Tensor) else leaf
         )
-        outside = list(closed_over(self._function))
+        outside = closed_over(self._function)
         with dispatcher.thread.diverted(tracer):
             result = Result(self._function(*args, **kwargs), signature.objects, outside)
         definition, device = tracer.finish(result.outputs)
         dispatcher.library.add_function(definition)
-        trace = _Trace(definition, device, tracer.captured, result, tracer.assumed, tracer.straddles)
+        trace = _Trace(
+            definition, device, tracer.captured, result, tracer.assumed, tracer.straddles, tracer.replicas
+        )
         weakref.finalize(trace, _abandon, weakref.ref(dispatcher), definition.name)
         return trace
 

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 from reference_runtime._base.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from reference_runtime._devices.base import Device
+from reference_runtime._devices.parallel import ParallelDevice
 from reference_runtime._dispatch.plans import Plan
 from reference_runtime._functions.body import Known
 from reference_runtime._functions.builder import FunctionBuilder, Symbol
@@ -155,6 +156,13 @@ class Tracer:
         """Whether it uses a custom device and some other, so that no one device can take the whole call."""
         devices = {*self._argument_devices, *self._node_devices, *(x._spec.device for x in self.captured)}
         return len(devices) > 1 and any(device.virtual for device in devices)
+
+    @property
+    def replicas(self) -> int | None:
+        """Those of the parallel device that its ops run on, if there is just one."""
+        hooks = [getattr(device, "hooks", None) for device in set(self._node_devices)]
+        counts = [each.replicas for each in hooks if isinstance(each, ParallelDevice)]
+        return counts[0] if len(counts) == 1 else None
 
     def _refuse_kept_variables(self, outputs: Sequence[Tensor]) -> None:
         """Code that makes a variable on its first call only would have it made afresh by every call."""

@@ -185,7 +185,7 @@ class Operand:
         return other // x, other % x
 
     def __pos__(self) -> Tensor:
-        return self._as_tensor()
+        return self._as_tensor()._owned()
 
     __neg__ = _unary("Neg")
     __abs__ = _unary("Abs")

@@ -172,7 +172,7 @@ def test_cut_off_from_the_bucket_at_any_request(server, tmp_path, name):
     assert version_at("gs://bucket", options) == NEW
 
 
-@pytest.mark.parametrize("operation", ["upload", "rewrite", "delete"])
+@pytest.mark.parametrize("operation", ["upload_chunk", "rewrite", "delete"])
 def test_a_change_whose_answer_is_lost(server, operation):
     rr.checkpoint.write("gs://bucket/m", tensors(OLD), server.storage_options)
     with server.inject(AppliedThenFailed(503), operation=operation, times=1) as rule:

@@ -1,6 +1,8 @@
 """Saving and restoring beside other threads and other clients."""
 
 import contextlib
+import subprocess
+import sys
 import threading
 import time
 import uuid
@@ -11,6 +13,7 @@ import pytest
 import reference_runtime as rr
 from reference_runtime._execution import steps
 from reference_runtime.checkpoint._saving import holders, instants, slots
+from reference_runtime.checkpoint._writing import staging
 
 save, restore = rr.checkpoint.save, rr.checkpoint.restore
 PATIENCE = 30
@@ -323,3 +326,80 @@ def test_a_step_that_never_ends_fails_the_save_and_stops_nothing_else(ctx, prefi
     stuck.result(PATIENCE)
 
     assert (int(w), list(prefix.parent.iterdir())) == (2, [])
+
+
+def hook(ctx, action):
+    """An op on the first CPU that does the action."""
+    ctx.register_op("Hook", lambda call: action() and None, inputs={}, outputs={})
+    return lambda: ctx.execute("Hook", [], device="CPU:0")
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_function_on_a_parallel_device_and_another_is_saved_whole(prefix, pool, asynchronous, order):
+    halfway, proceed = threading.Event(), threading.Event()
+    with rr.Context(2, gpus=0, asynchronous=asynchronous) as ctx:
+        parallel = ctx.parallel_device(["CPU:0", "CPU:1"])
+        variables = {"n": ctx.variable(0), "w": ctx.variable(0, device=parallel.name)}
+        first, second = [*variables.values()][::order]
+        pause = hook(ctx, lambda: (halfway.set(), proceed.wait(PATIENCE)))
+        step = ctx.function(lambda: (first.assign_add(1), pause(), second.assign_add(1))[:0])
+        training = pool.submit(step)
+        assert halfway.wait(PATIENCE)
+        saving = pool.submit(save, prefix, variables)
+        await_true(lambda: ctx._dispatcher.steps._pauser or saving.done())
+        proceed.set()
+        saving.result(PATIENCE), training.result(PATIENCE)
+
+    assert stored(prefix) == [1, 1, 1]
+
+
+def test_a_save_that_interrupts_its_own_threads_function_is_refused(prefix):
+    with rr.Context(gpus=0) as ctx:
+        a, b = ctx.variable(0, "a"), ctx.variable(0, "b")
+        handler = hook(ctx, lambda: save(prefix, [a, b]))
+        step = ctx.function(lambda: (a.assign_add(1), handler(), b.assign_add(1))[:0])
+
+        with pytest.raises(rr.FailedPreconditionError, match="signal handler"):
+            step()
+    assert not list(prefix.parent.iterdir())
+
+
+def test_a_write_that_interrupts_its_own_threads_write_is_refused_at_once(prefix, monkeypatch):
+    def interrupted(publication):
+        monkeypatch.undo()
+        with pytest.raises(rr.AbortedError, match="signal handler"):
+            rr.checkpoint.write(prefix.with_name("other"), {"a": 2})
+        publication.attempt()
+
+    monkeypatch.setattr(staging._Publication, "attempt", interrupted)
+    rr.checkpoint.write(prefix, {"a": 1})
+
+    assert stored(prefix) == [1]
+
+
+def test_a_thread_that_outlives_the_main_one_can_save_from_workers_to_a_bucket():
+    script = """
+import threading, reference_runtime as rr
+from tensorproof.gcs import GcsServer
+
+def late():
+    threading.main_thread().join()
+    for _ in range(2):
+        rr.checkpoint.save("gs://bucket/m", variables, server.storage_options)
+    print(server.names("bucket"))
+
+server = GcsServer(buckets=["bucket"])
+server.start()
+server.filesystem().ls("bucket")
+cluster = rr.LocalCluster(1)
+ctx = rr.Context(gpus=0, cluster=cluster)
+variables = [ctx.variable(1, "a"), ctx.variable(2, "b", cluster.device(0))]
+threading.Thread(target=late).start()
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    if "new thread at interpreter shutdown" in run.stderr:
+        pytest.skip("this Python starts no thread once the main one has ended")
+
+    names = ["checkpoint", "m.data-00000-of-00002", "m.data-00001-of-00002", "m.index"]
+    assert run.stdout.strip() == str(names), run.stderr

@@ -4,6 +4,7 @@ import itertools
 import os
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -68,7 +69,8 @@ def interrupt(patch, methods, number, action):
     def wrap(real):
         def call(*arguments, **options):
             if next(calls) == number:
-                outcomes.append(action())
+                with ThreadPoolExecutor(1) as other_thread:
+                    outcomes.append(other_thread.submit(action).result(60))
             return real(*arguments, **options)
 
         return call

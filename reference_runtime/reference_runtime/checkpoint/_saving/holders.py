@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 import numpy as np
 
 from reference_runtime._base.errors import InvalidArgumentError, UnimplementedError
+from reference_runtime._base.threads import side_by_side
 from reference_runtime._devices.arrays import ArrayDevice
 from reference_runtime._devices.base import Device
 from reference_runtime._devices.custom import HostedDevice
@@ -147,19 +147,12 @@ def on_each(holders: Sequence[Holder], work: Callable[[Holder, int], T]) -> list
         return [work(holders[0], 0)]
     manager = CancellationManager()
 
-    def managed(holder: Holder, number: int) -> T:
+    def managed(number: int) -> T:
         with manager.scope():
-            return work(holder, number)
+            return work(holders[number], number)
 
-    with on_cancel(manager.cancel), ThreadPoolExecutor(len(holders), "checkpoint") as pool:
-        try:
-            futures = [pool.submit(managed, holder, number) for number, holder in enumerate(holders)]
-            for future in as_completed(futures):
-                future.result()
-        except BaseException:
-            manager.cancel()
-            raise
-    return [future.result() for future in futures]
+    with on_cancel(manager.cancel):
+        return side_by_side(managed, range(len(holders)), len(holders), manager.cancel)
 
 
 def at_one_instant(holders: Sequence[Holder], work: Callable[[Holder, Turn], None]) -> None:

@@ -98,6 +98,11 @@ def _parts(variables: Variables) -> list[list[Part]]:
     dispatcher.check_open()
     if dispatcher.tracing:
         raise FailedPreconditionError("a traced function cannot save or restore a checkpoint")
+    if dispatcher.steps.in_step:
+        raise FailedPreconditionError(
+            "cannot save or restore in the middle of a function call or an op: in a signal handler, set a "
+            "flag, and save between two steps"
+        )
     dispatcher.thread.executor.wait()
     parts = []
     for name, variable in named:

@@ -6,13 +6,13 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO, Protocol, TypeAlias, TypeVar
 from urllib.parse import unquote
 
 import numpy as np
 
 from reference_runtime._base import errors
+from reference_runtime._base.threads import side_by_side
 from reference_runtime.checkpoint._format.wire import Bytes
 
 T = TypeVar("T")
@@ -122,8 +122,7 @@ class Storage(ABC):
         """Side by side, where there is latency to hide."""
         if not self.remote or len(items) < 2:
             return [call(item) for item in items]
-        with ThreadPoolExecutor(_PARALLEL_REQUESTS, "checkpoint") as pool:
-            return list(pool.map(call, items))
+        return side_by_side(call, items, _PARALLEL_REQUESTS)
 
 
 def read(file: File, offset: int, size: int) -> bytes:

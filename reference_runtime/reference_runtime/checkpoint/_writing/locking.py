@@ -45,7 +45,7 @@ _CLAIM = re.compile(
 _UNNAMED_MACHINE = secrets.token_bytes(16)
 
 logger = logging.getLogger("reference_runtime.checkpoint")
-_in_use: set[str] = set()  # The claims that this process has made, and not given up.
+_in_use: dict[str, int] = {}  # The claims that this process has made and not given up, and on which threads.
 
 
 class _Expired(Exception):
@@ -105,12 +105,16 @@ class FolderLock:
                     f"checkpoint.lock-{naming.new_id()}-{self._stage_id}-{self._machine}-{os.getpid()}"
                 )
                 self._claimed_at = time()
-                _in_use.add(self._claim)
+                _in_use[self._claim] = threading.get_ident()
                 self._storage.put_unsynced(self._path(self._claim), b"0")
             others = self._other_claims()
             if not others and self._claim in self.files:
                 return
             self._withdraw()
+            if threading.get_ident() in map(_in_use.get, others):
+                raise AbortedError(
+                    f"this thread is already writing to {self._shown}: in a signal handler, only set a flag"
+                )
             if is_cancelled():
                 raise CancelledError(f"cancelled while waiting for another writer of {self._shown}")
             if monotonic() > deadline:
@@ -123,7 +127,7 @@ class FolderLock:
 
     def _withdraw(self) -> None:
         claim, self._claim = self._claim, ""
-        _in_use.discard(claim)
+        _in_use.pop(claim, None)
         if claim:
             self._discard(claim)
 
