@@ -83,7 +83,7 @@ def _compare(
 def remote_op(bench: Bench) -> Measurement:
     """A remote `a + a`, with its result fetched.
 
-    This row is not safely met: runs on this virtual machine give 3.6x to 5.2x, and most fall short. The trip
+    This row is not safely met: runs on virtual machines like this give 3.6x to 5.9x, and many miss. The trip
     wakes four threads in turn: the client's writer, the worker, the client's reader and the caller. A byte
     takes 60 µs there and back on a bare socket, which wakes two. The rest is about 100 µs of small Python
     calls, which are slower on a core that has just woken: with everything on one core (`taskset -c 0`) the
