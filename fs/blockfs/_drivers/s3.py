@@ -30,16 +30,10 @@ from blockfs._parallel import side_by_side
 
 _CHANGED = {"PreconditionFailed", "412", "InvalidRange", "NoSuchKey", "NoSuchVersion"}
 _METADATA = {
-    *(
-        "CacheControl",
-        "ContentDisposition",
-        "ContentEncoding",
-        "ContentLanguage",
-        "ContentType",
-        "Expires",
-        "Metadata",
-    ),
+    *("CacheControl", "Expires", "Metadata"),
+    *("ContentDisposition", "ContentEncoding", "ContentLanguage", "ContentType"),
 }
+_CONDITION_FAILED = {"NoSuchKey", "NotImplemented", "PreconditionFailed"}
 _ENCRYPTION = {"BucketKeyEnabled", "SSEKMSKeyId", "ServerSideEncryption"}
 
 
@@ -166,11 +160,7 @@ class S3Driver(BucketDriver):
                 self._delete(path, now, **condition)
                 break
             except OSError as error:
-                if not condition or error_code(error) not in (
-                    "NoSuchKey",
-                    "NotImplemented",
-                    "PreconditionFailed",
-                ):
+                if not condition or error_code(error) not in _CONDITION_FAILED:
                     raise
         return True
 
