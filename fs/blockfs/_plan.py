@@ -113,7 +113,9 @@ class Plan:
         if _is_list(target):
             if len(names) != len(target):
                 raise ValueError(f"{len(names)} sources were given for {len(target)} targets")
-            trees = side_by_side(lambda name: self._tree(name, maxdepth) if recursive else [], names)
+            trees: list[list[str]] = [[] for _ in names]
+            if recursive:
+                trees = side_by_side(lambda name: self._tree(name, maxdepth), names)
             given, roots = set(names), map(destination._fs._strip_protocol, target)
             return [
                 (root, _placed([name, *(each for each in tree if each not in given)], name, root))

@@ -102,7 +102,7 @@ class Transfers(Metadata):
         self._make_directories(plan, directories)
         with self._store.changing(*(source for source, _ in files)):
             _run(lambda old, new: self._transfer(self._driver.move, old, new, kwargs), batches, batch_size)
-        if maxdepth is None:
+        if directories and maxdepth is None:
             targets = [PurePosixPath(identity(target)) for _, target in [*directories, *files]]
             in_use = {*targets, *(parent for target in targets for parent in target.parents)}
             left = [source for source, _ in directories if PurePosixPath(identity(source)) not in in_use]

@@ -172,19 +172,16 @@ class GcsDriver(BucketDriver):
 
     def _append(self, path: str, upload: Upload) -> None:
         """Rewrites the object, on condition that nobody else has in the meantime."""
+        given = {name: value for name, value in upload.options.items() if value is not None}
         with contextlib.closing(Spool()) as joined:
             try:
                 old = self.stat(path)
             except FileNotFoundError:
-                options = {
-                    **upload.options,
-                    "if_generation_match": upload.options.get("if_generation_match") or 0,
-                }
+                options = {"if_generation_match": 0, **given}
             else:
                 if old.info.get("contentEncoding", "identity") != "identity":
                     raise OSError(errno.EINVAL, "Cannot append to an object with a content encoding", path)
                 self.download(old, joined)
-                given = {name: value for name, value in upload.options.items() if value is not None}
                 options = {
                     **options_to_keep(old.info),
                     "if_generation_match": old.info["generation"],

@@ -18,13 +18,14 @@ from blockfs._drivers.s3_once import (
     Head,
     Overtaken,
     change_once,
+    confirm,
     error_code,
     head,
     same_version,
     watching_retries,
 )
 from blockfs._drivers.s3_upload import S3Upload, check_options, request_options
-from blockfs._drivers.terms import Info, Stat, Upload, os_error, outcome_unknown
+from blockfs._drivers.terms import Info, Stat, Upload, os_error
 from blockfs._errors import BadReply
 from blockfs._parallel import side_by_side
 
@@ -122,9 +123,7 @@ class S3Driver(BucketDriver):
             try:
                 await change_once(fs, target, before, given, lambda: fs._cp_file(source, target, **request))
             except Overtaken:
-                conditional = {"IfMatch", "IfNoneMatch"} & given.keys()
-                if conditional or (await head(fs, target, given) or {}).get("ETag") != old["ETag"]:
-                    raise outcome_unknown(what) from None
+                await confirm(fs, target, given, old["ETag"], what)
 
         self.on_loop(what, copy)
         return old

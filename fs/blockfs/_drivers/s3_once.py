@@ -14,6 +14,8 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 
+from blockfs._drivers.terms import outcome_unknown
+
 Head = dict[str, Any]
 
 _CHANGES = {"CopyObject", "DeleteObject", "DeleteObjects", "PutObject"}
@@ -46,9 +48,8 @@ async def head(fs: AbstractFileSystem, path: str, options: dict[str, Any]) -> He
 
 
 def same_version(one: Head | None, other: Head | None) -> bool:
-    ids = {
-        each["VersionId"] for each in (one, other) if each and each.get("VersionId")
-    }  # A listing has none.
+    # A listing has no ID, so one is compared only with another.
+    ids = {each["VersionId"] for each in (one, other) if each and each.get("VersionId")}
     return len(ids) < 2 and _version(one) == _version(other)
 
 
@@ -74,6 +75,14 @@ async def change_once(
             request.headers[name] = value
 
     await watching_retries(fs, path, check, change)
+
+
+async def confirm(fs: AbstractFileSystem, path: str, options: dict[str, Any], etag: str, what: str) -> None:
+    """After a lost answer, equal bytes will do. But not under a condition, which another may have met."""
+    conditional = {"IfMatch", "IfNoneMatch"} & options.keys()
+    found = None if conditional else await head(fs, path, options)
+    if not found or found.get("ETag", "").strip('"') != etag.strip('"'):
+        raise outcome_unknown(what) from None
 
 
 async def watching_retries(

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import botocore.session
 
 from blockfs import _options
-from blockfs._drivers.s3_once import Overtaken, change_once, error_code, head
-from blockfs._drivers.terms import Upload, os_error, outcome_unknown, refuse_unknown
+from blockfs._drivers.s3_once import Overtaken, change_once, confirm, error_code, head
+from blockfs._drivers.terms import Upload, os_error, refuse_unknown
 from blockfs._parallel import side_by_side
 from blockfs._spool import CHUNK
 
@@ -135,14 +135,7 @@ class S3Upload:
             await self._confirm(f"{hashlib.md5(sums, usedforsecurity=False).hexdigest()}-{len(parts)}")
 
     async def _confirm(self, etag: str) -> None:
-        """Equal bytes will do, unless the write had a condition: another client may have met that first."""
-        found = (
-            None
-            if {"IfMatch", "IfNoneMatch"} & self._options.keys()
-            else await head(self._fs, self._path, self._options)
-        )
-        if not found or found.get("ETag", "").strip('"') != etag:
-            raise outcome_unknown(self._what) from None
+        await confirm(self._fs, self._path, self._options, etag, self._what)
 
     def _request(self, method: str, **parameters: Any) -> Any:
         return self._driver.on_loop(self._what, lambda: self._call(method, **parameters))

@@ -47,7 +47,8 @@ class _Trace:
     result: Result
     assumed: dict[CapturedVariable, Shape | None]
     node_by_node: bool
-    replicas: int | None
+    one_step: bool
+    """Whether, when it runs node by node, a save must wait for all of it."""
 
     def holds(self) -> bool:
         return all(variable.present_shape() == shape for variable, shape in self.assumed.items())
@@ -93,7 +94,7 @@ class Function:
 
         body = dispatcher.library.find(name).body
         assert body is not None
-        if not is_step(*body.nodes, replicas=trace.replicas):
+        if not trace.one_step:
             return body.walk(inputs, run_node)
         # As on a parallel device, it is not queued: a save must find all of it done, or none.
         dispatcher.thread.executor.wait()
@@ -167,9 +168,10 @@ class Function:
             result = Result(self._function(*args, **kwargs), signature.objects, outside)
         definition, device = tracer.finish(result.outputs)
         dispatcher.library.add_function(definition)
-        trace = _Trace(
-            definition, device, tracer.captured, result, tracer.assumed, tracer.straddles, tracer.replicas
-        )
+        body, straddles = dispatcher.library.find(definition.name).body, tracer.straddles
+        assert body is not None
+        one_step = straddles and is_step(*body.nodes, replicas=tracer.replicas)
+        trace = _Trace(definition, device, tracer.captured, result, tracer.assumed, straddles, one_step)
         weakref.finalize(trace, _abandon, weakref.ref(dispatcher), definition.name)
         return trace
 
