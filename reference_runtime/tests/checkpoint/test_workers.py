@@ -118,6 +118,19 @@ def test_a_worker_that_fails_to_write_leaves_the_old_checkpoint(ctx, cluster, se
     assert {name: server.generation("bucket", name) for name in before} == before
 
 
+def await_removal(server, name):
+    """A worker that finishes its shard too late removes it after the save has raised."""
+
+    def is_removal(request):
+        staged = request.operation == "delete" and request.object.startswith(f"run/{name}.staged-")
+        return staged and ".data-" in request.object and request.status
+
+    deadline = time.monotonic() + PATIENCE
+    while not any(map(is_removal, server.requests)):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 @pytest.mark.parametrize("ctx", ["sync"], indirect=True)
 def test_a_worker_removes_a_shard_that_it_finishes_too_late(ctx, cluster, server):
     w, manager = ctx.variable(1, device=cluster.device(0)), rr.CancellationManager()
@@ -134,10 +147,7 @@ def test_a_worker_removes_a_shard_that_it_finishes_too_late(ctx, cluster, server
             saving.result(PATIENCE)
         assert w.numpy() == 1  # So the worker has heard of it.
 
-    deadline = time.monotonic() + PATIENCE
-    while not any(r.operation == "delete" and ".data-" in r.object and r.status for r in server.requests):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+    await_removal(server, "ckpt")
     assert server.names("bucket") == []
 
 
@@ -155,6 +165,8 @@ def test_a_worker_killed_in_mid_write_fails_the_save_at_once(ctx, cluster, serve
             cluster.kill(1)
             with pytest.raises(rr.UnavailableError, match="task:1"):
                 saving.result(PATIENCE / 2)
+            assert variables["w"].numpy() == 1  # So the other worker has heard of it.
+        await_removal(server, "ckpt-2")  # Or its requests would reach the next test.
     finally:
         cluster.replace(1)
     ctx.update_cluster(cluster)
