@@ -184,11 +184,8 @@ def _twice(read: Callable[[Any], Any]) -> Work:
 def parquet(bench: Bench) -> Measurement:
     """Two columns of a 256 MiB Parquet file through pyarrow, twice.
 
-    pyarrow gets an open file. It reads the four column chunks one after another, so blockfs spends most of
-    its time in eight round trips: the version, the footer, the chunks (the first takes two, while the link is
-    untried), and the version again. `open_parquet_file` parses the footer and asks for all chunks together,
-    which a cache that knows no format cannot. The caches proper are all slower than blockfs, the best by less
-    than the target. Guessing the next chunk from the gaps between earlier ones gained nothing here.
+    pyarrow gets an open file, and reads the four column chunks one after another. `open_parquet_file` parses
+    the footer and asks for all chunks together, which a cache that knows no format cannot do.
     `all` is left out: it downloads the file at every open.
     """
     import pyarrow.parquet as pq
@@ -210,10 +207,9 @@ def parquet(bench: Bench) -> Measurement:
 def parquet_by_path(bench: Bench) -> Measurement:
     """The same Parquet reads, with pyarrow given the path.
 
-    For each read pyarrow now calls `info` once, and `isfile` and `open` twice. blockfs answers each from the
-    store, which makes ten round trips before any data. `blockcache::` lists the folder once and never asks
-    again, so it would not see an overwrite. Giving pyarrow an open file, as above, avoids eight of the ten,
-    and `version_ttl`, which gives up freshness as that peer does, avoids nine.
+    Given a path, pyarrow looks the file up five times before each read, and blockfs asks the store each time.
+    `blockcache::` asks once, so it would not see an overwrite. To avoid those requests, give pyarrow an open
+    file, or set `version_ttl`.
     """
     import pyarrow.parquet as pq
 

@@ -40,7 +40,7 @@ def _unwrapped(op: str, x: Any, expected: Any) -> Side:
 
 @row(faster(5), needs=TENSORFLOW)
 def add(bench: Bench) -> Measurement:
-    """`a + a`."""
+    """Dispatching a 2x2 `a + a`."""
     add_v2 = internal("ops.gen_math_ops").add_v2
     with rr.Context(gpus=0) as ctx:
         a, b = ctx.tensor(X), tensorflow().constant(X)
@@ -52,9 +52,9 @@ def add(bench: Bench) -> Measurement:
         )
 
 
-@row(faster(4), needs=TENSORFLOW)
+@row(faster(5), needs=TENSORFLOW)
 def matmul(bench: Bench) -> Measurement:
-    """`a @ a`."""
+    """Dispatching a 2x2 `a @ a`."""
     mat_mul = internal("ops.gen_math_ops").mat_mul
     with rr.Context(gpus=0) as ctx:
         a, b = ctx.tensor(X), tensorflow().constant(X)
@@ -68,17 +68,13 @@ def matmul(bench: Bench) -> Measurement:
 
 @row(faster(2), needs=TENSORFLOW)
 def execute(bench: Bench) -> Measurement:
-    """Building and running a MatMul through `ctx.execute`."""
+    """A 2x2 MatMul with an attribute, through `ctx.execute`."""
     return _execute(bench, asynchronous=False)
 
 
 @row(faster(2), needs=TENSORFLOW)
-def execute_async(bench: Bench) -> Measurement:
-    """The same on an asynchronous executor, until all have run.
-
-    With nothing queued, our caller runs an op this small itself. The op goes through the queue and the
-    executor's thread, as each of TensorFlow's does, if an input is a queued op's output.
-    """
+def execute_queued(bench: Bench) -> Measurement:
+    """The same through an asynchronous executor's queue and thread, until all have run."""
     return _execute(bench, asynchronous=True)
 
 
@@ -90,24 +86,17 @@ def _execute(bench: Bench, asynchronous: bool) -> Measurement:
     x, y = map(tensorflow().constant, (X, Y))
     mode = context.execution_mode(context.ASYNC if asynchronous else context.SYNC)
     with rr.Context(gpus=0, asynchronous=asynchronous) as ctx, mode:
-        b = ctx.tensor(Y)
-
-        def ours(name: str, a: rr.Tensor) -> Side:
-            return side(
-                name, lambda: ctx.execute("MatMul", [a, b], {"transpose_a": True})[0], finish=ctx.sync
-            )
-
+        a, b = ctx.tensor(X), ctx.tensor(Y)
         return bench.compare(
-            ours("ours", ctx.tensor(X)),
+            side("ours", lambda: ctx.execute("MatMul", [a, b], {"transpose_a": True})[0], finish=ctx.sync),
             side("TensorFlow", lambda: mat_mul(x, y, transpose_a=True), finish=context.async_wait),
-            beside=[ours("ours, through the queue", ctx.variable(X).read())] if asynchronous else [],
             rounds=ROUNDS,
         )
 
 
 @row(faster(2), needs=TENSORFLOW)
 def read_variable(bench: Bench) -> Measurement:
-    """Reading a variable."""
+    """Reading a 2x2 variable."""
     read_variable_op = internal("ops.gen_resource_variable_ops").read_variable_op
     theirs = tensorflow().Variable(X)
     handle, dtype = theirs.handle, theirs.dtype
@@ -129,8 +118,8 @@ def _hundred_ops(x: Any, y: Any) -> Any:
 
 
 @row(faster(2))
-def traced(bench: Bench) -> Measurement:
-    """A traced function of 100 small ops, against our own eager run."""
+def traced_fused(bench: Bench) -> Measurement:
+    """A traced function of 100 fused 2x2 ops, against our own eager run."""
     with rr.Context(gpus=0) as ctx:
         a, b, expected = ctx.tensor(X), ctx.tensor(Y), _hundred_ops(X, Y)
         function = ctx.function(_hundred_ops)
@@ -143,11 +132,11 @@ def traced(bench: Bench) -> Measurement:
 
 
 @row(faster(1.5), needs=TENSORFLOW)
-def parallel_small(bench: Bench) -> Measurement:
-    """`p + p` on a parallel device of two components.
+def parallel_handover(bench: Bench) -> Measurement:
+    """Handing a 2x2 `p + p` to the two threads of a parallel device.
 
-    We run a small op that only computes on the caller's thread. Any other, such as one on a variable, wakes a
-    thread for each component, as every op does in TensorFlow, and that is most of its cost.
+    Waking the threads is most of the cost, and ours take turns at Python's lock. A traced function is handed
+    over once for all its ops.
     """
     add_v2 = internal("ops.gen_math_ops").add_v2
     constant = tensorflow().constant
@@ -157,20 +146,16 @@ def parallel_small(bench: Bench) -> Measurement:
     with rr.Context(cpus=2, gpus=0) as ctx, theirs:
         ours = ctx.parallel_device(CPUS)
         p = ours.pack([X, Y])
-        read = repeated(
-            "reading our variable there", ctx.variable(p).read, np.stack([X, Y]), read=ours.unpack
-        )
         return bench.compare(
             repeated("ours", lambda: p + p, expected, read=ours.unpack),
             repeated("TensorFlow", lambda: add_v2(q, q), expected, read=theirs.unpack),
-            beside=[read],
             rounds=ROUNDS,
         )
 
 
 @row(faster(1.6), needs=[two_cores])
-def parallel_large(bench: Bench) -> Measurement:
-    """A 1024x1024 `p @ p` on it, against its components in turn.
+def parallel_overlap(bench: Bench) -> Measurement:
+    """A 1024x1024 `p @ p` on that device, against its two components in turn.
 
     Bare NumPy on two threads is the limit. It falls short too when anything else is using a core.
     """

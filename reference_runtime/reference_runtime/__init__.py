@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING
 
 from ml_dtypes import bfloat16
 
-from reference_runtime._base.errors import (
+from reference_runtime._cluster.spec import ClusterSpec
+from reference_runtime._context import Context
+from reference_runtime._core.cancellation import CancellationManager
+from reference_runtime._core.errors import (
     AbortedError,
     AlreadyExistsError,
     CancelledError,
@@ -29,21 +32,18 @@ from reference_runtime._base.errors import (
     UnknownError,
     error_for,
 )
-from reference_runtime._cluster.spec import ClusterSpec
-from reference_runtime._context import Context
+from reference_runtime._core.function_def import FunctionDef, FunctionNode, Output, Parameter
+from reference_runtime._core.names import DeviceName
+from reference_runtime._core.tensor import DebugInfo, Tensor
+from reference_runtime._core.variable import Variable
 from reference_runtime._devices.custom import CustomDevice
-from reference_runtime._devices.names import DeviceName
 from reference_runtime._devices.parallel import ParallelDevice
 from reference_runtime._dispatch.builder import Op
 from reference_runtime._dispatch.placement import Placement
-from reference_runtime._execution.cancellation import CancellationManager
 from reference_runtime._execution.executors import Executor
 from reference_runtime._functions.builder import FunctionBuilder, Symbol
-from reference_runtime._functions.definition import FunctionDef, FunctionNode, Output, Parameter
 from reference_runtime._functions.traced import Function
 from reference_runtime._ops.user import KernelCall, LockedVariable
-from reference_runtime._values.tensor import DebugInfo, Tensor
-from reference_runtime._values.variable import Variable
 
 if TYPE_CHECKING:
     from reference_runtime import checkpoint

@@ -11,27 +11,28 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from reference_runtime._base.errors import FailedPreconditionError, InvalidArgumentError
-from reference_runtime._base.options import seconds, switch
+from reference_runtime._core import dlpack, dtypes
+from reference_runtime._core.dtypes import Shape
+from reference_runtime._core.errors import FailedPreconditionError, InvalidArgumentError
+from reference_runtime._core.function_def import FunctionDef
+from reference_runtime._core.host import as_array
+from reference_runtime._core.names import LOCAL_TASK, DeviceName
+from reference_runtime._core.options import seconds, switch
+from reference_runtime._core.tensor import Tensor
+from reference_runtime._core.variable import Variable
 from reference_runtime._devices.custom import CustomDevice, register
 from reference_runtime._devices.local import local_devices
-from reference_runtime._devices.names import LOCAL_TASK, DeviceName
 from reference_runtime._devices.packed import Packer
 from reference_runtime._devices.parallel import ParallelDevice
 from reference_runtime._dispatch.builder import Op
 from reference_runtime._dispatch.dispatcher import Dispatcher
 from reference_runtime._dispatch.placement import Placement, Placer, as_placement
+from reference_runtime._dispatch.state import ContextState
 from reference_runtime._execution.deferred import close_beside
 from reference_runtime._execution.executors import DEFAULT_IN_FLIGHT_LIMIT, Executor, Executors
 from reference_runtime._functions.builder import FunctionBuilder
-from reference_runtime._functions.definition import FunctionDef
 from reference_runtime._functions.traced import Function
 from reference_runtime._ops.user import user_op
-from reference_runtime._values import dlpack, dtypes
-from reference_runtime._values.dtypes import Shape
-from reference_runtime._values.host import as_array
-from reference_runtime._values.tensor import Tensor
-from reference_runtime._values.variable import Variable
 
 if TYPE_CHECKING:
     from reference_runtime._cluster.membership import Membership
@@ -101,19 +102,18 @@ class Context:
         self._membership: Membership | None = None
         self._joining = threading.Lock()  # there is one membership
         self._placer = Placer(as_placement(placement), switch("soft_placement", soft_placement))
-        self._dispatcher = Dispatcher(
-            self._placer, Executors(timeout, asynchronous, in_flight_limit), timeout
-        )
+        self._state = ContextState(self._placer, Executors(timeout, asynchronous, in_flight_limit), timeout)
+        self._dispatcher = Dispatcher(self._state)
         self._packer = Packer(self._dispatcher)
         try:
             counts = cpus, gpus, simulated_accelerators
-            self._dispatcher.change_devices(
+            self._state.change_devices(
                 local_devices(self._dispatcher, LOCAL_TASK, *counts, accelerator_memory)
             )
             if cluster is not None:
                 self.set_cluster(cluster)
         except BaseException:
-            self._dispatcher.close()
+            self._state.close()
             raise
 
     def devices(self) -> list[str]:
@@ -135,7 +135,7 @@ class Context:
 
     def tensor(self, value: object, device: str | None = None, *, dtype: DTypeLike | None = None) -> Tensor:
         """A copy of anything that NumPy can make a numeric array of, a tensor of any context included."""
-        self._dispatcher.check_open()
+        self._state.check_open()
         target = self._placer.find(device)
         return target.from_host(as_array(value, None if dtype is None else dtypes.as_dtype(dtype)))
 
@@ -144,12 +144,13 @@ class Context:
 
         A write by the producer changes this tensor, and nothing that was made from it before.
         """
-        self._dispatcher.check_open()
-        return dlpack.import_tensor(producer, self._placer.devices)
+        self._state.check_open()
+        devices = reversed(self._placer.devices)  # the first device that has the memory gets it
+        return dlpack.import_from(producer, {each.dlpack_device: each.import_dlpack for each in devices})
 
     def pack(self, components: Sequence[Tensor | Variable]) -> Tensor:
         """One handle for tensors, or variables, of one dtype and shape. An op gets the one on its device."""
-        self._dispatcher.check_open()
+        self._state.check_open()
         if isinstance(components, list | tuple):
             components = [each.handle if isinstance(each, Variable) else each for each in components]
         return self._packer.pack(components)  # type: ignore[arg-type]
@@ -224,24 +225,24 @@ class Context:
 
     def new_function(self, name: str) -> FunctionBuilder:
         """A builder for a function of that name. `add_function` takes what it makes."""
-        return FunctionBuilder(self._dispatcher.library, name)
+        return FunctionBuilder(self._state.library, name)
 
     def add_function(self, definition: FunctionDef) -> None:
         """Let `execute` run it by name. Adding an equal one again is counted, and takes one more removal."""
-        self._dispatcher.check_open()
-        self._dispatcher.library.add_function(definition)
+        self._state.check_open()
+        self._state.library.add_function(definition)
 
     def remove_function(self, name: str) -> None:
         """Calls that are queued, and functions that call it, are not affected."""
-        self._dispatcher.library.remove_function(name)
+        self._state.library.remove_function(name)
 
     def has_function(self, name: str) -> bool:
         """Whether it has been added more often than removed."""
-        return self._dispatcher.library.has_function(name)
+        return self._state.library.has_function(name)
 
     def clear_caches(self) -> None:
         """Forget prepared ops and functions. No result changes."""
-        self._dispatcher.forget_plans()
+        self._state.forget_plans()
 
     def register_op(
         self,
@@ -260,13 +261,13 @@ class Context:
         attribute. `attrs` gives other attributes their defaults. `shapes(attrs, *input_shapes)` lists the
         outputs' shapes. Only an op that `communicates` may report UNAVAILABLE.
         """
-        self._dispatcher.check_open()
+        self._state.check_open()
         op = user_op(name, kernel, inputs, outputs, attrs or {}, shapes, communicates)
-        self._dispatcher.library.add_op(op)
+        self._state.library.add_op(op)
 
     def register_device(self, device: _D, name: str | None = None) -> _D:
         """Add a custom device under a full name, by default the first free one of type CUSTOM."""
-        register(self, device, name)
+        register(device, name, self._dispatcher, self)
         return device
 
     def parallel_device(self, components: Sequence[str], name: str | None = None) -> ParallelDevice:
@@ -295,7 +296,7 @@ class Context:
     def _cluster(self) -> Membership:
         from reference_runtime._cluster.membership import Membership  # most programs never need the wire
 
-        self._dispatcher.check_open()
+        self._state.check_open()
         with self._joining:
             self._membership = self._membership or Membership(self._dispatcher, self._isolated)
         return self._membership
@@ -303,29 +304,29 @@ class Context:
     @property
     def executor(self) -> Executor:
         """The calling thread's."""
-        return self._dispatcher.thread.executor
+        return self._state.thread.executor
 
     def new_executor(
         self, asynchronous: bool = True, in_flight_limit: int = DEFAULT_IN_FLIGHT_LIMIT
     ) -> Executor:
         """A call that leaves `in_flight_limit` ops unfinished waits until there are fewer. 0 is no limit."""
-        self._dispatcher.check_open()
-        return self._dispatcher.executors.new(asynchronous, in_flight_limit)
+        self._state.check_open()
+        return self._state.executors.new(asynchronous, in_flight_limit)
 
     def set_thread_executor(self, executor: Executor | None) -> None:
         """Use it for the calling thread's ops. None returns to the context's own."""
         if self._dispatcher.tracing:
             raise FailedPreconditionError("the executor cannot change while a function is being traced")
-        self._dispatcher.executors.use(executor)
+        self._state.executors.use(executor)
 
     def sync(self) -> None:
         """Wait for every op so far, on every executor and worker. Clear their errors; raise them as one."""
-        self._dispatcher.sync()
+        self._state.sync()
 
     @property
     def closed(self) -> bool:
         """Whether `close` has been called."""
-        return self._dispatcher.closed
+        return self._state.closed
 
     def close(self) -> None:
         """Refuse further ops, finish those queued, end every thread, and drop the variables.
@@ -337,13 +338,13 @@ class Context:
 
     def _close(self, *, finish_effects: bool) -> None:
         try:
-            self._dispatcher.close(finish_effects=finish_effects)
+            self._state.close(finish_effects=finish_effects)
         finally:
             if self._membership is not None:
                 self._membership.release_launcher()
 
     def __enter__(self) -> Self:
-        self._dispatcher.check_open()
+        self._state.check_open()
         return self
 
     def __exit__(self, kind: object, exception: BaseException | None, traceback: object) -> None:

@@ -24,12 +24,6 @@ def queued() -> Iterator[rr.Context]:
         yield context
 
 
-@pytest.fixture
-def every_op_is_queued(monkeypatch):
-    """For tests of the queue, which a small op would go round."""
-    monkeypatch.setattr("reference_runtime._dispatch.plans.Plan.quick", False)
-
-
 class Channel:
     """A Recv holds an executor or a replica still until its Send."""
 

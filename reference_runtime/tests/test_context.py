@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import reference_runtime as rr
-from reference_runtime._base import caches
+from reference_runtime._core import caches
 
 M = np.array([[1, 2], [3, 4]], "float32")
 
@@ -158,7 +158,7 @@ def test_caches_are_bounded(ctx, monkeypatch):
     monkeypatch.setattr(caches, "CAPACITY", 8)
     for size in range(50):
         assert (ctx.tensor(np.ones(size)) + 1).shape == (size,)
-    assert len(ctx._dispatcher._plans) <= 8
+    assert len(ctx._state.plans) <= 8
     assert len(ctx._placer.devices[0]._specs) <= 8
 
 

@@ -71,7 +71,7 @@ def test_a_replaced_device_takes_new_ops_and_the_old_ones_tensors_are_refused(ct
     both, local = ctx.parallel_device(["CPU:0", "CPU:1"]), ctx.tensor(2)
     ctx.execute("Neg", [local], device="CPU:1"), -stale
     new = CpuDevice(old.name, ctx._dispatcher)
-    ctx._dispatcher.change_devices(add=[new], remove=[old])
+    ctx._state.change_devices(add=[new], remove=[old])
     assert ctx.incarnation("CPU:1") == new.incarnation != old.incarnation
     assert ctx.execute("Neg", [local], device="CPU:1")[0]._spec.device is new
     assert parts(both, both.replicate(local) + 1) == [3, 3]

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import reference_runtime as rr
-from reference_runtime._values import dtypes
+from reference_runtime._core import dtypes
 
 BASE = np.arange(24.0).reshape(4, 6)
 LAYOUTS = {

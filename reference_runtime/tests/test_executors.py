@@ -9,9 +9,7 @@ import numpy as np
 import pytest
 
 import reference_runtime as rr
-from reference_runtime._execution import waiting
-
-pytestmark = pytest.mark.usefixtures("every_op_is_queued")
+from reference_runtime._core import waiting
 
 CHAIN = int(os.environ.get("TENSORPROOF_CHAIN", 20_000))
 
@@ -183,3 +181,34 @@ def test_every_callback_runs_though_one_raises():
     with pytest.raises(ZeroDivisionError):
         manager.cancel()
     assert ran == [1, 3]
+
+
+@pytest.mark.parametrize("size", [1, 5000])
+def test_an_op_of_any_size_goes_through_the_queue(queued, size):
+    assert (-queued.tensor(np.ones(size)))._spec.pending
+
+
+def test_a_small_ops_error_comes_later_and_poisons_the_executor(queued):
+    failed = queued.tensor(1) // 0
+
+    with pytest.raises(rr.InvalidArgumentError, match="division by zero"):
+        failed.numpy()
+    with pytest.raises(rr.InvalidArgumentError, match="an earlier op's error"):
+        queued.tensor(1) + 1
+
+
+def test_no_op_overtakes_one_that_will_fail(queued, channel):
+    gate = channel(queued)
+    gate.receive().astype("int32") // 0
+    unrelated = queued.tensor(1) + 1
+    gate.send()
+
+    with pytest.raises(rr.InvalidArgumentError, match="division by zero"):
+        unrelated.numpy()
+
+
+def test_a_closed_executor_refuses_an_op(queued):
+    queued.executor.close()
+
+    with pytest.raises(rr.FailedPreconditionError, match="executor is closed"):
+        queued.tensor(1) + 1

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 import reference_runtime as rr
-from reference_runtime._state.resources import cell_of
+from reference_runtime._resources.variables import cell_of
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 

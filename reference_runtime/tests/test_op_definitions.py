@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import reference_runtime as rr
+from reference_runtime._core import dtypes
 from reference_runtime._ops import attributes
 from reference_runtime._ops.binding import Binding
 from reference_runtime._ops.definition import OPS
 from reference_runtime._ops.shapes import scalar, single
-from reference_runtime._values import dtypes
 
 WANTED_SUCCESSES = 40
 MAX_CALLS = 6000

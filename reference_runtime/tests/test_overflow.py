@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import reference_runtime as rr
-from reference_runtime._values.dtypes import float_info
+from reference_runtime._core.dtypes import float_info
 
 each_float = pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
 each_inexact = pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64", "complex64", "complex128"])

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import reference_runtime as rr
-from reference_runtime._devices.names import full_name
-from reference_runtime._state.collectives import Collectives, Share
+from reference_runtime._core.names import full_name
+from reference_runtime._resources.collectives import Collectives, Share
 
 
 @pytest.fixture
@@ -35,9 +35,9 @@ def test_a_parallel_recv_that_one_component_misses_takes_nothing(ctx, channel, t
     with pytest.raises(rr.DeadlineExceededError):
         call()
     gate.send(2.0)
-    ctx._dispatcher.timeout = 60  # the components take turns, and one may be slow to wake
+    ctx._state.timeout = 60  # the components take turns, and one may be slow to wake
     assert sorted(map(float, both.unpack(call()))) == [1, 2]
-    assert ctx._dispatcher.rendezvous.values() == []
+    assert ctx._state.rendezvous.values() == []
 
 
 @pytest.mark.parametrize("nested", [False, True])
@@ -67,7 +67,7 @@ def test_a_function_whose_collective_times_out_gives_back(ctx, channel):
 
 
 def test_a_function_that_is_cancelled_after_its_recv_gives_back(ctx, channel, monkeypatch):
-    gate, manager, rendezvous = channel(ctx), rr.CancellationManager(), ctx._dispatcher.rendezvous
+    gate, manager, rendezvous = channel(ctx), rr.CancellationManager(), ctx._state.rendezvous
     gate.send(1.0)
     look = rendezvous.look
     monkeypatch.setattr(rendezvous, "look", lambda *how: (look(*how), manager.cancel())[0])

@@ -8,10 +8,8 @@ import threading
 import pytest
 
 import reference_runtime as rr
-from reference_runtime._execution import waiting
+from reference_runtime._core import waiting
 from reference_runtime._execution.op_queue import OpQueue
-
-pytestmark = pytest.mark.usefixtures("every_op_is_queued")
 
 
 def fail_unseen(ctx, op=lambda x: x // 0):

@@ -12,9 +12,8 @@ import numpy as np
 import pytest
 
 import reference_runtime as rr
-from reference_runtime._execution import outstanding, progress, waiting
-
-pytestmark = pytest.mark.usefixtures("every_op_is_queued")
+from reference_runtime._core import waiting
+from reference_runtime._execution import outstanding, progress
 
 TIMEOUT = 0.01
 

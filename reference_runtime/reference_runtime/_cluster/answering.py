@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Container
 from typing import NamedTuple
 
-from reference_runtime._base.errors import Error, ResourceExhaustedError, attributed
 from reference_runtime._cluster.messages import Answer, Failure, Request
-from reference_runtime._execution.cancellation import CancellationManager
+from reference_runtime._core.cancellation import CancellationManager
+from reference_runtime._core.errors import Error, ResourceExhaustedError, attributed
 
 MAX_WAITING = 1024
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import threading
 
-from reference_runtime._base.errors import Error, detached
 from reference_runtime._cluster.messages import Failure
+from reference_runtime._core.errors import Error, detached
 
 
 class Confirmations:

@@ -18,31 +18,29 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from reference_runtime._base.errors import (
-    CancelledError,
-    Error,
-    NotFoundError,
-    ResourceExhaustedError,
-    attributed,
-)
 from reference_runtime._cluster import messages
 from reference_runtime._cluster.meeting import RoutedRendezvous
 from reference_runtime._cluster.messages import Done, Run
 from reference_runtime._cluster.programs import definition_of, kernels_of, may_wait
 from reference_runtime._cluster.task import Remote, Task
 from reference_runtime._cluster.wire import MAX_INLINE
-from reference_runtime._devices.base import Device, Runner, Spec
-from reference_runtime._devices.names import DeviceName
-from reference_runtime._dispatch.plans import mirrored
-from reference_runtime._execution import cancellation
-from reference_runtime._functions.body import Body
+from reference_runtime._core import cancellation, dtypes
+from reference_runtime._core.dtypes import DType, Shape
+from reference_runtime._core.errors import (
+    CancelledError,
+    Error,
+    NotFoundError,
+    ResourceExhaustedError,
+    attributed,
+)
+from reference_runtime._core.names import DeviceName
+from reference_runtime._core.nodes import Body, Node
+from reference_runtime._core.tensor import Device, Runner, Spec, Tensor
+from reference_runtime._dispatch.planning import mirrored
 from reference_runtime._functions.interpreter import interpreter
-from reference_runtime._ops.binding import Node, validate
+from reference_runtime._ops.binding import validate
 from reference_runtime._ops.communication import key_of
 from reference_runtime._ops.definition import OPS
-from reference_runtime._values import dtypes
-from reference_runtime._values.dtypes import DType, Shape
-from reference_runtime._values.tensor import Tensor
 
 if TYPE_CHECKING:
     from reference_runtime._dispatch.dispatcher import Dispatcher
@@ -69,9 +67,9 @@ class RemoteDevice(Device):
     def prepare(self, node: Node, inputs: Sequence[Spec]) -> Runner:
         body = node.op.body
         if node.op.receives:  # only the client can take a value
-            return self._receiver(node) if body is None else interpreter(body, self)
+            return self._receiver(node) if body is None else interpreter(body, self, self.dispatcher)
         if body is not None and not self._is_all_here(body, inputs):
-            return interpreter(body, self)
+            return interpreter(body, self, self.dispatcher)
         try:
             shapes = node.inferred_shapes([spec.shape for spec in inputs])
         except Exception as error:
@@ -145,7 +143,7 @@ class RemoteDevice(Device):
 
         def place(position: int, node: Node, specs: list[Spec]) -> list[Spec]:
             self.check(node)
-            chosen = self.dispatcher.placer.choose(node.op, node.device or self.full_name, specs)
+            chosen = self.dispatcher.state.placer.choose(node.op, node.device or self.full_name, specs)
             if chosen is not self or (node.op.body and not self._is_all_here(node.op.body, specs)):
                 raise NotFoundError("a node runs elsewhere")
             return [self.spec(dtype, None) for dtype in node.output_dtypes]
@@ -156,7 +154,7 @@ class RemoteDevice(Device):
             return False
 
     def _receiver(self, node: Node) -> Runner:
-        key, dtype, timeout = key_of(node.attrs), node.output_dtypes[0], self.dispatcher.timeout
+        key, dtype, timeout = key_of(node.attrs), node.output_dtypes[0], self.dispatcher.state.timeout
 
         def run() -> list[Tensor]:
             if cancellation.is_cancelled():
@@ -171,7 +169,12 @@ class RemoteDevice(Device):
         return run
 
     def _runner(self, node: Node, input_dtypes: Sequence[DType], shapes: Sequence[Shape | None]) -> Runner:
-        task, link, thread, current = self.task, self.task.link, self.dispatcher.thread, cancellation.current
+        task, link, thread, current = (
+            self.task,
+            self.task.link,
+            self.dispatcher.state.thread,
+            cancellation.current,
+        )
         specs = [self.spec(*each) for each in zip(node.output_dtypes, shapes, strict=True)]
         sizes = [_is_large(spec) for spec in specs]
         waits, changes_state = may_wait(node.op), any(not op.outputs for op in kernels_of(node.op))

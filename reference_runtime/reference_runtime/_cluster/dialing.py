@@ -7,10 +7,10 @@ import time
 from contextlib import ExitStack
 from typing import TypeVar
 
-from reference_runtime._base.errors import DeadlineExceededError, Error, UnavailableError, attributed
 from reference_runtime._cluster.messages import MAX_TIMEOUT, Failure, Greeting, Reply, Report, Request, Status
 from reference_runtime._cluster.spec import split_address
 from reference_runtime._cluster.wire import Channel, ProtocolError
+from reference_runtime._core.errors import DeadlineExceededError, Error, UnavailableError, attributed
 
 _A = TypeVar("_A")
 

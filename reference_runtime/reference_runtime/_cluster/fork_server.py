@@ -29,7 +29,8 @@ import msgspec
 import multiprocess
 from multiprocess.connection import wait
 
-from reference_runtime._base.errors import (
+from reference_runtime._cluster.server import Worker, listen
+from reference_runtime._core.errors import (
     DeadlineExceededError,
     Error,
     FailedPreconditionError,
@@ -37,7 +38,6 @@ from reference_runtime._base.errors import (
     UnimplementedError,
     error_for,
 )
-from reference_runtime._cluster.server import Worker, listen
 
 PATIENCE = 60.0
 

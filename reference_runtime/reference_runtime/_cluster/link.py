@@ -20,7 +20,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol, TypeVar
 
-from reference_runtime._base.errors import (
+from reference_runtime._cluster import messages
+from reference_runtime._cluster.answering import Answerers
+from reference_runtime._cluster.confirmations import Confirmations
+from reference_runtime._cluster.messages import Answer, Cancel, Done, Failure, Item, Notice, Question, Reply
+from reference_runtime._cluster.outbox import Call, Outbox
+from reference_runtime._cluster.wire import Channel, ProtocolError
+from reference_runtime._core import cancellation
+from reference_runtime._core.cancellation import CancellationManager
+from reference_runtime._core.errors import (
     CancelledError,
     DeadlineExceededError,
     Error,
@@ -28,16 +36,8 @@ from reference_runtime._base.errors import (
     UnavailableError,
     detached,
 )
-from reference_runtime._cluster import messages
-from reference_runtime._cluster.answering import Answerers
-from reference_runtime._cluster.confirmations import Confirmations
-from reference_runtime._cluster.messages import Answer, Cancel, Done, Failure, Item, Notice, Question, Reply
-from reference_runtime._cluster.outbox import Call, Outbox
-from reference_runtime._cluster.wire import Channel, ProtocolError
-from reference_runtime._execution import cancellation
-from reference_runtime._execution.cancellation import CancellationManager
+from reference_runtime._core.waiting import patience
 from reference_runtime._execution.progress import on_thread
-from reference_runtime._execution.waiting import patience
 
 STALL_GRACE = 60.0
 """A transfer may stand still this much longer than the timeout before the connection is given up."""

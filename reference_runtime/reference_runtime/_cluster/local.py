@@ -7,10 +7,10 @@ import sys
 import weakref
 from contextlib import suppress
 
-from reference_runtime._base.errors import Error, InvalidArgumentError, UnavailableError
 from reference_runtime._cluster.fork_server import Action, ForkServer
 from reference_runtime._cluster.launcher import Cluster
 from reference_runtime._cluster.spec import join_address
+from reference_runtime._core.errors import Error, InvalidArgumentError, UnavailableError
 
 
 class LocalCluster(Cluster):

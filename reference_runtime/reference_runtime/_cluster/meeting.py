@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from numpy.typing import NDArray
 
-from reference_runtime._base.errors import AbortedError, InvalidArgumentError
 from reference_runtime._cluster import messages
 from reference_runtime._cluster.link import Link
-from reference_runtime._devices.names import DeviceName, full_name
-from reference_runtime._state.collectives import Collectives, Share
-from reference_runtime._state.receiving import Look
-from reference_runtime._state.rendezvous import Key, Rendezvous
-from reference_runtime._values import dtypes
-from reference_runtime._values.dtypes import DType, Shape
+from reference_runtime._core import dtypes
+from reference_runtime._core.dtypes import DType, Shape
+from reference_runtime._core.errors import AbortedError, InvalidArgumentError
+from reference_runtime._core.names import DeviceName, full_name
+from reference_runtime._resources.collectives import Collectives, Share
+from reference_runtime._resources.receiving import Look
+from reference_runtime._resources.rendezvous import Key, Rendezvous
 
 if TYPE_CHECKING:
     from reference_runtime._cluster.task import Task

@@ -13,42 +13,42 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from reference_runtime._base.errors import (
-    DeadlineExceededError,
-    Error,
-    InvalidArgumentError,
-    UnavailableError,
-    detached,
-)
-from reference_runtime._base.options import seconds
 from reference_runtime._cluster.device import RemoteDevice
 from reference_runtime._cluster.dialing import ask_status
 from reference_runtime._cluster.meeting import RoutedRendezvous
 from reference_runtime._cluster.messages import Peer
 from reference_runtime._cluster.spec import ClusterSpec, Joinable
 from reference_runtime._cluster.task import Host, Task
-from reference_runtime._devices.names import LOCAL_TASK, DeviceName
+from reference_runtime._core.errors import (
+    DeadlineExceededError,
+    Error,
+    InvalidArgumentError,
+    UnavailableError,
+    detached,
+)
+from reference_runtime._core.names import LOCAL_TASK, DeviceName
+from reference_runtime._core.options import seconds
+from reference_runtime._core.waiting import patience
 from reference_runtime._execution.deferred import combined
 from reference_runtime._execution.outstanding import finish_before_workers_end
-from reference_runtime._execution.waiting import patience
 
 if TYPE_CHECKING:
     from reference_runtime._dispatch.dispatcher import Dispatcher
-    from reference_runtime._dispatch.plans import Plan
+    from reference_runtime._execution.plan import Plan
 
 
 class Membership:
     def __init__(self, dispatcher: Dispatcher, isolated: bool) -> None:
         self._dispatcher = dispatcher
-        self._outstanding = dispatcher.outstanding
+        self._outstanding = dispatcher.state.outstanding
         self._isolated = isolated
-        self._host = Host(dispatcher.rendezvous, dispatcher.collectives, dispatcher.timeout)
+        self._host = Host(dispatcher.state.rendezvous, dispatcher.state.collectives, dispatcher.state.timeout)
         self._changing = threading.RLock()  # one change at a time
         self._spec: ClusterSpec | None = None
         self._launcher: Joinable | None = None  # one that is collected ends its workers
         self._tasks: dict[str, Task] = {}  # replaced, and never changed
         self._devices: dict[Task, list[RemoteDevice]] = {}
-        dispatcher.rendezvous = self._rendezvous = RoutedRendezvous(dispatcher.rendezvous, self)
+        dispatcher.state.rendezvous = self._rendezvous = RoutedRendezvous(dispatcher.state.rendezvous, self)
 
     def set(self, cluster: Joinable, timeout: float | None) -> None:
         spec = _spec_of(cluster)
@@ -92,7 +92,7 @@ class Membership:
             task.link.refuse_waits()
 
     def _seconds(self, timeout: float | None) -> float:
-        return self._dispatcher.timeout if timeout is None else seconds("timeout", timeout)
+        return self._dispatcher.state.timeout if timeout is None else seconds("timeout", timeout)
 
     def _joined(self) -> ClusterSpec:
         if self._spec is None:
@@ -126,16 +126,16 @@ class Membership:
                 self._launcher = cluster
             if any(task not in old for task in reached):
                 finish_before_workers_end()
-        if self._dispatcher.closed:  # meanwhile
+        if self._dispatcher.state.closed:  # meanwhile
             self.release_launcher()
         if loss := combined(losses):
             raise detached(loss, ". The change of the cluster has been made")
-        self._dispatcher.check_open()
+        self._dispatcher.state.check_open()
 
     def _drain(self, leaving: list[Task], deadline: float) -> None:
         """Let the executors hand over what they have for these tasks, unless those are gone."""
         devices = {device for task in leaving if task.link.lost is None for device in self._devices[task]}
-        own = self._dispatcher.thread.executor._queue
+        own = self._dispatcher.state.thread.executor._queue
 
         def concerns_them(plan: Plan) -> bool:
             op, used = plan.node.op, [plan.device, *(spec.device for spec in plan.inputs)]
@@ -192,9 +192,11 @@ class Membership:
         for task in tasks:  # before any op can be aimed at it
             task.follow(str(client), peers)
         leaving = [device for task, each in self._devices.items() if task not in devices for device in each]
-        dispatcher.change_devices([device for each in devices.values() for device in each], leaving, client)
+        dispatcher.state.change_devices(
+            [device for each in devices.values() for device in each], leaving, client
+        )
         self._tasks, self._devices = {task.name: task for task in tasks}, devices
-        own = (device for device in dispatcher.placer.devices if not isinstance(device, RemoteDevice))
+        own = (device for device in dispatcher.state.placer.devices if not isinstance(device, RemoteDevice))
         self._host.incarnations = {device.full_name: device.incarnation for device in own}
 
 

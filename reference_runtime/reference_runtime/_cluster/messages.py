@@ -11,7 +11,7 @@ from typing import Annotated, TypeAlias
 import msgspec
 import numpy as np
 
-from reference_runtime._base.errors import Error, error_for
+from reference_runtime._core.errors import Error, error_for
 
 VERSION = 3
 MAX_TIMEOUT = 1e6

@@ -15,17 +15,17 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from reference_runtime._base.errors import (
+from reference_runtime._cluster.fork_server import Action, ForkServer
+from reference_runtime._cluster.launcher import Cluster
+from reference_runtime._cluster.local import LocalSlot
+from reference_runtime._cluster.ray_session import ray_session
+from reference_runtime._core.errors import (
     DeadlineExceededError,
     Error,
     InvalidArgumentError,
     UnavailableError,
 )
-from reference_runtime._base.options import seconds
-from reference_runtime._cluster.fork_server import Action, ForkServer
-from reference_runtime._cluster.launcher import Cluster
-from reference_runtime._cluster.local import LocalSlot
-from reference_runtime._cluster.ray_session import ray_session
+from reference_runtime._core.options import seconds
 
 
 class RayCluster(Cluster):

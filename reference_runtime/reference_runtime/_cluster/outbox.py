@@ -9,7 +9,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from reference_runtime._cluster.messages import Answer, Item, Ping, Request
-from reference_runtime._execution.waiting import Latch
+from reference_runtime._core.waiting import Latch
 
 _MAX_BATCH = 256
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import threading
 from typing import NoReturn
 
-from reference_runtime._base.errors import UnavailableError
 from reference_runtime._cluster.dialing import dial
 from reference_runtime._cluster.link import Link
 from reference_runtime._cluster.messages import Done, Peer, Roster, Visit
 from reference_runtime._cluster.wire import ProtocolError
+from reference_runtime._core.errors import UnavailableError
 
 
 class Peers:

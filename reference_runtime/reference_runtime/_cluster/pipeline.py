@@ -9,17 +9,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from reference_runtime._base.errors import (
+from reference_runtime._cluster.link import Link
+from reference_runtime._cluster.messages import Ping
+from reference_runtime._cluster.outbox import Call
+from reference_runtime._core.cancellation import CancellationManager
+from reference_runtime._core.errors import (
     CancelledError,
     DeadlineExceededError,
     Error,
     FailedPreconditionError,
     detached,
 )
-from reference_runtime._cluster.link import Link
-from reference_runtime._cluster.messages import Ping
-from reference_runtime._cluster.outbox import Call
-from reference_runtime._execution.cancellation import CancellationManager
 from reference_runtime._execution.outstanding import Outstanding
 
 

@@ -8,17 +8,17 @@ from functools import partial
 
 import numpy as np
 
-from reference_runtime._base.caches import remember
-from reference_runtime._base.errors import InvalidArgumentError, NotFoundError
 from reference_runtime._cluster.messages import Array, Define, Function
-from reference_runtime._devices.base import Device, Runner, Spec
-from reference_runtime._dispatch.plans import RUNNERS_KEPT, plan_op
-from reference_runtime._functions.body import Body
-from reference_runtime._functions.definition import FunctionDef, FunctionNode
-from reference_runtime._ops.binding import Binding, Node
-from reference_runtime._ops.definition import OPS, OpDef
-from reference_runtime._values.dtypes import DType
-from reference_runtime._values.tensor import Tensor
+from reference_runtime._core.caches import remember
+from reference_runtime._core.dtypes import DType
+from reference_runtime._core.errors import InvalidArgumentError, NotFoundError
+from reference_runtime._core.function_def import FunctionDef, FunctionNode
+from reference_runtime._core.nodes import Body, Node, OpDef
+from reference_runtime._core.tensor import Device, Runner, Spec, Tensor
+from reference_runtime._dispatch.planning import RUNNERS_KEPT
+from reference_runtime._ops.binding import Binding
+from reference_runtime._ops.definition import OPS
+from reference_runtime._ops.functions import function_op
 
 
 def kernels_of(op: OpDef) -> Iterator[OpDef]:
@@ -54,7 +54,7 @@ class Program:
         functions: list[OpDef] = []
         for function in message.functions:
             callees = {name: functions[position] for name, position in function.callees.items()}
-            functions.append(Body(_unpacked(function.definition), partial(_find, callees)).as_op())
+            functions.append(function_op(_unpacked(function.definition), partial(_find, callees)))
         call = _unpacked(message.op)
         (given,) = call.nodes
         binding = Binding(functions[-1] if functions else _find({}, given.op))
@@ -64,7 +64,7 @@ class Program:
             binding.add_input(dtype)
         self._node = binding.finish(device.full_name)
         self._dtypes = list(call.parameters)
-        self._placer = device.dispatcher.placer
+        self._planner = device.dispatcher.planner
         self._runners: dict[tuple[Spec, ...], Runner] = {}
         self.waits = may_wait(self._node.op)
 
@@ -74,7 +74,7 @@ class Program:
         if runner is None:
             if [spec.dtype for spec in specs] != self._dtypes:
                 raise InvalidArgumentError(f"{self._node.op.name} was defined for other inputs")
-            plan = plan_op(self._placer, self._node, inputs)
+            plan = self._planner.plan(self._node, inputs)
             runner = remember(self._runners, specs, plan.perform, RUNNERS_KEPT)
         return runner(*inputs)
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from reference_runtime._base.errors import FailedPreconditionError, UnavailableError
+from reference_runtime._core.errors import FailedPreconditionError, UnavailableError
 
 # Otherwise Ray reports usage, and listens on the address by which it would reach a public one.
 _PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}

@@ -10,18 +10,18 @@ import time
 from contextlib import closing, suppress
 from typing import NoReturn
 
-from reference_runtime._base.errors import Error, UnavailableError
-from reference_runtime._base.options import count, seconds
 from reference_runtime._cluster import messages
 from reference_runtime._cluster.link import STALL_GRACE, Link
 from reference_runtime._cluster.messages import Failure, Reply, Request
 from reference_runtime._cluster.session import Session, Visitor
 from reference_runtime._cluster.spec import checked_secret, join_address
 from reference_runtime._cluster.wire import Channel, ProtocolError
-from reference_runtime._devices.base import new_incarnation
+from reference_runtime._core.errors import Error, UnavailableError
+from reference_runtime._core.options import count, seconds
+from reference_runtime._core.tensor import new_incarnation
 from reference_runtime._devices.cpu import physical_memory
 from reference_runtime._devices.local import MAX_DEVICES
-from reference_runtime._state.resources import VariableStore
+from reference_runtime._resources.variables import VariableStore
 
 GREETING_TIMEOUT = 10.0
 MAX_STRANGERS = 128

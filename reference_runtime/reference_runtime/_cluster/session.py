@@ -13,7 +13,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from reference_runtime._base.errors import Error, InvalidArgumentError, UnavailableError, attributed
 from reference_runtime._cluster import messages
 from reference_runtime._cluster.link import Link
 from reference_runtime._cluster.meeting import ClientCollectives, hand_out, look_in
@@ -21,15 +20,17 @@ from reference_runtime._cluster.messages import Answer, Array, Done, Failure, No
 from reference_runtime._cluster.peers import Peers
 from reference_runtime._cluster.programs import Program
 from reference_runtime._cluster.wire import Channel, ProtocolError
+from reference_runtime._core import dtypes
+from reference_runtime._core.errors import Error, InvalidArgumentError, UnavailableError, attributed
+from reference_runtime._core.names import DeviceName, full_name
+from reference_runtime._core.tensor import Tensor
 from reference_runtime._devices.cpu import CpuDevice
-from reference_runtime._devices.names import DeviceName, full_name
 from reference_runtime._dispatch.dispatcher import Dispatcher
 from reference_runtime._dispatch.placement import Placement, Placer
+from reference_runtime._dispatch.state import ContextState
 from reference_runtime._execution.executors import Executors
-from reference_runtime._state.rendezvous import Key
-from reference_runtime._state.resources import VariableStore
-from reference_runtime._values import dtypes
-from reference_runtime._values.tensor import Tensor
+from reference_runtime._resources.rendezvous import Key
+from reference_runtime._resources.variables import VariableStore
 
 
 class _SessionCpu(CpuDevice):
@@ -56,20 +57,22 @@ class Session:
         self.id = secrets.token_hex(16)
         self.task = str(task)
         self.timeout = timeout = opening.timeout
-        self._dispatcher = Dispatcher(Placer(Placement.SILENT, False), Executors(timeout, False, 0), timeout)
+        self._dispatcher = Dispatcher(
+            ContextState(Placer(Placement.SILENT, False), Executors(timeout, False, 0), timeout)
+        )
         self.devices = [
             _SessionCpu(task.on_task("CPU", i), self._dispatcher, life, None if opening.isolated else shared)
             for i, (life, shared) in enumerate(cpus)
         ]
-        self._dispatcher.change_devices(self.devices)
+        self._dispatcher.state.change_devices(self.devices)
         self._lock = threading.Lock()  # a release and a late output do not cross
         self._objects: dict[int, Any] = {}
         self._serials = itertools.count(1)
         self._unfinished = Failure.of(InvalidArgumentError(f"the tensor on {self.task} is not finished"))
         self.link = Link(channel, "the client", timeout, self)
         self._peers = Peers(self.task, self.link, secret)
-        self._sent = self._dispatcher.rendezvous
-        self._dispatcher.collectives = ClientCollectives(self.link)
+        self._sent = self._dispatcher.state.rendezvous
+        self._dispatcher.state.collectives = ClientCollectives(self.link)
 
     def notice(self, notice: Notice) -> Failure | None:
         if type(notice) is int:  # these two come for every op, and `match` is slow
@@ -134,7 +137,7 @@ class Session:
 
     def close(self) -> None:
         self._peers.close()
-        self._dispatcher.close()
+        self._dispatcher.state.close()
         self._objects.clear()
         self._sent.clear()
 

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Protocol
 
-from reference_runtime._base.errors import InvalidArgumentError
-from reference_runtime._base.options import count
-from reference_runtime._devices.names import DeviceName
+from reference_runtime._core.errors import InvalidArgumentError
+from reference_runtime._core.names import DeviceName
+from reference_runtime._core.options import count
 
 MIN_SECRET_LENGTH = 16
 MAX_WORKERS = 1024

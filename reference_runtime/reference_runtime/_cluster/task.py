@@ -8,7 +8,6 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import NoReturn
 
-from reference_runtime._base.errors import Error
 from reference_runtime._cluster import messages
 from reference_runtime._cluster.dialing import dial
 from reference_runtime._cluster.link import Link
@@ -16,10 +15,11 @@ from reference_runtime._cluster.meeting import hand_out, host
 from reference_runtime._cluster.messages import Answer, Notice, Peer, Question, Roster
 from reference_runtime._cluster.pipeline import Pipeline
 from reference_runtime._cluster.wire import ProtocolError
+from reference_runtime._core.errors import Error
 from reference_runtime._execution.outstanding import Outstanding
-from reference_runtime._state.collectives import Collectives
-from reference_runtime._state.receiving import Receivers
-from reference_runtime._state.rendezvous import Rendezvous
+from reference_runtime._resources.collectives import Collectives
+from reference_runtime._resources.receiving import Receivers
+from reference_runtime._resources.rendezvous import Rendezvous
 
 
 class Remote:

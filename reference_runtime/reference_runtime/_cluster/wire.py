@@ -23,10 +23,10 @@ import numpy as np
 from multiprocess import AuthenticationError
 from multiprocess.connection import answer_challenge, deliver_challenge
 
-from reference_runtime._base.errors import FailedPreconditionError, UnauthenticatedError
 from reference_runtime._cluster.messages import VERSION, Array, Item
+from reference_runtime._core import dtypes
+from reference_runtime._core.errors import FailedPreconditionError, UnauthenticatedError
 from reference_runtime._devices.cpu import physical_memory
-from reference_runtime._values import dtypes
 
 MAX_FRAME = 32 << 20
 MAX_INLINE = 16 << 10

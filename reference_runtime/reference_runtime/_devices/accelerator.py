@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from reference_runtime._base.errors import UnimplementedError, attributed
+from reference_runtime._core import dlpack, dtypes
+from reference_runtime._core.dtypes import Array, DType
+from reference_runtime._core.errors import UnimplementedError, attributed
+from reference_runtime._core.names import DeviceName
+from reference_runtime._core.nodes import Node
+from reference_runtime._core.tensor import Runner, Spec, Tensor
 from reference_runtime._devices.arrays import ArrayDevice
-from reference_runtime._devices.base import Runner, Spec
-from reference_runtime._devices.names import DeviceName
-from reference_runtime._ops.binding import Node
-from reference_runtime._values import dlpack, dtypes
-from reference_runtime._values.dtypes import Array, DType
-from reference_runtime._values.tensor import Tensor
-
-if TYPE_CHECKING:
-    from reference_runtime._devices.cpu import CpuDevice
+from reference_runtime._devices.cpu import CpuDevice
 
 
 class Driver(Protocol):

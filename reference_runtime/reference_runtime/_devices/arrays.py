@@ -7,30 +7,23 @@ import sys
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reference_runtime._base.caches import remember
-from reference_runtime._base.errors import (
-    InvalidArgumentError,
-    ResourceExhaustedError,
-    attributed,
-)
-from reference_runtime._devices.base import BoundKernel, Device, Runner, Spec
-from reference_runtime._devices.names import DeviceName
+from reference_runtime._core.caches import remember
+from reference_runtime._core.dtypes import RESOURCE, Array, DType, Shape
+from reference_runtime._core.errors import InvalidArgumentError, ResourceExhaustedError, attributed
+from reference_runtime._core.host import QUIET
+from reference_runtime._core.names import DeviceName
+from reference_runtime._core.nodes import Node
+from reference_runtime._core.tensor import BoundKernel, Device, Runner, Spec, Tensor
+from reference_runtime._dispatch.dispatcher import Dispatcher
 from reference_runtime._functions.interpreter import interpreter
-from reference_runtime._ops.binding import Node
 from reference_runtime._ops.definition import Call, bind
 from reference_runtime._ops.shapes import MAX_RANK
-from reference_runtime._state.resources import VariableStore, cell_of
-from reference_runtime._values.dtypes import RESOURCE, Array, DType, Shape
-from reference_runtime._values.host import QUIET
-from reference_runtime._values.tensor import Tensor
-
-if TYPE_CHECKING:
-    from reference_runtime._dispatch.dispatcher import Dispatcher
+from reference_runtime._resources.variables import VariableStore, cell_of
 
 
 class ArrayDevice(Device):
@@ -39,10 +32,13 @@ class ArrayDevice(Device):
     Nothing writes to one once it is made, so tensors may share memory, unless it is borrowed.
     """
 
+    dispatcher: Dispatcher
+
     def __init__(self, name: DeviceName, dispatcher: Dispatcher, memory: int) -> None:
         super().__init__(name, dispatcher)
+        self.state = dispatcher.state
         self.memory = memory
-        self.variables = VariableStore(dispatcher.timeout)
+        self.variables = VariableStore(dispatcher.state.timeout)
         self._borrowed_specs: dict[tuple[DType, Shape], Spec] = {}
 
     @property
@@ -88,7 +84,7 @@ class ArrayDevice(Device):
 
     def prepare(self, node: Node, inputs: Sequence[Spec]) -> Runner:
         if node.op.body is not None:
-            return interpreter(node.op.body, self)
+            return interpreter(node.op.body, self, self.dispatcher)
         shapes = [spec.shape for spec in inputs]
         if None in shapes:  # such an input is on another device, and its copy will have a shape
             return lambda *copies: self.prepare(node, [each._spec for each in copies])(*copies)
@@ -96,7 +92,7 @@ class ArrayDevice(Device):
             return self._reading_runner(node, inputs)
         call = self._call(node, shapes)
         if len(inputs) in (1, 2) and (kernel := self._bound(node, call, inputs)):
-            return _short_runner(kernel, len(inputs))
+            return _fixed_arity_runner(kernel, len(inputs))
         on_values = self._value_runner(node, call, inputs)
         if len(inputs) == 1:
             return lambda x: on_values(x._value)
@@ -207,8 +203,8 @@ def _compute(node: Node, call: Call, inputs: Sequence[Spec]) -> Callable[..., An
     return bind(node.op.kernel, call, [spec.dtype for spec in inputs])
 
 
-def _short_runner(kernel: BoundKernel, arity: int) -> Runner:
-    """The path of most small ops, without a list of values."""
+def _fixed_arity_runner(kernel: BoundKernel, arity: int) -> Runner:
+    """Most ops have one or two inputs, and gathering their values would cost as much as a small kernel."""
     (compute, asarray, spec, source), quiet = kernel, QUIET.copy
 
     def unary(x: Tensor) -> list[Tensor]:

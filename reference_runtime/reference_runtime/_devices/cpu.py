@@ -4,22 +4,16 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reference_runtime._base.errors import Error
+from reference_runtime._core import dlpack
+from reference_runtime._core.names import DeviceName
+from reference_runtime._core.tensor import Tensor
 from reference_runtime._devices.arrays import ArrayDevice
-from reference_runtime._devices.base import Spec
-from reference_runtime._devices.names import DeviceName
-from reference_runtime._ops.binding import Node
-from reference_runtime._values import dlpack
-from reference_runtime._values.tensor import Tensor
-
-if TYPE_CHECKING:
-    from reference_runtime._dispatch.dispatcher import Dispatcher
+from reference_runtime._dispatch.dispatcher import Dispatcher
 
 
 class CpuDevice(ArrayDevice):
@@ -30,15 +24,6 @@ class CpuDevice(ArrayDevice):
 
     def __init__(self, name: DeviceName, dispatcher: Dispatcher) -> None:
         super().__init__(name, dispatcher, physical_memory())
-
-    def quick_output(self, node: Node, inputs: Sequence[Spec]) -> Spec | None:
-        if not (node.only_computes and all(spec.small for spec in inputs)):
-            return None
-        try:
-            kernel = self.bind(node, inputs)
-        except Error:  # it belongs to the op's run
-            return None
-        return kernel.output if kernel and kernel.output.small else None
 
     def download(self, value: NDArray[Any]) -> NDArray[Any]:
         return value

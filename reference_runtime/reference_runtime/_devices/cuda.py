@@ -21,8 +21,8 @@ from typing import Any
 from ml_dtypes import bfloat16
 from numpy.typing import NDArray
 
-from reference_runtime._values import dlpack, dtypes
-from reference_runtime._values.dtypes import Array
+from reference_runtime._core import dlpack, dtypes
+from reference_runtime._core.dtypes import Array
 
 _log = logging.getLogger("reference_runtime")
 

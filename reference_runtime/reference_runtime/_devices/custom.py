@@ -5,11 +5,13 @@ from __future__ import annotations
 import reprlib
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from numpy.typing import DTypeLike, NDArray
 
-from reference_runtime._base.errors import (
+from reference_runtime._core import dtypes
+from reference_runtime._core.dtypes import DType
+from reference_runtime._core.errors import (
     AlreadyExistsError,
     Error,
     FailedPreconditionError,
@@ -18,17 +20,12 @@ from reference_runtime._base.errors import (
     UnimplementedError,
     attributed,
 )
-from reference_runtime._devices.base import Device, Runner, Spec
-from reference_runtime._devices.names import DeviceName, full_name
+from reference_runtime._core.names import DeviceName, full_name
+from reference_runtime._core.nodes import Node
+from reference_runtime._core.tensor import Device, Runner, Spec, Tensor
 from reference_runtime._dispatch.builder import Op
+from reference_runtime._dispatch.dispatcher import Dispatcher
 from reference_runtime._ops.attributes import SHAPE
-from reference_runtime._ops.binding import Node
-from reference_runtime._values import dtypes
-from reference_runtime._values.dtypes import DType
-from reference_runtime._values.tensor import Tensor
-
-if TYPE_CHECKING:
-    from reference_runtime._context import Context
 
 _R = TypeVar("_R")
 
@@ -44,6 +41,7 @@ class CustomDevice:
 
     # A subclass shares this namespace, so these private names are ones that it would not choose.
     _rr_hosted: HostedDevice | None = None
+    _rr_replicas: int | None = None
 
     def execute(self, op: Op) -> Sequence[Tensor]:
         """Run a valid op or function call. Inputs on physical devices arrive as they are."""
@@ -82,8 +80,8 @@ class CustomDevice:
         return self._rr_registered().full_name
 
     @property
-    def context(self) -> Context:
-        """The context that it is registered with."""
+    def context(self) -> Any:
+        """The `Context` that it is registered with."""
         return self._rr_registered().context
 
     def wrap(self, payload: object, dtype: DTypeLike, shape: Sequence[int] | None) -> Tensor:
@@ -103,9 +101,9 @@ class CustomDevice:
             raise InvalidArgumentError(f"expected a tensor on {self.name}, not {where}")
         return tensor._ready()._value
 
-    def _rr_prepare(self, node: Node, inputs: Sequence[Spec], by_hook: Runner) -> Runner:
-        """The runtime's own custom devices may know a shorter way for an op than `execute`."""
-        return by_hook
+    def _rr_prepare(self, node: Node, run: Runner) -> Runner:
+        """Lets the parallel device wrap each call of `execute` in what that node needs."""
+        return run
 
     def _rr_registered(self) -> HostedDevice:
         if self._rr_hosted is None:
@@ -113,17 +111,17 @@ class CustomDevice:
         return self._rr_hosted
 
 
-def register(context: Context, hooks: CustomDevice, name: str | None) -> None:
+def register(hooks: CustomDevice, name: str | None, dispatcher: Dispatcher, context: object) -> None:
+    """The context is only kept for the hooks."""
     if not isinstance(hooks, CustomDevice):
         raise InvalidArgumentError(f"expected an instance of CustomDevice, not {reprlib.repr(hooks)}")
     if hooks._rr_hosted is not None:
         raise AlreadyExistsError(f"the device is registered already, as {hooks.name}")
-    dispatcher = context._dispatcher
     try:
         with _naming:
-            chosen = dispatcher.placer.unused_name("CUSTOM") if name is None else full_name(name)
-            hooks._rr_hosted = HostedDevice(chosen, context, hooks)
-            dispatcher.change_devices(add=[hooks._rr_hosted])
+            chosen = dispatcher.state.placer.unused_name("CUSTOM") if name is None else full_name(name)
+            hooks._rr_hosted = HostedDevice(chosen, dispatcher, context, hooks)
+            dispatcher.state.change_devices(add=[hooks._rr_hosted])
     except Error:
         hooks._rr_hosted = None
         hooks.close()
@@ -135,9 +133,13 @@ class HostedDevice(Device):
 
     listed = False
     virtual = True
+    dispatcher: Dispatcher
 
-    def __init__(self, name: DeviceName, context: Context, hooks: CustomDevice) -> None:
-        super().__init__(name, context._dispatcher)
+    def __init__(
+        self, name: DeviceName, dispatcher: Dispatcher, context: object, hooks: CustomDevice
+    ) -> None:
+        super().__init__(name, dispatcher)
+        self.replicas = hooks._rr_replicas
         self.context = context
         self.hooks = hooks
         self.claims_each_op = type(hooks).shall_pin is not CustomDevice.shall_pin
@@ -152,7 +154,7 @@ class HostedDevice(Device):
             outputs = self._call(self.hooks.execute, Op._of(self.dispatcher, node, tensors))
             return self._checked(f"executing {node.op.name}", outputs, node.output_dtypes)
 
-        return self.hooks._rr_prepare(node, inputs, run)
+        return self.hooks._rr_prepare(node, run)
 
     def from_host(self, array: NDArray[Any]) -> Tensor:
         return self.receive(self._host().from_host(array))
@@ -196,7 +198,7 @@ class HostedDevice(Device):
             self.hooks.close()
 
     def _host(self) -> Device:
-        return self.dispatcher.placer.devices[0]
+        return self.dispatcher.state.placer.devices[0]
 
     def _call(self, hook: Callable[..., _R], *arguments: object) -> _R:
         if self._closed:
@@ -205,7 +207,7 @@ class HostedDevice(Device):
             if not self.dispatcher.tracing:
                 return hook(*arguments)
             # The hook was given real tensors and must give real ones, so its ops are not the function's.
-            thread = self.dispatcher.thread
+            thread = self.dispatcher.state.thread
             with thread.diverted(thread.executor._queue):
                 return hook(*arguments)
         except Error:

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING
 
-from reference_runtime._base.errors import NotFoundError
-from reference_runtime._base.options import count
+from reference_runtime._core.errors import NotFoundError
+from reference_runtime._core.names import DeviceName
+from reference_runtime._core.options import count
+from reference_runtime._core.tensor import Device
 from reference_runtime._devices.accelerator import AcceleratorDevice
-from reference_runtime._devices.base import Device
 from reference_runtime._devices.cpu import CpuDevice
 from reference_runtime._devices.cuda import CudaDriver, find_gpus
-from reference_runtime._devices.names import DeviceName
 from reference_runtime._devices.simulated import SimulatedDriver
-
-if TYPE_CHECKING:
-    from reference_runtime._dispatch.dispatcher import Dispatcher
+from reference_runtime._dispatch.dispatcher import Dispatcher
 
 MAX_DEVICES = 1024
 

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from numpy.typing import NDArray
 
-from reference_runtime._base.errors import InvalidArgumentError
-from reference_runtime._devices.base import Device, Spec
-from reference_runtime._ops.binding import Node
-from reference_runtime._values.tensor import Tensor
-
-if TYPE_CHECKING:
-    from reference_runtime._dispatch.dispatcher import Dispatcher
+from reference_runtime._core.errors import InvalidArgumentError
+from reference_runtime._core.nodes import Node
+from reference_runtime._core.tensor import Device, Spec, Tensor
+from reference_runtime._dispatch.dispatcher import Dispatcher
 
 
 class CompositeDevice(Device):
@@ -85,7 +82,9 @@ class Packer:
     def _device(self, homes: tuple[str, ...]) -> CompositeDevice:
         with self._lock:
             if homes not in self._devices:
-                device = CompositeDevice(self._dispatcher.placer.unused_name("COMPOSITE"), self._dispatcher)
-                self._dispatcher.change_devices(add=[device])
+                device = CompositeDevice(
+                    self._dispatcher.state.placer.unused_name("COMPOSITE"), self._dispatcher
+                )
+                self._dispatcher.state.change_devices(add=[device])
                 self._devices[homes] = device
             return self._devices[homes]

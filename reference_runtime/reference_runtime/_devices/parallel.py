@@ -5,29 +5,25 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from reference_runtime._base.caches import remember
-from reference_runtime._base.errors import Error, InvalidArgumentError, UnimplementedError
-from reference_runtime._base.options import count
-from reference_runtime._devices.base import Runner, Spec
-from reference_runtime._devices.crew import Crew
+from reference_runtime._core import dtypes
+from reference_runtime._core.dtypes import Shape
+from reference_runtime._core.errors import InvalidArgumentError, UnimplementedError
+from reference_runtime._core.host import as_array
+from reference_runtime._core.names import DeviceName
+from reference_runtime._core.nodes import Node
+from reference_runtime._core.operators import Operand
+from reference_runtime._core.options import count
+from reference_runtime._core.tensor import Runner, Tensor
+from reference_runtime._core.waiting import patience
+from reference_runtime._devices.component_threads import ComponentThreads
 from reference_runtime._devices.custom import CustomDevice, HostedDevice
-from reference_runtime._devices.names import DeviceName
 from reference_runtime._dispatch.builder import Op
-from reference_runtime._dispatch.plans import RUNNERS_KEPT
+from reference_runtime._dispatch.dispatcher import Dispatcher
 from reference_runtime._execution.executors import Executor
 from reference_runtime._execution.steps import is_step
-from reference_runtime._execution.waiting import patience
-from reference_runtime._ops.binding import Node
-from reference_runtime._state import receiving
-from reference_runtime._values import dtypes
-from reference_runtime._values.dtypes import Shape
-from reference_runtime._values.operators import Operand
-from reference_runtime._values.tensor import Tensor
-
-if TYPE_CHECKING:
-    from reference_runtime._dispatch.dispatcher import Dispatcher
+from reference_runtime._resources import receiving
 
 MAX_COMPONENTS = 256
 
@@ -45,18 +41,19 @@ class ParallelDevice(CustomDevice):
     def __init__(self, dispatcher: Dispatcher, components: Sequence[str]) -> None:
         if not isinstance(components, list | tuple) or not 1 <= len(components) <= MAX_COMPONENTS:
             raise InvalidArgumentError(f"components must be a list of 1 to {MAX_COMPONENTS} device names")
-        found = [dispatcher.placer.find(name) for name in components]
-        self._members = found
+        self._dispatcher, self._state = dispatcher, dispatcher.state
+        self._members = found = [self._state.placer.find(name) for name in components]
         hooks = [device.hooks if isinstance(device, HostedDevice) else None for device in found]
         self._nested = [each if isinstance(each, ParallelDevice) else None for each in hooks]
-        self.replicas: int = sum(inner.replicas if inner else 1 for inner in self._nested)
+        self.replicas: int = sum(device.replicas or 1 for device in found)
+        self._rr_replicas = self.replicas
         self._group = {"group_size": self.replicas, "group_key": next(_group_keys), "instance_key": 0}
         self._inline = Executor()
-        self._crew = Crew(
-            f"the parallel device over {self._labels()}", len(found), patience(dispatcher.timeout)
+        self._threads = ComponentThreads(
+            f"the parallel device over {self._labels()}", len(found), patience(self._state.timeout)
         )
-        weakref.finalize(self, self._crew.stop).atexit = False  # others' exit handlers may run ops
-        self._crew.start()
+        weakref.finalize(self, self._threads.stop).atexit = False  # others' exit handlers may run ops
+        self._threads.start()
 
     @property
     def components(self) -> tuple[str, ...]:
@@ -81,7 +78,7 @@ class ParallelDevice(CustomDevice):
             part._spec.device.learn_shape(part)
         return self._joined(parts)
 
-    def unpack(self, tensor: Operand, expected: int | None = None) -> list[Tensor]:
+    def unpack(self, tensor: Operand[Tensor], expected: int | None = None) -> list[Tensor]:
         """The parts of a tensor here, or of a variable's value. There must be as many as `expected`."""
         if expected not in (None, len(self._members)):
             raise InvalidArgumentError(f"{self.name} has {len(self._members)} component(s), not {expected}")
@@ -102,87 +99,46 @@ class ParallelDevice(CustomDevice):
     def all_reduce(self, tensor: Tensor, merge: str = "Add", *, mean: bool = False) -> Tensor:
         """Every replica gets the Add, Mul, Min or Max of the parts; with `mean`, divided by their number."""
         attrs = {**self._group, "merge_op": merge, "final_op": "Div" if mean else "Id"}
-        return self.context.execute("CollectiveReduce", [tensor], attrs, self.name)[0]
+        return self._dispatcher.execute("CollectiveReduce", [tensor], attrs, self.name)[0]
 
     def all_gather(self, tensor: Tensor) -> Tensor:
         """Every replica gets the parts joined along axis 0, in the order of their devices' names."""
-        return self.context.execute("CollectiveGather", [tensor], self._group, self.name)[0]
+        return self._dispatcher.execute("CollectiveGather", [tensor], self._group, self.name)[0]
 
     def execute(self, op: Op) -> list[Tensor]:
         """Run the op on every component. All its inputs must be here."""
-        dispatcher, name, attrs, tensors = self._rr_registered().dispatcher, op.name, op.attrs, op.inputs
+        state, name, attrs, tensors = self._state, op.name, op.attrs, op.inputs
         for index, tensor in enumerate(tensors):
             if not self.holds(tensor):
                 raise InvalidArgumentError(
                     f"{name} runs on {self.name} but input #{index} is on {tensor.device}; "
                     "pack or replicate it"
                 )
-        inputs, policy = [tensor._ready()._value for tensor in tensors], dispatcher.placer.policy
-        dispatcher.thread.executor.wait()  # the components' threads must not overtake the caller's queued ops
+        inputs, policy = [tensor._ready()._value for tensor in tensors], state.placer.policy
+        state.thread.executor.wait()  # the components' threads must not overtake the caller's queued ops
         receipts = receiving.current.receipts
 
         def run(index: int) -> list[Tensor]:
             receiving.current.receipts = receipts
-            dispatcher.thread.use(self._inline)
-            dispatcher.placer.thread.override = policy
-            return dispatcher.execute(
+            state.thread.use(self._inline)
+            state.placer.thread.override = policy
+            return self._dispatcher.execute(
                 name, [parts[index] for parts in inputs], attrs, self._members[index].full_name
             )
 
-        task = dispatcher.steps.guarded(run, at_once=True) if dispatcher.steps.in_step else run
-        return [self._joined(parts) for parts in zip(*self._crew.run(task), strict=True)]
+        task = state.steps.guarded(run, at_once=True) if state.steps.in_step else run
+        return [self._joined(parts) for parts in zip(*self._threads.run(task), strict=True)]
 
-    def _rr_prepare(self, node: Node, inputs: Sequence[Spec], by_hook: Runner) -> Runner:
-        """Waking a thread costs far more than a small op, so the caller runs its components in turn."""
-        hosted = self._rr_registered()
-        if is_step(node, replicas=self.replicas):
-            step = hosted.dispatcher.steps.guarded(by_hook)
+    def _rr_prepare(self, node: Node, run: Runner) -> Runner:
+        if not is_step(node, replicas=self.replicas):
+            return receiving.giving_back(run) if node.op.receives else run
+        step = self._state.steps.guarded(run)
 
-            def after_queued_ops(*tensors: Tensor) -> list[Tensor]:
-                hosted.dispatcher.thread.executor.wait()  # inside the step, a save would hold them back
-                return step(*tensors)
+        def after_queued_ops(*tensors: Tensor) -> list[Tensor]:
+            self._state.thread.executor.wait()  # inside the step, a save would hold them back
+            return step(*tensors)
 
-            return after_queued_ops
-        if not (node.only_computes and all(spec.device is hosted and spec.small for spec in inputs)):
-            return receiving.giving_back(by_hook) if node.op.receives else by_hook
-        thread = hosted.dispatcher.thread
-        prepared: dict[tuple[Spec, ...], tuple[list[Runner], Spec] | None] = {}
-
-        def run(*tensors: Tensor) -> list[Tensor]:
-            specs = tuple([part._spec for tensor in tensors for part in tensor._value])
-            try:
-                found = prepared[specs]
-            except KeyError:
-                found = remember(prepared, specs, self._in_turn(node, specs), RUNNERS_KEPT)
-            if found is None:
-                return by_hook(*tensors)
-            thread.executor.wait()
-            self._crew.check_caller()  # whether an op is refused must not depend on its size
-            runners, spec = found
-            parts = []
-            for index, runner in enumerate(runners):
-                try:
-                    parts += runner(*[tensor._value[index] for tensor in tensors])
-                except Error as error:
-                    raise self._crew.blame(error, index) from None
-            return [Tensor(tuple(parts), spec)]
-
-        return run
-
-    def _in_turn(self, node: Node, parts: Sequence[Spec]) -> tuple[list[Runner], Spec] | None:
-        """A runner for each component, and the output's spec, if each is a CPU that has its own parts."""
-        hosted, runners, shapes = self._rr_registered(), [], []
-        for index, name in enumerate(self.components):
-            specs = parts[index :: len(self._members)]
-            try:
-                device = hosted.dispatcher.placer.find(name)
-            except Error:  # the component's thread raises it
-                return None
-            if (output := device.quick_output(node, specs)) is None:
-                return None
-            runners.append(device.prepare(node, specs))
-            shapes.append(output.shape)
-        return runners, hosted.spec(node.output_dtypes[0], _common_shape(shapes))
+        return after_queued_ops
 
     def constant(self, tensor: Tensor) -> Tensor:
         """A Python or NumPy operand is replicated."""
@@ -206,7 +162,7 @@ class ParallelDevice(CustomDevice):
 
     def close(self) -> None:
         """End the components' threads. The context calls it."""
-        self._crew.close()
+        self._threads.close()
 
     def _labels(self) -> list[str]:
         names = [DeviceName.parse(name) for name in self.components]
@@ -216,14 +172,12 @@ class ParallelDevice(CustomDevice):
 
     def _part(self, index: int, value: Any) -> Tensor:
         if not isinstance(value, Operand):
-            inner = self._nested[index]
-            return (
-                inner.replicate(value)
-                if inner
-                else self.context.tensor(value, self._members[index].full_name)
-            )
-        tensor = value._as_tensor()
-        self.context._dispatcher.check_owns(tensor, f"part #{index}")
+            if inner := self._nested[index]:
+                return inner.replicate(value)
+            self._state.check_open()
+            return self._state.placer.find(self._members[index].full_name).from_host(as_array(value))
+        tensor: Tensor = value._as_tensor()
+        self._dispatcher.check_owns(tensor, f"part #{index}")
         if self.holds(tensor):
             raise InvalidArgumentError(f"part #{index} is on {self.name} already")
         return tensor._owned()

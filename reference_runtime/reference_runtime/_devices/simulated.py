@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from reference_runtime._values.dtypes import DType, Shape
+from reference_runtime._core.dtypes import DType, Shape
 
 # A kernel that needs another adds it here, once it is known to work in CuPy.
 _FUNCTIONS = """

@@ -1,1 +1,1 @@
-"""An op's road from a call to a plan: find it, convert its inputs, validate it and place it."""
+"""From a call to an executor: find the op, validate it, place it, and submit it."""

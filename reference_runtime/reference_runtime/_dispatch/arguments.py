@@ -8,14 +8,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from reference_runtime._base.errors import Error, InvalidArgumentError, attributed
+from reference_runtime._core import dtypes
+from reference_runtime._core.dtypes import DType
+from reference_runtime._core.errors import Error, InvalidArgumentError, attributed
+from reference_runtime._core.host import as_array
+from reference_runtime._core.nodes import Arg, OpDef
+from reference_runtime._core.tensor import Tensor
+from reference_runtime._core.variable import Variable
 from reference_runtime._dispatch.placement import Placer
-from reference_runtime._ops.definition import Arg, OpDef
-from reference_runtime._values import dtypes
-from reference_runtime._values.dtypes import DType
-from reference_runtime._values.host import as_array
-from reference_runtime._values.tensor import Tensor
-from reference_runtime._values.variable import Variable
 
 Inputs: TypeAlias = Sequence[Tensor | Sequence[Tensor]]
 

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from reference_runtime._base.errors import Error, InvalidArgumentError, attributed
-from reference_runtime._devices.names import DeviceName
+from reference_runtime._core.errors import Error, InvalidArgumentError, attributed
+from reference_runtime._core.names import DeviceName
+from reference_runtime._core.nodes import Node
+from reference_runtime._core.tensor import Tensor
 from reference_runtime._dispatch.dispatcher import Dispatcher
-from reference_runtime._ops.binding import Binding, Node
-from reference_runtime._values.tensor import Tensor
+from reference_runtime._ops.binding import Binding
 
 
 class Op:
@@ -34,8 +35,8 @@ class Op:
 
     def reset(self, name: str) -> None:
         """Become a new op, with no device, inputs or attributes."""
-        self._dispatcher.check_open()
-        self._binding = Binding(self._dispatcher.library.find(name))
+        self._dispatcher.state.check_open()
+        self._binding = Binding(self._dispatcher.state.library.find(name))
         self._inputs: list[Tensor] = []
         self._device = ""
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from reference_runtime._base.errors import InvalidArgumentError
-from reference_runtime._devices.base import Spec
-from reference_runtime._values import dtypes
+from reference_runtime._core import dtypes
+from reference_runtime._core.errors import InvalidArgumentError
+from reference_runtime._core.tensor import Spec
 
 _SAME_IF_EQUAL = frozenset({bool, int, str, type, type(None), *map(type, dtypes.EVERYTHING)})
 _UNHASHABLE: list[object] = []

@@ -9,10 +9,11 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable
 
-from reference_runtime._base.errors import AlreadyExistsError, InvalidArgumentError, NotFoundError
-from reference_runtime._functions.body import Body
-from reference_runtime._functions.definition import FunctionDef
-from reference_runtime._ops.definition import OPS, OpDef
+from reference_runtime._core.errors import AlreadyExistsError, InvalidArgumentError, NotFoundError
+from reference_runtime._core.function_def import FunctionDef
+from reference_runtime._core.nodes import OpDef
+from reference_runtime._ops.definition import OPS
+from reference_runtime._ops.functions import function_op
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.>/-]{0,255}")
 
@@ -59,7 +60,7 @@ class Library:
                     self.remove_function(abandoned)
             present = OPS.get(name) or self._added.get(name)
             if present is None:
-                self._added[name] = Body(definition, self.find).as_op()
+                self._added[name] = function_op(definition, self.find)
             elif present.body is None:
                 raise InvalidArgumentError(f"{name!r} is the name of an op")
             elif present.body.definition.to_bytes() != definition.to_bytes():

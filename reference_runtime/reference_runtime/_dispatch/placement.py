@@ -11,11 +11,11 @@ from dataclasses import replace
 from enum import StrEnum
 from typing import NoReturn
 
-from reference_runtime._base.errors import AlreadyExistsError, InvalidArgumentError
-from reference_runtime._devices.base import Device, Spec
-from reference_runtime._devices.names import DeviceName
-from reference_runtime._ops.definition import OpDef
-from reference_runtime._values import dtypes
+from reference_runtime._core import dtypes
+from reference_runtime._core.errors import AlreadyExistsError, InvalidArgumentError
+from reference_runtime._core.names import DeviceName
+from reference_runtime._core.nodes import OpDef
+from reference_runtime._core.tensor import Device, Spec
 
 _log = logging.getLogger("reference_runtime")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterable
 
-from reference_runtime._base.errors import Error, detached, error_for
+from reference_runtime._core.errors import Error, detached, error_for
 
 _MAX_KEPT = 1024
 _MAX_SHOWN = 8

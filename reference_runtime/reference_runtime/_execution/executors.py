@@ -8,21 +8,18 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import Any, Protocol, Self
 
 from numpy.typing import NDArray
 
-from reference_runtime._base.errors import InvalidArgumentError
-from reference_runtime._base.options import count, switch
+from reference_runtime._core.errors import InvalidArgumentError
+from reference_runtime._core.options import count, switch
+from reference_runtime._core.tensor import Device, Tensor
+from reference_runtime._core.waiting import patience
 from reference_runtime._execution.deferred import close_beside
 from reference_runtime._execution.op_queue import OpQueue
 from reference_runtime._execution.outstanding import Outstanding
-from reference_runtime._execution.waiting import patience
-
-if TYPE_CHECKING:
-    from reference_runtime._devices.base import Device
-    from reference_runtime._dispatch.plans import Plan
-    from reference_runtime._values.tensor import Tensor
+from reference_runtime._execution.plan import Plan
 
 DEFAULT_IN_FLIGHT_LIMIT = 10_000
 
@@ -127,9 +124,7 @@ class Executors:
         if not switch("asynchronous", asynchronous):
             return Executor()
         on_start = partial(_run_ops_at_once, weakref.ref(self.thread))
-        queue = OpQueue(limit, self._patience, self.outstanding, on_start)
-        self.outstanding.queues.add(queue)
-        return Executor(queue)
+        return Executor(self.outstanding.new_queue(limit, self._patience, on_start))
 
     def use(self, executor: Executor | None) -> None:
         if executor is not None and not isinstance(executor, Executor):

@@ -1,13 +1,12 @@
 """The thread behind an asynchronous executor.
 
 - Jobs run one at a time, in order. A job stays in the deque until it has finished, and only the thread pops.
-- Each job belongs to the era in which it was queued. A failure ends the era: its remaining jobs are skipped,
-  and no more are accepted. Clearing the error starts another, so it cannot revive a job.
+- Each job keeps the queue's status from when it was queued. Once that has a failure, the jobs that share it
+  are skipped, and no more are accepted. Clearing the error makes a new status, so it cannot revive a job.
 - A failure is also left with the context, which raises it if nothing else has. A cancellation, or the
   failure of an input, is left there only if it costs an effect that the user did not cancel.
 - A finished job is its first output's promise, and lets go of all else: a chain of any length neither
   recurses nor keeps its history, and a result does not keep the constants of the function that made it.
-- A quick op with no job before it is run by its caller, which nothing can tell from a prompt thread.
 - A caller changes the state by one append, so Ctrl-C leaves an op either queued or not.
 """
 
@@ -18,27 +17,23 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy.typing import NDArray
 
-from reference_runtime._base.errors import (
+from reference_runtime._core import cancellation
+from reference_runtime._core.errors import (
     CancelledError,
     DeadlineExceededError,
     Error,
     FailedPreconditionError,
     attributed,
 )
-from reference_runtime._execution import cancellation
+from reference_runtime._core.tensor import Device, Tensor
+from reference_runtime._core.waiting import Latch
 from reference_runtime._execution.deferred import Failure
+from reference_runtime._execution.plan import Plan
 from reference_runtime._execution.progress import Progress
-from reference_runtime._execution.waiting import Latch
-from reference_runtime._values.tensor import Tensor
-
-if TYPE_CHECKING:
-    from reference_runtime._devices.base import Device
-    from reference_runtime._dispatch.plans import Plan
-    from reference_runtime._execution.outstanding import Outstanding
 
 
 class Promise(Latch):
@@ -67,16 +62,16 @@ class Promise(Latch):
         return f"<failed: {self.failure.error}>" if self.failure else "<pending>"
 
 
-class _Era:
+class _Status:
     failure: Failure | None = None
 
 
 class _Job(Promise):
     """It is also the promise of the op's first output, since most ops have no other."""
 
-    __slots__ = ("era", "inputs", "manager", "others", "plan")
+    __slots__ = ("inputs", "manager", "others", "plan", "status")
 
-    def __init__(self, queue: OpQueue, plan: Plan, inputs: Sequence[Tensor], era: _Era) -> None:
+    def __init__(self, queue: OpQueue, plan: Plan, inputs: Sequence[Tensor], status: _Status) -> None:
         self.is_set = False  # calling the two base constructors would slow every op
         self._sleepers = []
         self._queue = queue
@@ -84,45 +79,40 @@ class _Job(Promise):
         self.plan = plan
         self.inputs = inputs
         self.others: Sequence[Promise] = ()
-        self.era = era
+        self.status = status
         self.manager = cancellation.current.manager
 
 
 class OpQueue:
     def __init__(
-        self, limit: int, patience: float, outstanding: Outstanding, on_start: Callable[[], None]
+        self, limit: int, patience: float, defer: Callable[[Failure], None], on_start: Callable[[], None]
     ) -> None:
-        self._outstanding = outstanding
+        """`defer` leaves a failure with the context."""
+        self._defer = defer
         self._limit = limit
         self._progress = Progress(patience)
         self._jobs: deque[_Job] = deque()
-        self._era = _Era()
+        self._status = _Status()
         self._lock = threading.RLock()  # no job is added after `stopping` is set
         self.stopping = False
         self._idle = False
-        self._bell = SimpleQueue[None]()
+        self._wakeups = SimpleQueue[None]()
         self._thread = threading.Thread(target=self._serve, args=[on_start], name="rr-executor", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
 
     def submit(self, plan: Plan, inputs: Sequence[Tensor]) -> list[Tensor]:
-        era = self._era
-        if era.failure:
-            raise era.failure.deliver(" (an earlier op's error: no op runs until sync() or clear_error())")
+        status = self._status
+        if status.failure:
+            raise status.failure.deliver(" (an earlier op's error: no op runs until sync() or clear_error())")
         if plan.on_caller:
             return plan.run(*inputs)
-        # The era is looked at again, since the last job may have failed just before it left.
-        if plan.quick and not (self._jobs or era.failure or self.stopping):
-            try:
-                return plan.run(*inputs)
-            except Error:
-                pass  # it has had no effect, and fails again in its turn
         plan.permit()
         if plan.borrows:
             inputs = [tensor._owned() for tensor in inputs]
         specs = plan.promised
-        job = _Job(self, plan, inputs, era)
+        job = _Job(self, plan, inputs, status)
         if len(specs) == 1:
             outputs = [Tensor(job, specs[0])]
         else:
@@ -136,7 +126,7 @@ class OpQueue:
             finally:
                 if self._idle:
                     self._idle = False
-                    self._bell.put(None)
+                    self._wakeups.put(None)
         if 0 < self._limit <= len(self._jobs):
             self._wait_for_job(-self._limit)
         return outputs
@@ -145,13 +135,13 @@ class OpQueue:
         return device.constant(array)
 
     def wait(self, *, clear: bool = False) -> None:
-        """Wait for the jobs so far, and raise the error of their era."""
-        era = self._era
+        """Wait for the jobs so far, and raise their error."""
+        status = self._status
         self._wait_for_job(-1)
-        if era.failure:
-            if clear and self._era is era:
-                self._era = _Era()
-            raise era.failure.deliver()
+        if status.failure:
+            if clear and self._status is status:
+                self._status = _Status()
+            raise status.failure.deliver()
 
     def drain(self, timeout: float, matters: Callable[[Plan], bool]) -> None:
         """Give the jobs up to the last that matters that long to finish. Their errors stay."""
@@ -160,12 +150,12 @@ class OpQueue:
 
     def finish_effects(self, closing_since: float) -> None:
         """Wait up to the last job with an effect. If one is stuck, the rest are skipped."""
-        if not self._era.failure:
+        if not self._status.failure:
             self._wait_or_skip(self._last_job(_has_effects), closing_since)
 
     def clear_error(self) -> None:
-        if self._era.failure:
-            self._era = _Era()
+        if self._status.failure:
+            self._status = _Status()
 
     def wait_for(
         self, latch: Latch, *, cancellable: bool = False, closing_since: float | None = None
@@ -182,7 +172,7 @@ class OpQueue:
                 raise DeadlineExceededError(f"{stalled}; if one kernel waits that long, raise the timeout")
 
     @property
-    def spent(self) -> bool:
+    def finished(self) -> bool:
         """Whether it will run nothing more."""
         return self.stopping and not self._jobs
 
@@ -190,7 +180,7 @@ class OpQueue:
         """Have the thread end after the queued jobs. It never blocks for long, so a finalizer may call it."""
         with self._lock:
             self.stopping = True
-        self._bell.put(None)
+        self._wakeups.put(None)
 
     def close(self, closing_since: float) -> Failure | None:
         """Let the jobs finish, and end the thread. If one is stuck, skip the rest and give the reason."""
@@ -202,10 +192,10 @@ class OpQueue:
 
     def skip_the_rest(self, reason: Error | None = None) -> Failure:
         failure = Failure(reason or CancelledError("the executor was closed before the op could run"))
-        if self._jobs and not self._era.failure:
-            self._era.failure = failure
+        if self._jobs and not self._status.failure:
+            self._status.failure = failure
             if reason or self._last_job(_has_effects):
-                self._outstanding.unraised.add(failure)
+                self._defer(failure)
         return failure
 
     def _wait_or_skip(self, job: _Job | None, closing_since: float) -> Failure | None:
@@ -250,15 +240,15 @@ class OpQueue:
             if not jobs:
                 if stopping:
                     return
-                self._bell.get()
+                self._wakeups.get()
 
     def _finish(self, job: _Job) -> None:
-        failure = job.era.failure or self._run(job)
-        if failure and not job.era.failure:
-            job.era.failure = failure
+        failure = job.status.failure or self._run(job)
+        if failure and not job.status.failure:
+            job.status.failure = failure
         if failure and _must_be_raised(failure, job):
-            self._outstanding.unraised.add(failure)
-        del job.inputs, job.plan, job.manager, job.era
+            self._defer(failure)
+        del job.inputs, job.plan, job.manager, job.status
         job.failure = failure
         for promise in job.others:
             promise.failure = failure

@@ -15,16 +15,33 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
-from reference_runtime._base.errors import Error, detached
+from reference_runtime._core.errors import Error, detached
 from reference_runtime._execution.deferred import Failure, Unraised, combined
-
-if TYPE_CHECKING:
-    from reference_runtime._cluster.pipeline import Pipeline
-    from reference_runtime._execution.op_queue import OpQueue
+from reference_runtime._execution.op_queue import OpQueue
 
 _T = TypeVar("_T")
+
+
+class Pipeline(Protocol):
+    """The ops that were sent to one worker, and that it has not confirmed."""
+
+    def begin_sync(self, began: float) -> Callable[[], list[Error]]: ...
+
+    def start_closing(self) -> None: ...
+
+    def ask(self) -> None: ...
+
+    def finish(self, deadline: float) -> None: ...
+
+    def finish_updates(self) -> None: ...
+
+    def close(self) -> None: ...
+
+    def report(self) -> None: ...
+
+    def take_loss(self) -> Error | None: ...
 
 
 class _WeakList(Generic[_T]):
@@ -49,6 +66,12 @@ class Outstanding:
         weakref.finalize(self, _log_unless_forked, self.unraised, self._process).atexit = False
         _everything.add(self)
 
+    def new_queue(self, limit: int, patience: float, on_start: Callable[[], None]) -> OpQueue:
+        # It refers to this object, and not only to `unraised`, so as to keep it alive.
+        queue = OpQueue(limit, patience, lambda failure: self.unraised.add(failure), on_start)
+        self.queues.add(queue)
+        return queue
+
     def defer(self, *errors: Error) -> None:
         for error in errors:
             self.unraised.add(Failure(error))
@@ -56,7 +79,7 @@ class Outstanding:
     def sync(self, devices: Iterable[Callable[[], None]]) -> Error | None:
         """Wait for every op so far, and clear every error. `devices` are further waits."""
         began, errors = time.monotonic(), list[Error]()
-        waits: list[Callable[[], None]] = [partial(q.wait, clear=True) for q in self.queues if not q.spent]
+        waits: list[Callable[[], None]] = [partial(q.wait, clear=True) for q in self.queues if not q.finished]
         try:
             for wait in *waits, *devices:
                 try:

@@ -13,15 +13,13 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from threading import get_ident
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-from reference_runtime._base.errors import DeadlineExceededError
-from reference_runtime._execution.cancellation import CancellationManager
-from reference_runtime._execution.waiting import Monitor, patience
-from reference_runtime._values.dtypes import RESOURCE
-
-if TYPE_CHECKING:
-    from reference_runtime._ops.binding import Node
+from reference_runtime._core.cancellation import CancellationManager
+from reference_runtime._core.dtypes import RESOURCE
+from reference_runtime._core.errors import DeadlineExceededError
+from reference_runtime._core.nodes import Node
+from reference_runtime._core.waiting import Monitor, patience
 
 _R = TypeVar("_R")
 

@@ -1,1 +1,1 @@
-"""Functions: as data, validated, built step by step, traced from Python, and run."""
+"""Functions: built step by step, traced from Python, and run."""

@@ -9,14 +9,14 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from reference_runtime._base.errors import Error, InvalidArgumentError, attributed
+from reference_runtime._core import dtypes
+from reference_runtime._core.dtypes import DType, Shape
+from reference_runtime._core.errors import Error, InvalidArgumentError, attributed
+from reference_runtime._core.function_def import FunctionDef, FunctionNode, Output, Parameter, Source
 from reference_runtime._dispatch.library import Library, check_name
-from reference_runtime._functions.body import Known, infer
-from reference_runtime._functions.definition import FunctionDef, FunctionNode, Output, Parameter, Source
 from reference_runtime._ops.attributes import SHAPE
 from reference_runtime._ops.binding import validate
-from reference_runtime._values import dtypes
-from reference_runtime._values.dtypes import DType, Shape
+from reference_runtime._ops.functions import Known, infer
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from types import CodeType, MethodType
 from typing import Any
 
-from reference_runtime._base.errors import InvalidArgumentError
+from reference_runtime._core.errors import InvalidArgumentError
+from reference_runtime._core.tensor import Symbolic, Tensor
+from reference_runtime._core.variable import Variable
 from reference_runtime._functions.nests import map_leaves
 from reference_runtime._functions.signatures import SCALARS, Signature, is_opaque
-from reference_runtime._values.tensor import Symbolic, Tensor
-from reference_runtime._values.variable import Variable
 
 _OUTPUT = object()
 

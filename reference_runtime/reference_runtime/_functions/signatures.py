@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from reference_runtime._core.tensor import Symbolic, Tensor
+from reference_runtime._core.variable import Variable
 from reference_runtime._functions.nests import NESTS, check_depth
-from reference_runtime._values.tensor import Symbolic, Tensor
-from reference_runtime._values.variable import Variable
 
 SCALARS = frozenset({bool, int, float, complex, str, bytes, type(None)})
 _CONSTANTS = (type, ModuleType, FunctionType, BuiltinFunctionType, Enum, np.ufunc, np.dtype)

@@ -10,27 +10,24 @@ import types
 import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from reference_runtime._base.caches import remember
-from reference_runtime._base.errors import CancelledError, InvalidArgumentError
-from reference_runtime._execution.cancellation import is_cancelled
+from reference_runtime._core.caches import remember
+from reference_runtime._core.cancellation import is_cancelled
+from reference_runtime._core.dtypes import Shape
+from reference_runtime._core.errors import CancelledError, InvalidArgumentError
+from reference_runtime._core.function_def import FunctionDef
+from reference_runtime._core.host import as_array
+from reference_runtime._core.nodes import Node
+from reference_runtime._core.tensor import Device, Tensor
+from reference_runtime._dispatch.dispatcher import Dispatcher
 from reference_runtime._execution.steps import is_step
-from reference_runtime._functions.definition import FunctionDef
 from reference_runtime._functions.nests import leaves_of, map_leaves
 from reference_runtime._functions.results import Result, closed_over
 from reference_runtime._functions.signatures import Signature
 from reference_runtime._functions.tracer import CapturedVariable, Tracer
-from reference_runtime._values.dtypes import Shape
-from reference_runtime._values.host import as_array
-from reference_runtime._values.tensor import Tensor
-
-if TYPE_CHECKING:
-    from reference_runtime._devices.base import Device
-    from reference_runtime._dispatch.dispatcher import Dispatcher
-    from reference_runtime._ops.binding import Node
 
 MAX_TRACES = 256
 MAX_STATES = 8
@@ -50,8 +47,8 @@ class _Trace:
     one_step: bool
     """Whether, when it runs node by node, a save must wait for all of it."""
 
-    def holds(self) -> bool:
-        return all(variable.present_shape() == shape for variable, shape in self.assumed.items())
+    def holds(self, dispatcher: Dispatcher) -> bool:
+        return all(variable.present_shape(dispatcher) == shape for variable, shape in self.assumed.items())
 
 
 class Function:
@@ -92,23 +89,23 @@ class Function:
                 raise CancelledError("cancelled before it started")
             return dispatcher.execute(node.op.name, tensors, node.attrs, node.device or trace.device)
 
-        body = dispatcher.library.find(name).body
+        body = dispatcher.state.library.find(name).body
         assert body is not None
         if not trace.one_step:
             return body.walk(inputs, run_node)
         # As on a parallel device, it is not queued: a save must find all of it done, or none.
-        dispatcher.thread.executor.wait()
-        with dispatcher.thread.diverted(None):
-            return dispatcher.steps.guarded(body.walk)(inputs, run_node)
+        dispatcher.state.thread.executor.wait()
+        with dispatcher.state.thread.diverted(None):
+            return dispatcher.state.steps.guarded(body.walk)(inputs, run_node)
 
     def _trace_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Trace, Signature]:
-        self._dispatcher.check_open()
+        self._dispatcher.state.check_open()
         # A trace names its devices, and joining a cluster may rename this process's.
-        host = self._dispatcher.placer.devices[0].full_name
+        host = self._dispatcher.state.placer.devices[0].full_name
         try:
             signature = Signature(args, kwargs)
             trace = self._traces[host, signature.key][signature.state]
-            if not trace.assumed or trace.holds():
+            if not trace.assumed or trace.holds(self._dispatcher):
                 return trace, signature
         except (KeyError, TypeError):  # the signature is new, or has arrays or tensors of no known shape
             pass
@@ -123,7 +120,7 @@ class Function:
         key = host, signature.key
         by_state = self._traces.get(key) or remember(self._traces, key, {}, MAX_TRACES)
         found = by_state.get(signature.state)
-        if found is None or not found.holds():
+        if found is None or not found.holds(self._dispatcher):
             found = self._trace(arguments, signature)
             by_state.pop(signature.state, None)
             if len(by_state) >= MAX_STATES and not self._warned:
@@ -144,7 +141,9 @@ class Function:
                 return self._checked(leaf)
             if home is None:
                 devices = (tensor._spec.device for tensor in leaves_of(arguments, Tensor))
-                home = next((each for each in devices if each.virtual), self._dispatcher.placer.devices[0])
+                home = next(
+                    (each for each in devices if each.virtual), self._dispatcher.state.placer.devices[0]
+                )
             return self._dispatcher.constant(as_array(leaf), home)
 
         return map_leaves(arguments, upload)
@@ -164,18 +163,18 @@ class Function:
             arguments, lambda leaf: tracer.parameter(leaf) if isinstance(leaf, Tensor) else leaf
         )
         outside = closed_over(self._function)
-        with dispatcher.thread.diverted(tracer):
+        with dispatcher.state.thread.diverted(tracer):
             result = Result(self._function(*args, **kwargs), signature.objects, outside)
         definition, device = tracer.finish(result.outputs)
-        dispatcher.library.add_function(definition)
-        body, straddles = dispatcher.library.find(definition.name).body, tracer.straddles
+        dispatcher.state.library.add_function(definition)
+        body, node_by_node = dispatcher.state.library.find(definition.name).body, tracer.spans_devices
         assert body is not None
-        one_step = straddles and is_step(*body.nodes, replicas=tracer.replicas)
-        trace = _Trace(definition, device, tracer.captured, result, tracer.assumed, straddles, one_step)
+        one_step = node_by_node and is_step(*body.nodes, replicas=tracer.replicas)
+        trace = _Trace(definition, device, tracer.captured, result, tracer.assumed, node_by_node, one_step)
         weakref.finalize(trace, _abandon, weakref.ref(dispatcher), definition.name)
         return trace
 
 
 def _abandon(reference: weakref.ref[Dispatcher], name: str) -> None:
     if (dispatcher := reference()) is not None:
-        dispatcher.library.abandon(name)
+        dispatcher.state.library.abandon(name)

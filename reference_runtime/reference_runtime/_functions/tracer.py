@@ -14,24 +14,20 @@ import gc
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from numpy.typing import NDArray
 
-from reference_runtime._base.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
-from reference_runtime._devices.base import Device
-from reference_runtime._devices.parallel import ParallelDevice
-from reference_runtime._dispatch.plans import Plan
-from reference_runtime._functions.body import Known
+from reference_runtime._core.dtypes import INDICES, Shape
+from reference_runtime._core.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from reference_runtime._core.function_def import FunctionDef
+from reference_runtime._core.nodes import Node
+from reference_runtime._core.tensor import Device, Symbolic, Tensor
+from reference_runtime._dispatch.dispatcher import Dispatcher
+from reference_runtime._execution.plan import Plan
 from reference_runtime._functions.builder import FunctionBuilder, Symbol
-from reference_runtime._functions.definition import FunctionDef
-from reference_runtime._ops.binding import Node
+from reference_runtime._ops.functions import Known
 from reference_runtime._ops.shapes import MAX_RANK
-from reference_runtime._values.dtypes import INDICES, Shape
-from reference_runtime._values.tensor import Symbolic, Tensor
-
-if TYPE_CHECKING:
-    from reference_runtime._dispatch.dispatcher import Dispatcher
 
 _READ = "ReadVariableOp"
 
@@ -43,11 +39,10 @@ class CapturedVariable:
     handle: Tensor
     read: Node
 
-    def present_shape(self) -> Shape | None:
+    def present_shape(self, dispatcher: Dispatcher) -> Shape | None:
         """After the calling thread's ops so far. None if it has no value, or no one shape."""
-        dispatcher = self.handle._spec.device.dispatcher
-        dispatcher.thread.executor.wait()
-        with dispatcher.thread.diverted(None):
+        dispatcher.state.thread.executor.wait()
+        with dispatcher.state.thread.diverted(None):
             try:
                 return dispatcher.execute(_READ, [self.handle], self.read.attrs, self.read.device)[0].shape
             except (FailedPreconditionError, InvalidArgumentError, UnimplementedError):
@@ -89,7 +84,7 @@ class _Traced(Symbolic):
 class Tracer:
     def __init__(self, dispatcher: Dispatcher, name: str) -> None:
         self._dispatcher = dispatcher
-        self._builder = FunctionBuilder(dispatcher.library, name)
+        self._builder = FunctionBuilder(dispatcher.state.library, name)
         self._argument_devices: list[Device] = []
         self.captured: list[Tensor] = []
         """Tensors and handles from outside, which become the last parameters."""
@@ -147,12 +142,12 @@ class Tracer:
         self._refuse_kept_variables(outputs)
         devices = self._argument_devices + [tensor._spec.device for tensor in self.captured]
         devices = sorted((each for each in devices if not each.composite), key=lambda each: not each.virtual)
-        home = (devices or self._dispatcher.placer.devices)[0].full_name
+        home = (devices or self._dispatcher.state.placer.devices)[0].full_name
         nodes = [replace(node, device=None) if node.device == home else node for node in definition.nodes]
         return replace(definition, nodes=nodes), home
 
     @property
-    def straddles(self) -> bool:
+    def spans_devices(self) -> bool:
         """Whether it uses a custom device and some other, so that no one device can take the whole call."""
         devices = {*self._argument_devices, *self._node_devices, *(x._spec.device for x in self.captured)}
         return len(devices) > 1 and any(device.virtual for device in devices)
@@ -160,8 +155,7 @@ class Tracer:
     @property
     def replicas(self) -> int | None:
         """Those of the parallel device that its ops run on, if there is just one."""
-        hooks = [getattr(device, "hooks", None) for device in set(self._node_devices)]
-        counts = [each.replicas for each in hooks if isinstance(each, ParallelDevice)]
+        counts = [device.replicas for device in self._node_devices if device.replicas]
         return counts[0] if len(counts) == 1 else None
 
     def _refuse_kept_variables(self, outputs: Sequence[Tensor]) -> None:
@@ -193,7 +187,7 @@ class Tracer:
         if handle not in self._variable_shapes:
             shape = None
             if not isinstance(variable.handle._value, _Traced):
-                shape = variable.present_shape()
+                shape = variable.present_shape(self._dispatcher)
                 self._at_start[handle] = variable, shape
             self._variable_shapes[handle] = shape, frozenset([handle])
         return self._variable_shapes[handle]

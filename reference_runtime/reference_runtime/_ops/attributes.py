@@ -4,41 +4,16 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Final
+from typing import Any
 
 import numpy as np
 
-from reference_runtime._base.errors import InvalidArgumentError
+from reference_runtime._core import dtypes
+from reference_runtime._core.dtypes import DType
+from reference_runtime._core.errors import InvalidArgumentError
+from reference_runtime._core.literals import Literal
+from reference_runtime._core.nodes import REQUIRED, Attr
 from reference_runtime._ops.shapes import MAX_RANK
-from reference_runtime._values import dtypes
-from reference_runtime._values.dtypes import DType
-from reference_runtime._values.literals import Literal
-
-REQUIRED: Final = object()
-MAX_LIST_LENGTH = 1 << 20
-
-
-@dataclass(frozen=True)
-class Attr:
-    convert: Callable[[Any], Any]
-    """Gives a value in its one immutable form, or refuses it as being of the wrong kind."""
-    default: Any = REQUIRED
-    allowed: frozenset[DType] | None = None
-    min_length: int | None = None
-    """Set if the value is the length of a list argument, or the list of its dtypes."""
-
-    def check(self, name: str, value: Any) -> None:
-        """Refuse a value of the right kind that the op does not take."""
-        members = value if isinstance(value, tuple) else (value,)
-        if self.allowed is not None and (refused := set(members) - self.allowed):
-            allowed = dtypes.names(self.allowed)
-            raise InvalidArgumentError(f"{name} cannot be {dtypes.names(refused)}; it may be {allowed}")
-        if self.min_length is not None:
-            length = len(value) if isinstance(value, tuple) else value
-            if not self.min_length <= length <= MAX_LIST_LENGTH:
-                bounds = f"{self.min_length} to {MAX_LIST_LENGTH:,}"
-                raise InvalidArgumentError(f"{name} must give a list of {bounds} tensors, not {length}")
 
 
 def type_in(allowed: frozenset[DType], default: object = REQUIRED) -> Attr:

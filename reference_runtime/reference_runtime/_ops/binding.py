@@ -4,71 +4,13 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import zip_longest
 from typing import Any
 
-from numpy.typing import NDArray
-
-from reference_runtime._base.errors import Error, InvalidArgumentError, NotFoundError, attributed
-from reference_runtime._devices.names import DeviceName
-from reference_runtime._ops.attributes import REQUIRED
-from reference_runtime._ops.definition import OPS, Arg, Attrs, OpDef
-from reference_runtime._values import dtypes
-from reference_runtime._values.dtypes import DType, Shape
-from reference_runtime._values.host import QUIET
-
-
-@dataclass(frozen=True, slots=True)
-class Node:
-    """A valid use of an op: every attribute has its value, and lists are flattened."""
-
-    op: OpDef
-    attrs: Attrs
-    inputs: Sequence[Arg]
-    output_dtypes: Sequence[DType]
-    device: str = ""
-    """As it was requested."""
-
-    @property
-    def is_pure(self) -> bool:
-        """Whether it is built in, and gives outputs without waiting or touching a variable."""
-        op = self.op
-        if OPS.get(op.name) is not op or op.waits or not op.outputs:
-            return False
-        takes_handles = any(arg.type is dtypes.RESOURCE for arg in op.inputs)
-        return not takes_handles and dtypes.RESOURCE not in self.output_dtypes
-
-    @property
-    def only_computes(self) -> bool:
-        """Whether it is pure, and has one output, whose shape follows from its inputs' shapes.
-
-        No program can tell which thread ran it.
-        """
-        return self.op.has_one_output and not self.op.reads_inputs and self.is_pure
-
-    def require_kernel(self, device: str) -> None:
-        if self.attrs.get("T") in self.op.no_kernel:
-            raise NotFoundError(f"there is no kernel for {self.attrs['T']} on {device}")
-
-    def output_shapes(self, known: Sequence[Any]) -> Sequence[Shape | None]:
-        """From each input's shape or, for one declared with `read`, its value."""
-        shapes = self.op.shape_rule(self.attrs, *known)
-        return [shapes] if self.op.has_one_output else list(shapes)
-
-    def inferred_shapes(
-        self, shapes: Sequence[Shape | None], values: Sequence[NDArray[Any] | None] = ()
-    ) -> Sequence[Shape | None]:
-        """Before the inputs exist, from what is known of them. None for what does not follow from that."""
-        known: list[Any] = []
-        for arg, shape, value in zip_longest(self.inputs, shapes, values):
-            if arg.read:
-                known.append(None if value is None else arg.read_from(value))
-            else:
-                known.append(None if shape is None or -1 in shape else shape)
-        if self.op.body is None and any(each is None for each in known):
-            return [None] * len(self.output_dtypes)
-        return QUIET.copy().run(self.output_shapes, known)
+from reference_runtime._core import dtypes
+from reference_runtime._core.dtypes import DType
+from reference_runtime._core.errors import Error, InvalidArgumentError, NotFoundError, attributed
+from reference_runtime._core.names import DeviceName
+from reference_runtime._core.nodes import REQUIRED, Arg, Attrs, Node, OpDef
 
 
 class Binding:

@@ -2,10 +2,7 @@
 
 import numpy as np
 
-from reference_runtime._ops import shapes
-from reference_runtime._ops.attributes import ANY_TYPE, flag
-from reference_runtime._ops.definition import Arg, Call, define
-from reference_runtime._values.dtypes import (
+from reference_runtime._core.dtypes import (
     COMPLEX,
     FLOAT32,
     HALVES,
@@ -16,6 +13,10 @@ from reference_runtime._values.dtypes import (
     as_dtype,
     float_info,
 )
+from reference_runtime._core.nodes import Arg
+from reference_runtime._ops import shapes
+from reference_runtime._ops.attributes import ANY_TYPE, flag
+from reference_runtime._ops.definition import Call, define
 
 _BFLOAT16 = as_dtype("bfloat16")
 _LIMITS = {dtype: (np.iinfo(dtype).min, np.iinfo(dtype).max) for dtype in INTEGERS}

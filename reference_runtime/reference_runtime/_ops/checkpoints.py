@@ -9,10 +9,11 @@ from importlib import import_module
 
 import numpy as np
 
+from reference_runtime._core.dtypes import RESOURCE, VALUES, Array
+from reference_runtime._core.nodes import Arg, Attrs, Kernel
 from reference_runtime._ops import shapes
 from reference_runtime._ops.attributes import length, type_in, types_in
-from reference_runtime._ops.definition import Arg, Attrs, Call, Kernel, define
-from reference_runtime._values.dtypes import RESOURCE, VALUES, Array
+from reference_runtime._ops.definition import Call, define
 
 SNAPSHOT, SAVE, LOAD, ASSIGN = "_SnapshotValues", "_SaveShard", "_LoadValues", "_AssignValues"
 

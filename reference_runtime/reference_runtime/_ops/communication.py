@@ -3,27 +3,19 @@
 import functools
 from dataclasses import replace
 
-from reference_runtime._base.errors import CancelledError, InvalidArgumentError
-from reference_runtime._base.options import seconds
-from reference_runtime._devices.names import full_name
-from reference_runtime._execution.cancellation import is_cancelled
+from reference_runtime._core.cancellation import is_cancelled
+from reference_runtime._core.dtypes import COMPLEX, FLOAT32, HALVES, INEXACT, INTEGERS, NUMBERS, Array, Shape
+from reference_runtime._core.errors import CancelledError, InvalidArgumentError
+from reference_runtime._core.names import full_name
+from reference_runtime._core.nodes import Arg, Attr, Attrs
+from reference_runtime._core.options import seconds
 from reference_runtime._ops import attributes, shapes
-from reference_runtime._ops.attributes import ANY_TYPE, SHAPE, Attr, choice, flag, integer, real, type_in
-from reference_runtime._ops.definition import Arg, Attrs, Call, define
+from reference_runtime._ops.attributes import ANY_TYPE, SHAPE, choice, flag, integer, real, type_in
+from reference_runtime._ops.definition import Call, define
 from reference_runtime._ops.elementwise import divide
 from reference_runtime._ops.overflow import merge_all
-from reference_runtime._state.collectives import Share
-from reference_runtime._state.rendezvous import Key
-from reference_runtime._values.dtypes import (
-    COMPLEX,
-    FLOAT32,
-    HALVES,
-    INEXACT,
-    INTEGERS,
-    NUMBERS,
-    Array,
-    Shape,
-)
+from reference_runtime._resources.collectives import Share
+from reference_runtime._resources.rendezvous import Key
 
 
 def _check_not_cancelled() -> None:
@@ -38,15 +30,13 @@ def key_of(attrs: Attrs) -> Key:
 
 
 def _send(call: Call, x: Array) -> None:
-    call.device.dispatcher.rendezvous.send(key_of(call.attrs), call.device.download(x))
+    call.device.state.rendezvous.send(key_of(call.attrs), call.device.download(x))
 
 
 def _receive(call: Call) -> Array:
     _check_not_cancelled()
-    dispatcher, attrs = call.device.dispatcher, call.attrs
-    return dispatcher.rendezvous.receive(
-        key_of(attrs), attrs["tensor_type"], dispatcher.timeout, call.xp.asarray
-    )
+    state, attrs = call.device.state, call.attrs
+    return state.rendezvous.receive(key_of(attrs), attrs["tensor_type"], state.timeout, call.xp.asarray)
 
 
 _DEVICE = Attr(lambda name: str(full_name(name)))
@@ -73,10 +63,10 @@ def _exchange(call: Call, terms: str, x: Array) -> list[Share]:
     attrs, device = call.attrs, call.device
     if attrs["group_size"] < 1:
         raise InvalidArgumentError(f"group_size must be at least 1, not {attrs['group_size']}")
-    timeout = seconds("timeout_seconds", attrs["timeout_seconds"] or device.dispatcher.timeout)
+    timeout = seconds("timeout_seconds", attrs["timeout_seconds"] or device.state.timeout)
     _check_not_cancelled()
     share = Share(device.name, attrs["group_size"], terms, None if x is None else device.download(x))
-    return device.dispatcher.collectives.exchange((attrs["group_key"], attrs["instance_key"]), share, timeout)
+    return device.state.collectives.exchange((attrs["group_key"], attrs["instance_key"]), share, timeout)
 
 
 _MERGES = {"Add": "add", "Mul": "multiply", "Min": "minimum", "Max": "maximum"}

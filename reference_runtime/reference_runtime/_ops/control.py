@@ -1,10 +1,11 @@
 """Ops that compute nothing."""
 
-from reference_runtime._base.errors import InvalidArgumentError
+from reference_runtime._core.dtypes import BOOL, EVERYTHING, VALUES, Array, Shape
+from reference_runtime._core.errors import InvalidArgumentError
+from reference_runtime._core.nodes import Arg, Attrs
 from reference_runtime._ops import shapes
 from reference_runtime._ops.attributes import integer, type_in, types_in
-from reference_runtime._ops.definition import Arg, Attrs, Call, define
-from reference_runtime._values.dtypes import BOOL, EVERYTHING, VALUES, Array, Shape
+from reference_runtime._ops.definition import Call, define
 
 _MAX_SHOWN = 1000
 

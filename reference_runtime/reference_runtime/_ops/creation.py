@@ -5,11 +5,7 @@ import sys
 from fractions import Fraction
 from typing import Any
 
-from reference_runtime._base.errors import InvalidArgumentError
-from reference_runtime._ops import shapes
-from reference_runtime._ops.attributes import ANY_TYPE, INDEX_TYPE, TENSOR, integer, type_in
-from reference_runtime._ops.definition import Arg, Attrs, Call, define
-from reference_runtime._values.dtypes import (
+from reference_runtime._core.dtypes import (
     FLOAT32,
     FLOAT64,
     HALVES,
@@ -23,7 +19,12 @@ from reference_runtime._values.dtypes import (
     Shape,
     group,
 )
-from reference_runtime._values.literals import Literal
+from reference_runtime._core.errors import InvalidArgumentError
+from reference_runtime._core.literals import Literal
+from reference_runtime._core.nodes import Arg, Attrs
+from reference_runtime._ops import shapes
+from reference_runtime._ops.attributes import ANY_TYPE, INDEX_TYPE, TENSOR, integer, type_in
+from reference_runtime._ops.definition import Call, define
 
 _LIKE = [Arg("x")], [Arg("y")], {"T": ANY_TYPE}, shapes.unchanged
 define("ZerosLike", *_LIKE, lambda call, x: call.xp.zeros(x.shape, x.dtype))

@@ -13,94 +13,43 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from types import MethodType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from reference_runtime._base.errors import InvalidArgumentError
-from reference_runtime._ops.attributes import Attr
-from reference_runtime._state.resources import VariableStore
-from reference_runtime._values import dtypes
-from reference_runtime._values.dtypes import Array, DType, Shape
-
-if TYPE_CHECKING:
-    from reference_runtime._devices.arrays import ArrayDevice
-    from reference_runtime._functions.body import Body
-
-Attrs: TypeAlias = Mapping[str, Any]
-ShapeRule: TypeAlias = Callable[..., Any]
-Kernel: TypeAlias = Callable[..., Any]
+from reference_runtime._core import dtypes
+from reference_runtime._core.dtypes import Array, DType, Shape
+from reference_runtime._core.names import DeviceName
+from reference_runtime._core.nodes import Arg, Attr, Attrs, Kernel, OpDef, ShapeRule
+from reference_runtime._core.tensor import Tensor
+from reference_runtime._resources.collectives import Collectives
+from reference_runtime._resources.rendezvous import Rendezvous
+from reference_runtime._resources.variables import VariableStore
 
 
-@dataclass(frozen=True)
-class Arg:
-    """An input or output: one tensor, `count` tensors of one dtype, or a `mixed` list."""
+class SharedState(Protocol):
+    """What the kernels of all a context's devices share."""
 
-    name: str
-    type: str | DType = "T"
-    """A dtype, or the name of the attribute that holds it (all of them, for a mixed list)."""
-    count: str | None = None
-    """The attribute that holds the list's length."""
-    mixed: bool = False
-    read: Callable[[NDArray[Any]], Any] | None = None
-    """Makes the Python value that the shape rule and the kernel get."""
+    timeout: float
+    rendezvous: Rendezvous
+    collectives: Collectives
+
+
+class KernelDevice(Protocol):
+    """What a kernel may ask of the device that runs it."""
+
+    name: DeviceName
+    full_name: str
+    own_memory: bool
+    variables: VariableStore
 
     @property
-    def is_list(self) -> bool:
-        return self.mixed or self.count is not None
+    def state(self) -> SharedState: ...
 
-    def read_from(self, array: NDArray[Any]) -> Any:
-        assert self.read is not None
-        try:
-            return self.read(array)
-        except InvalidArgumentError as error:
-            raise InvalidArgumentError(f"input {self.name!r} {error}, but has shape {array.shape}") from None
+    def from_host(self, array: NDArray[Any]) -> Tensor: ...
 
-
-@dataclass(frozen=True)
-class OpDef:
-    name: str
-    inputs: Sequence[Arg]
-    outputs: Sequence[Arg]
-    attrs: Mapping[str, Attr]
-    shape_rule: ShapeRule
-    kernel: Kernel
-    no_kernel: frozenset[DType] = frozenset()
-    """Values of T that TensorFlow's definition allows, but that have no meaning."""
-    may_copy: bool = False
-    """Whether inputs on other devices are copied under every placement policy."""
-    host_output: bool = False
-    """Whether the output follows from the inputs' shapes, and so is made in host memory on any device."""
-    waits: bool = False
-    """Whether it may wait, for another op or for I/O. A worker then runs it beside its client's other ops."""
-    body: Body | None = None
-    """Set for a function, which has nodes in place of a kernel. Its rule takes None for an unknown shape."""
-
-    @cached_property
-    def has_one_output(self) -> bool:
-        return len(self.outputs) == 1 and not self.outputs[0].is_list
-
-    @cached_property
-    def reads_inputs(self) -> bool:
-        return any(arg.read for arg in self.inputs)
-
-    @cached_property
-    def receives(self) -> bool:
-        """Whether it is Recv, or a function with one."""
-        return any(node.op.receives for node in self.body.nodes) if self.body else self is OPS["Recv"]
-
-    @cached_property
-    def has_effects(self) -> bool:
-        """Whether anything but its outputs, or a later Recv, could show that it ran. A user's op may."""
-        if self.body:
-            return any(node.op.has_effects for node in self.body.nodes)
-        return OPS.get(self.name) is not self or not self.outputs or (self.waits and not self.receives)
-
-    def describe_inputs(self) -> str:
-        names = ", ".join(f"[{arg.name}...]" if arg.is_list else arg.name for arg in self.inputs)
-        return f"the inputs ({names})" if names else "no inputs"
+    def download(self, value: Array) -> NDArray[Any]: ...
 
 
 @dataclass(slots=True)
@@ -108,7 +57,7 @@ class Call:
     """What a kernel knows besides its inputs."""
 
     xp: Any
-    device: ArrayDevice
+    device: KernelDevice
     variables: VariableStore
     attrs: Attrs
     shapes: Sequence[Shape | None]
@@ -139,7 +88,7 @@ def define(
 ) -> None:
     assert name not in OPS, f"{name} is declared twice"
     traits = no_kernel, may_copy, host_output, waits
-    OPS[name] = OpDef(name, inputs, outputs, attrs, shape_rule, kernel, *traits)
+    OPS[name] = OpDef(name, inputs, outputs, attrs, shape_rule, kernel, *traits, built_in=True)
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,7 @@
 import operator
 from typing import Any
 
-from reference_runtime._base.errors import InvalidArgumentError
-from reference_runtime._ops import overflow, shapes
-from reference_runtime._ops.attributes import flag, length, type_in
-from reference_runtime._ops.definition import Arg, Attrs, ByDtype, Call, Kernel, Ufunc, define, in_float32
-from reference_runtime._values.dtypes import (
+from reference_runtime._core.dtypes import (
     BOOL,
     COMPLEX,
     FLOATS,
@@ -22,6 +18,11 @@ from reference_runtime._values.dtypes import (
     DType,
     Shape,
 )
+from reference_runtime._core.errors import InvalidArgumentError
+from reference_runtime._core.nodes import Arg, Attrs, Kernel
+from reference_runtime._ops import overflow, shapes
+from reference_runtime._ops.attributes import flag, length, type_in
+from reference_runtime._ops.definition import ByDtype, Call, Ufunc, define, in_float32
 
 _X, _Y = Arg("x"), Arg("y")
 

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from reference_runtime._base.errors import InvalidArgumentError
+from reference_runtime._core.dtypes import EVERYTHING, INT32, Array, Shape
+from reference_runtime._core.errors import InvalidArgumentError
+from reference_runtime._core.nodes import Arg, Attrs
 from reference_runtime._ops import shapes
 from reference_runtime._ops.attributes import ANY_TYPE, INDEX_TYPE, INTEGERS, SHAPE, type_in
-from reference_runtime._ops.definition import Arg, Attrs, Call, define
-from reference_runtime._values.dtypes import EVERYTHING, INT32, Array, Shape
+from reference_runtime._ops.definition import Call, define
 
 _INPUT, _OUTPUT = Arg("input"), Arg("output")
 

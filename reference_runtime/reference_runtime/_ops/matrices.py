@@ -1,11 +1,12 @@
 """Matrix products."""
 
-from reference_runtime._base.errors import InvalidArgumentError
+from reference_runtime._core.dtypes import COMPLEX, NUMBERS, Array, Shape, group
+from reference_runtime._core.errors import InvalidArgumentError
+from reference_runtime._core.nodes import Arg, Attrs
 from reference_runtime._ops import shapes
 from reference_runtime._ops.attributes import flag, type_in
-from reference_runtime._ops.definition import Arg, Attrs, Call, define, in_float32
+from reference_runtime._ops.definition import Call, define, in_float32
 from reference_runtime._ops.overflow import matrix_product
-from reference_runtime._values.dtypes import COMPLEX, NUMBERS, Array, Shape, group
 
 
 def _product_shape(a: Shape, b: Shape, flip_a: bool, flip_b: bool) -> Shape:

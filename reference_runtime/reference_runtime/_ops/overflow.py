@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from reference_runtime._values.dtypes import COMPLEX, FLOAT64, INEXACT, Array, Shape, float_info
+from reference_runtime._core.dtypes import COMPLEX, FLOAT64, INEXACT, Array, Shape, float_info
 
 Formula: TypeAlias = Callable[..., Array]
 

@@ -5,11 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from reference_runtime._base.errors import InvalidArgumentError
-from reference_runtime._ops import overflow, shapes
-from reference_runtime._ops.attributes import INDEX_TYPE, flag, type_in
-from reference_runtime._ops.definition import Arg, Attrs, Call, Kernel, define, in_float32
-from reference_runtime._values.dtypes import (
+from reference_runtime._core.dtypes import (
     BOOL,
     FLOATS,
     INDICES,
@@ -24,6 +20,11 @@ from reference_runtime._values.dtypes import (
     Shape,
     group,
 )
+from reference_runtime._core.errors import InvalidArgumentError
+from reference_runtime._core.nodes import Arg, Attrs, Kernel
+from reference_runtime._ops import overflow, shapes
+from reference_runtime._ops.attributes import INDEX_TYPE, flag, type_in
+from reference_runtime._ops.definition import Call, define, in_float32
 
 _TERMS_IN_TURN = 1024
 _WIDER: dict[DType, str] = {np.dtype("float32"): "float64", np.dtype("complex64"): "complex128"}

@@ -6,8 +6,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from reference_runtime._base.errors import InvalidArgumentError
-from reference_runtime._values.dtypes import Shape
+from reference_runtime._core.dtypes import Shape
+from reference_runtime._core.errors import InvalidArgumentError
 
 MAX_RANK = 64  # NumPy's limit
 

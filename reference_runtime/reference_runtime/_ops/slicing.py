@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from reference_runtime._base.errors import InvalidArgumentError
+from reference_runtime._core.dtypes import INDICES, INT32, Array, Shape, group
+from reference_runtime._core.errors import InvalidArgumentError
+from reference_runtime._core.nodes import Arg, Attrs
 from reference_runtime._ops import shapes
 from reference_runtime._ops.attributes import ANY_TYPE, INDEX_TYPE, integer, length, type_in
-from reference_runtime._ops.definition import Arg, Attrs, Call, define
-from reference_runtime._values.dtypes import INDICES, INT32, Array, Shape, group
+from reference_runtime._ops.definition import Call, define
 
 _VALUES, _OUTPUT = Arg("values", count="N"), Arg("output")
 

@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from reference_runtime._base.errors import (
+from reference_runtime._core import dtypes
+from reference_runtime._core.dtypes import Array, DType, Shape
+from reference_runtime._core.errors import (
     Error,
     FailedPreconditionError,
     InternalError,
@@ -18,12 +20,10 @@ from reference_runtime._base.errors import (
     UnavailableError,
     attributed,
 )
+from reference_runtime._core.nodes import Arg, Attr, Attrs, OpDef
 from reference_runtime._ops import attributes
-from reference_runtime._ops.attributes import Attr
-from reference_runtime._ops.definition import Arg, Attrs, Call, OpDef
-from reference_runtime._state.resources import Handle
-from reference_runtime._values import dtypes
-from reference_runtime._values.dtypes import Array, DType, Shape
+from reference_runtime._ops.definition import Call
+from reference_runtime._resources.variables import Handle
 
 
 class LockedVariable:

@@ -4,14 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from reference_runtime._base.errors import Error, FailedPreconditionError, InvalidArgumentError, NotFoundError
+from reference_runtime._core.dtypes import BOOL, NUMBERS, RESOURCE, Array, DType, Shape
+from reference_runtime._core.errors import Error, FailedPreconditionError, InvalidArgumentError, NotFoundError
+from reference_runtime._core.nodes import Arg, Attrs
 from reference_runtime._ops import shapes
 from reference_runtime._ops.attributes import ANY_TYPE, INDEX_TYPE, SHAPE, STRING, STRINGS, flag, type_in
-from reference_runtime._ops.definition import Arg, Attrs, Call, define
+from reference_runtime._ops.definition import Call, define
 from reference_runtime._ops.layout import measurement
 from reference_runtime._ops.overflow import without_overflow
-from reference_runtime._state.resources import Cell, Handle, cell_of
-from reference_runtime._values.dtypes import BOOL, NUMBERS, RESOURCE, Array, DType, Shape
+from reference_runtime._resources.variables import Cell, Handle, cell_of
 
 # TensorFlow's way to ask for an unnamed variable.
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"

@@ -101,7 +101,7 @@ def test_a_save_is_between_two_ops_of_another_thread(join, cluster, prefix, pool
     saving = pool.submit(save, prefix, variables)
     last.wait()
     training = pool.submit(lambda: [variable.assign_add(1) for variable in variables.values()])
-    await_true(lambda: ctx._dispatcher.steps._waiting)
+    await_true(lambda: ctx._state.steps._waiting)
     last.proceed.set()
     saving.result(PATIENCE)
     training.result(PATIENCE)
@@ -119,7 +119,7 @@ def test_updates_still_on_their_way_to_a_worker_are_in_the_checkpoint(join, clus
     try:
         pool.submit(lambda: [variable.assign_add(1) for variable in variables.values()]).result(PATIENCE)
         saving = pool.submit(save, prefix, variables)
-        await_true(lambda: ctx._dispatcher.steps._pauser)
+        await_true(lambda: ctx._state.steps._pauser)
         theirs.assign_add(1)  # Nothing is locked while a worker is behind.
     finally:
         cluster.thaw(0)
@@ -258,7 +258,7 @@ def test_a_function_call_is_wholly_before_or_after(ctx, prefix, pool, action, pa
     training = pool.submit(step)
     assert stop.reached.wait(PATIENCE)
     acting = pool.submit(action, prefix, {"a": a, "b": b})
-    await_true(lambda: ctx._dispatcher.steps._pauser)
+    await_true(lambda: ctx._state.steps._pauser)
     stop.proceed.set()
     training.result(PATIENCE)
     acting.result(PATIENCE)
@@ -282,7 +282,7 @@ def test_the_replicas_of_a_parallel_op_are_all_in_or_all_out(ctx, prefix, pool):
     training = pool.submit(ctx.execute, "Increment", [w])
     assert first_done.wait(PATIENCE)
     saving = pool.submit(save, prefix, {"w": w})
-    await_true(lambda: ctx._dispatcher.steps._pauser)
+    await_true(lambda: ctx._state.steps._pauser)
     stop.proceed.set()
     training.result(PATIENCE)
 
@@ -306,7 +306,7 @@ def test_a_step_that_waits_for_one_that_was_held_back(ctx, prefix, pool, monkeyp
     first = pool.submit(ctx.function(lambda: [w.assign_add(1), *ctx.execute("Stop", device="CPU:1")]))
     assert stop.reached.wait(PATIENCE)
     saving = pool.submit(save, prefix, {"w": w})
-    await_true(lambda: ctx._dispatcher.steps._pauser)
+    await_true(lambda: ctx._state.steps._pauser)
     ctx.function(lambda: w.assign_add(1))()
     stop.proceed.set()
     first.result(PATIENCE)
@@ -316,7 +316,7 @@ def test_a_step_that_waits_for_one_that_was_held_back(ctx, prefix, pool, monkeyp
 
 def test_a_step_that_never_ends_fails_the_save_and_stops_nothing_else(ctx, prefix, pool):
     stop, w = Stop(ctx), ctx.variable(0)
-    ctx._dispatcher.steps._patience = 0.01
+    ctx._state.steps._patience = 0.01
     stuck = pool.submit(ctx.function(lambda: [w.assign_add(1), *ctx.execute("Stop", device="CPU:1")]))
     assert stop.reached.wait(PATIENCE)
     with pytest.raises(rr.DeadlineExceededError, match="another thread's function"):
@@ -347,7 +347,7 @@ def test_a_function_on_a_parallel_device_and_another_is_saved_whole(prefix, pool
         training = pool.submit(step)
         assert halfway.wait(PATIENCE)
         saving = pool.submit(save, prefix, variables)
-        await_true(lambda: ctx._dispatcher.steps._pauser or saving.done())
+        await_true(lambda: ctx._state.steps._pauser or saving.done())
         proceed.set()
         saving.result(PATIENCE), training.result(PATIENCE)
 

@@ -16,7 +16,7 @@ import reference_runtime as rr
 from reference_runtime._cluster import link, server
 from reference_runtime._cluster.messages import Pulse
 from reference_runtime._cluster.session import Session
-from reference_runtime._execution import waiting
+from reference_runtime._core import waiting
 
 SECRET = "a secret for the tests"
 TASK = "/job:worker/replica:0/task:0"

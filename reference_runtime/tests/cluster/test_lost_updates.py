@@ -74,7 +74,7 @@ def test_an_update_of_the_cluster_raises_whatever_ended_the_session(cluster, que
 @pytest.mark.parametrize("call", [rr.Context.close, rr.Context.leave_cluster])
 def test_giving_up_on_a_frozen_worker_raises(cluster, queued, unconfirmed, hurried, new_threads, call):
     unconfirmed(queued)
-    queued._dispatcher.timeout = 0.3  # for the change as a whole
+    queued._state.timeout = 0.3  # for the change as a whole
     with hurried(queued, cluster.task(0)), pytest.raises(rr.DeadlineExceededError, match=LOSS):
         call(queued)
     queued.close()

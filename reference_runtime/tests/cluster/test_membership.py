@@ -205,8 +205,8 @@ def test_a_context_keeps_its_launcher_alive_until_it_closes(fork_server):
 
 def test_closing_in_the_middle_of_joining_leaves_no_session(cluster, join, monkeypatch, eventually):
     ctx = join(cluster=None)
-    change_devices = ctx._dispatcher.change_devices
-    monkeypatch.setattr(ctx._dispatcher, "change_devices", lambda *how: (change_devices(*how), ctx.close()))
+    change_devices = ctx._state.change_devices
+    monkeypatch.setattr(ctx._state, "change_devices", lambda *how: (change_devices(*how), ctx.close()))
     with pytest.raises(rr.FailedPreconditionError, match="closed"):
         ctx.set_cluster(cluster)
     eventually(lambda: cluster.status(0).sessions == cluster.status(1).sessions == 0)

@@ -88,7 +88,7 @@ def test_threads_receive_each_value_once_and_the_sender_frees_it(cluster, ctx, e
         assert sorted(received) == list(range(60))
     ctx.sync()
     eventually(lambda: cluster.status(0).held_bytes == cluster.status(1).held_bytes == 0)
-    assert ctx._dispatcher.rendezvous._local.values() == []
+    assert ctx._state.rendezvous._local.values() == []
 
 
 def test_a_function_that_times_out_on_one_sender_gives_back_the_others_value(cluster, ctx, route, hurried):

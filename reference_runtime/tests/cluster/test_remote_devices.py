@@ -12,9 +12,7 @@ import pytest
 import reference_runtime as rr
 from reference_runtime._cluster import messages
 from reference_runtime._cluster.link import Link
-from reference_runtime._dispatch import dispatcher
-from reference_runtime._functions import interpreter
-from reference_runtime._values import dtypes
+from reference_runtime._core import dtypes
 
 MIB = 1 << 20
 
@@ -231,13 +229,14 @@ def test_a_shape_learnt_while_an_op_is_planned_is_not_given_to_other_tensors(
     short, long = (ctx.variable(np.ones(size), device=there).read() for size in (2, 3))
     nodes = [rr.FunctionNode("Neg", [rr.Parameter(0)], device=there)]
     ctx.add_function(rr.FunctionDef("negated", ["float64"], nodes, [rr.Output(0)]))
-    planner, op = (interpreter, "negated") if traced else (dispatcher, "Neg")
+    op, planner = "negated" if traced else "Neg", ctx._dispatcher.planner
 
-    def plan_op(*arguments, plan=planner.plan_op):
-        assert short.shape == (2,)  # as another thread may ask just now
-        return plan(*arguments)
+    def plan(node, inputs, plan=planner.plan):
+        if node.op.name == "Neg":
+            assert short.shape == (2,)  # as another thread may ask just now
+        return plan(node, inputs)
 
-    monkeypatch.setattr(planner, "plan_op", plan_op)
+    monkeypatch.setattr(planner, "plan", plan)
     outputs = [ctx.execute(op, [x], device=None if traced else there)[0] for x in (short, long)]
     assert [output.shape for output in outputs] == [(2,), (3,)]
 

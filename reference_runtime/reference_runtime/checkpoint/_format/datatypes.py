@@ -3,7 +3,7 @@
 import ml_dtypes  # noqa: F401  Teaches NumPy the names of bfloat16 and the narrow types.
 import numpy as np
 
-from reference_runtime._values.dtypes import DType
+from reference_runtime._core.dtypes import DType
 
 STRING, RESOURCE, VARIANT = 7, 20, 21
 OBJECT: DType = np.dtype(object)

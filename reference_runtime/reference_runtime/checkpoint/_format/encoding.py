@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from reference_runtime._base.errors import InvalidArgumentError, UnimplementedError
-from reference_runtime._values.dtypes import DType, Shape
+from reference_runtime._core.dtypes import DType, Shape
+from reference_runtime._core.errors import InvalidArgumentError, UnimplementedError
 from reference_runtime.checkpoint._format import datatypes
 from reference_runtime.checkpoint._format.index import Entry
 from reference_runtime.checkpoint._format.wire import Bytes, Damaged, extend_crc, mask, read_varint, varint

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import msgspec
 
-from reference_runtime._base.errors import InvalidArgumentError
-from reference_runtime._values.dtypes import Shape
+from reference_runtime._core.dtypes import Shape
+from reference_runtime._core.errors import InvalidArgumentError
 from reference_runtime.checkpoint._format import slices, table, wire
 from reference_runtime.checkpoint._format.slices import Extents
 from reference_runtime.checkpoint._format.wire import Damaged, message_field, number_field, read_fields

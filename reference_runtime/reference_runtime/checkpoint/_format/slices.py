@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from reference_runtime._values.dtypes import Shape
+from reference_runtime._core.dtypes import Shape
 from reference_runtime.checkpoint._format.wire import Damaged
 
 WHOLE = -1

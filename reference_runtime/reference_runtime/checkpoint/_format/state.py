@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from reference_runtime._base.errors import DataLossError
+from reference_runtime._core.errors import DataLossError
 from reference_runtime.checkpoint._format import naming
 from reference_runtime.checkpoint._format.wire import Damaged
 from reference_runtime.checkpoint._stores.storage import Storage, is_url, read

@@ -14,7 +14,7 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from reference_runtime._base.errors import DataLossError, Error, UnimplementedError
+from reference_runtime._core.errors import DataLossError, Error, UnimplementedError
 from reference_runtime.checkpoint._format import datatypes, encoding, foreign, naming, slices
 from reference_runtime.checkpoint._format.encoding import ByteOrder, NDArray
 from reference_runtime.checkpoint._format.index import Entry, Header

@@ -13,8 +13,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from reference_runtime._base.errors import InvalidArgumentError
-from reference_runtime._values.dtypes import DType
+from reference_runtime._core.dtypes import DType
+from reference_runtime._core.errors import InvalidArgumentError
 from reference_runtime.checkpoint._format import encoding
 from reference_runtime.checkpoint._format.encoding import NDArray
 from reference_runtime.checkpoint._reading.data import Progress

@@ -5,7 +5,7 @@ import posixpath
 import re
 from typing import NamedTuple, NoReturn
 
-from reference_runtime._base.errors import AbortedError, DataLossError, InvalidArgumentError, NotFoundError
+from reference_runtime._core.errors import AbortedError, DataLossError, InvalidArgumentError, NotFoundError
 from reference_runtime.checkpoint._format import foreign, naming, state
 from reference_runtime.checkpoint._stores.storage import READ_ATTEMPTS, File, Storage
 

@@ -8,7 +8,8 @@ import os
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 from typing import Any, NoReturn, Self
 
-from reference_runtime._base.errors import (
+from reference_runtime._core.dtypes import DType, Shape
+from reference_runtime._core.errors import (
     AbortedError,
     DataLossError,
     Error,
@@ -18,7 +19,6 @@ from reference_runtime._base.errors import (
     UnimplementedError,
     detached,
 )
-from reference_runtime._values.dtypes import DType, Shape
 from reference_runtime.checkpoint._format import datatypes, foreign, naming, table
 from reference_runtime.checkpoint._format.encoding import NDArray
 from reference_runtime.checkpoint._format.index import Entry, Index

@@ -7,16 +7,15 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import msgspec
 import numpy as np
 
-from reference_runtime._base.errors import InvalidArgumentError, UnimplementedError
-from reference_runtime._base.threads import side_by_side
+from reference_runtime._core.cancellation import CancellationManager, on_cancel
+from reference_runtime._core.dtypes import DType, Shape
+from reference_runtime._core.errors import InvalidArgumentError, UnimplementedError
+from reference_runtime._core.tensor import Device, Tensor
+from reference_runtime._core.threads import side_by_side
 from reference_runtime._devices.arrays import ArrayDevice
-from reference_runtime._devices.base import Device
 from reference_runtime._devices.custom import HostedDevice
 from reference_runtime._devices.parallel import ParallelDevice
-from reference_runtime._execution.cancellation import CancellationManager, on_cancel
 from reference_runtime._ops import checkpoints as ops
-from reference_runtime._values.dtypes import DType, Shape
-from reference_runtime._values.tensor import Tensor
 from reference_runtime.checkpoint._reading.sources import Source
 from reference_runtime.checkpoint._saving import jobs, slots
 from reference_runtime.checkpoint._saving.instants import Turn, turns
@@ -125,7 +124,7 @@ class OnWorker:
     def _run(self, op: str, job: jobs.Job, *lists: list[Tensor], **attrs: object) -> list[Tensor]:
         inputs = [self._device.from_host(jobs.packed(job)), *lists]
         # Past the thread's executor, so that a failure comes from this call and poisons nothing.
-        with self.dispatcher.thread.diverted(None):
+        with self.dispatcher.state.thread.diverted(None):
             return self.dispatcher.execute(op, inputs, attrs, self._device.full_name)
 
 
@@ -158,7 +157,7 @@ def on_each(holders: Sequence[Holder], work: Callable[[Holder, int], T]) -> list
 def at_one_instant(holders: Sequence[Holder], work: Callable[[Holder, Turn], None]) -> None:
     """`work` is to hold the locks of each holder's variables, with `all_holding`."""
     ordered, places = sorted(holders, key=lambda holder: holder.rank), turns(len(holders))
-    with holders[0].dispatcher.steps.paused():
+    with holders[0].dispatcher.state.steps.paused():
         on_each(ordered, lambda holder, number: holder.catch_up())
         on_each(ordered, lambda holder, number: work(holder, places[number]))
 

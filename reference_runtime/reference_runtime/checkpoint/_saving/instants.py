@@ -16,10 +16,10 @@ from contextlib import AbstractContextManager, contextmanager
 
 import msgspec
 
-from reference_runtime._base.errors import CancelledError, DeadlineExceededError
-from reference_runtime._devices.base import Device
-from reference_runtime._execution.cancellation import CancellationManager, on_cancel
-from reference_runtime._state.collectives import Share
+from reference_runtime._core.cancellation import CancellationManager, on_cancel
+from reference_runtime._core.errors import CancelledError, DeadlineExceededError
+from reference_runtime._core.tensor import Device
+from reference_runtime._resources.collectives import Share
 
 LONGEST_HOLD = 30.0
 """Well within the minute for which another client's update waits for a worker's variable."""
@@ -45,7 +45,7 @@ def all_holding(turn: Turn, device: Device, locks: AbstractContextManager[None])
     def meet(instance: int, size: int, awaited: str) -> None:
         dispatcher, share = device.dispatcher, Share(device.name, size, "a checkpoint", None)
         try:
-            dispatcher.collectives.exchange((turn.key, instance), share, dispatcher.timeout)
+            dispatcher.state.collectives.exchange((turn.key, instance), share, dispatcher.state.timeout)
         except DeadlineExceededError as error:
             raise DeadlineExceededError(f"{awaited} did not lock its variables in time: {error}") from None
 

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from reference_runtime._base.errors import InvalidArgumentError
+from reference_runtime._core.dtypes import Array, Shape
+from reference_runtime._core.errors import InvalidArgumentError
 from reference_runtime._ops.definition import Call
-from reference_runtime._values.dtypes import Array, Shape
 from reference_runtime.checkpoint._format.encoding import NDArray
 from reference_runtime.checkpoint._reading.sources import Source
 from reference_runtime.checkpoint._saving import slots

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
-from reference_runtime._base.errors import (
+from reference_runtime._core.cancellation import is_cancelled
+from reference_runtime._core.dtypes import Array, Shape
+from reference_runtime._core.errors import (
     CancelledError,
     Error,
     FailedPreconditionError,
@@ -15,9 +17,7 @@ from reference_runtime._base.errors import (
     attributed,
 )
 from reference_runtime._devices.arrays import ArrayDevice
-from reference_runtime._execution.cancellation import is_cancelled
-from reference_runtime._state.resources import Handle
-from reference_runtime._values.dtypes import Array, Shape
+from reference_runtime._resources.variables import Handle
 from reference_runtime.checkpoint._format import datatypes
 from reference_runtime.checkpoint._format.encoding import NDArray
 from reference_runtime.checkpoint._reading.sources import Source, read_source

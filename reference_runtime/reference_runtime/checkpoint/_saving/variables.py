@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
-from reference_runtime._base.errors import (
+from reference_runtime._core.errors import (
     DataLossError,
     Error,
     FailedPreconditionError,
@@ -12,7 +12,7 @@ from reference_runtime._base.errors import (
     NotFoundError,
     detached,
 )
-from reference_runtime._values.variable import Variable
+from reference_runtime._core.variable import Variable
 from reference_runtime.checkpoint._reading import reader
 from reference_runtime.checkpoint._reading.reader import Checkpoint
 from reference_runtime.checkpoint._saving.holders import Part, at_one_instant, holders_of, on_each, replicas
@@ -95,15 +95,15 @@ def _parts(variables: Variables) -> list[list[Part]]:
     if len(dispatchers) > 1:
         raise InvalidArgumentError("the variables belong to more than one context")
     (dispatcher,) = dispatchers
-    dispatcher.check_open()
+    dispatcher.state.check_open()
     if dispatcher.tracing:
         raise FailedPreconditionError("a traced function cannot save or restore a checkpoint")
-    if dispatcher.steps.in_step:
+    if dispatcher.state.steps.in_step:
         raise FailedPreconditionError(
             "cannot save or restore in the middle of a function call or an op: in a signal handler, set a "
             "flag, and save between two steps"
         )
-    dispatcher.thread.executor.wait()
+    dispatcher.state.thread.executor.wait()
     parts = []
     for name, variable in named:
         # No dimensions is also what a handle has that was given no shape.

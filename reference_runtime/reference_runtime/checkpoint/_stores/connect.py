@@ -3,8 +3,8 @@
 import os
 from collections.abc import Mapping
 
-from reference_runtime._base.errors import InvalidArgumentError, UnimplementedError
-from reference_runtime._base.options import seconds
+from reference_runtime._core.errors import InvalidArgumentError, UnimplementedError
+from reference_runtime._core.options import seconds
 from reference_runtime.checkpoint._stores.credentials import without_credentials
 from reference_runtime.checkpoint._stores.local import LocalStorage
 from reference_runtime.checkpoint._stores.storage import Options, Storage, is_url, reporting

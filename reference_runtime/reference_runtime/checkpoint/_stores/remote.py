@@ -16,7 +16,7 @@ import fsspec
 import numpy as np
 
 import blockfs
-from reference_runtime._base.errors import InvalidArgumentError
+from reference_runtime._core.errors import InvalidArgumentError
 from reference_runtime.checkpoint._format.wire import Bytes
 from reference_runtime.checkpoint._stores.credentials import Secrets, without_credentials
 from reference_runtime.checkpoint._stores.storage import MISSING, Options, Storage, is_url

@@ -11,8 +11,8 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from reference_runtime._base import errors
-from reference_runtime._base.threads import side_by_side
+from reference_runtime._core import errors
+from reference_runtime._core.threads import side_by_side
 from reference_runtime.checkpoint._format.wire import Bytes
 
 T = TypeVar("T")

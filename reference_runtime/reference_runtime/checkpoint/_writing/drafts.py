@@ -8,7 +8,7 @@ from typing import Self, TypeAlias
 
 import msgspec
 
-from reference_runtime._base.errors import Error, InvalidArgumentError
+from reference_runtime._core.errors import Error, InvalidArgumentError
 from reference_runtime.checkpoint._format import encoding, naming
 from reference_runtime.checkpoint._format.encoding import Encoded
 from reference_runtime.checkpoint._format.index import Entry, key_of

@@ -27,8 +27,8 @@ from collections.abc import Callable
 from pathlib import Path
 from time import monotonic, sleep, time
 
-from reference_runtime._base.errors import AbortedError, CancelledError, DeadlineExceededError
-from reference_runtime._execution.cancellation import is_cancelled
+from reference_runtime._core.cancellation import is_cancelled
+from reference_runtime._core.errors import AbortedError, CancelledError, DeadlineExceededError
 from reference_runtime.checkpoint._format import naming
 from reference_runtime.checkpoint._stores.storage import Storage, afresh, read
 

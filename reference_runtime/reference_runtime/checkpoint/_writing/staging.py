@@ -17,8 +17,8 @@ import logging
 import posixpath
 from collections.abc import Collection, Sequence
 
-from reference_runtime._base import options
-from reference_runtime._base.errors import AbortedError, Error, FailedPreconditionError, InvalidArgumentError
+from reference_runtime._core import options
+from reference_runtime._core.errors import AbortedError, Error, FailedPreconditionError, InvalidArgumentError
 from reference_runtime.checkpoint._format import naming, state
 from reference_runtime.checkpoint._format.index import Entry, write_index
 from reference_runtime.checkpoint._stores.connect import connect

@@ -3,7 +3,7 @@
 import contextlib
 from numbers import Real
 
-from reference_runtime._base.errors import InvalidArgumentError
+from reference_runtime._core.errors import InvalidArgumentError
 from reference_runtime.checkpoint._stores.connect import connect
 from reference_runtime.checkpoint._stores.storage import DEFAULT_TIMEOUT, Location, Options, Storage
 from reference_runtime.checkpoint._writing import staging

@@ -6,12 +6,12 @@ from typing import Any, NoReturn
 
 from numpy.typing import NDArray
 
-from reference_runtime._values.dtypes import DType, Shape
-from reference_runtime._values.operators import Operand, beside
-from reference_runtime._values.tensor import Tensor
+from reference_runtime._core.dtypes import DType, Shape
+from reference_runtime._core.operators import Operand
+from reference_runtime._core.tensor import Tensor
 
 
-class Variable(Operand):
+class Variable(Operand[Tensor]):
     """A mutable tensor on one device. As an operand it stands for its value at that moment.
 
     `Context.variable` and `Context.variable_handle` make them.
@@ -56,11 +56,11 @@ class Variable(Operand):
 
     def is_initialized(self) -> bool:
         """Whether it has been assigned, and not destroyed since."""
-        return bool(self._handle._apply("VarIsInitializedOp")[0])
+        return bool(self._handle._execute("VarIsInitializedOp", (self._handle,))[0])
 
     def read(self) -> Tensor:
         """The current value, which no later update changes."""
-        return self._handle._spec.device.dispatcher.read(self._handle, self._dtype)
+        return self._handle._spec.device.dispatcher.operate("ReadVariableOp", (self._handle,), self._dtype)
 
     _as_tensor = read
 
@@ -82,10 +82,11 @@ class Variable(Operand):
 
     def destroy(self) -> None:
         """Drop the value, for every handle. Assigning again brings the variable back."""
-        self._handle._apply("DestroyResourceOp")
+        self._handle._execute("DestroyResourceOp", (self._handle,))
 
     def _update(self, op: str, value: object, **attrs: object) -> None:
-        self._handle._apply(op, beside(self._handle, value, self._dtype, op), **attrs)
+        handle = self._handle
+        handle._execute(op, (handle, handle._as_operand(value, self._dtype, op)), attrs or None)
 
     def _refuse_in_place(self, other: object) -> NoReturn:
         # Python would otherwise bind the name to a new tensor, and leave the variable as it was.

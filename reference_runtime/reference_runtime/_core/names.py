@@ -7,7 +7,7 @@ import reprlib
 from dataclasses import dataclass
 from typing import Any
 
-from reference_runtime._base.errors import InvalidArgumentError
+from reference_runtime._core.errors import InvalidArgumentError
 
 _NUMBER = r"[0-9]{1,9}|\*"
 _WORD = r"[A-Za-z][A-Za-z0-9_]*|\*"

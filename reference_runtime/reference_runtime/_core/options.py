@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 
-from reference_runtime._base.errors import InvalidArgumentError
+from reference_runtime._core.errors import InvalidArgumentError
 
 
 def count(name: str, value: object, low: int, high: int) -> int:

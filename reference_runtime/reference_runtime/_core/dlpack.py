@@ -7,19 +7,17 @@ passes as uint16 with the type code changed in the capsule.
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 from ml_dtypes import bfloat16
 from numpy.typing import NDArray
 
-from reference_runtime._base.errors import InvalidArgumentError
-from reference_runtime._values import dtypes
+from reference_runtime._core import dtypes
+from reference_runtime._core.errors import InvalidArgumentError
 
-if TYPE_CHECKING:
-    from reference_runtime._devices.base import Device, Spec
-    from reference_runtime._values.tensor import Tensor
+_T = TypeVar("_T")
 
 HOST = (1, 0)
 CUDA = 2
@@ -74,36 +72,26 @@ def _header(capsule: object) -> _Header:
     return header
 
 
-def device_of(spec: Spec) -> tuple[int, int]:
-    """Where a tensor that can be exported is."""
-    if spec.dtype == dtypes.RESOURCE:
-        raise NotExportableError("a variable's handle has no memory to share; read the variable")
-    if spec.backing.dlpack_device is None:
-        raise NotExportableError(f"DLPack cannot reach {spec.backing.full_name}; copy the tensor to a CPU")
-    return spec.backing.dlpack_device
-
-
-def import_tensor(producer: Any, devices: Sequence[Device]) -> Tensor:
-    """The producer's values, on the first device that has their memory."""
+def import_from(producer: Any, importers: Mapping[tuple[int, int] | None, Callable[[Any], _T]]) -> _T:
+    """Give the producer to the importer for its DLPack device."""
     if not (hasattr(producer, "__dlpack__") and hasattr(producer, "__dlpack_device__")):
         raise InvalidArgumentError(f"{type(producer).__name__} lacks __dlpack__ or __dlpack_device__")
     try:
         if hasattr(producer, "resolve_neg"):  # PyTorch would export a lazily negated view without its sign
             producer = producer.resolve_neg()
         kind, index = map(int, producer.__dlpack_device__())
-        for device in devices:
-            if device.dlpack_device == (HOST if kind in _HOST_KINDS else (kind, index)):
-                return device.import_dlpack(producer)
+        if importer := importers.get(HOST if kind in _HOST_KINDS else (kind, index)):
+            return importer(producer)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InvalidArgumentError(f"cannot import the {type(producer).__name__}: {error}") from error
     raise InvalidArgumentError(f"the context has no device with DLPack type {kind} and index {index}")
 
 
-def must_copy(spec: Spec, max_version: tuple[int, int] | None, copy: bool | None) -> bool | None:
+def must_copy(borrowed: bool, max_version: tuple[int, int] | None, copy: bool | None) -> bool | None:
     """Variables and other tensors may share a tensor's own memory, and PyTorch writes to what is marked
-    read-only. So that memory is lent only on request, and only with the mark.
+    read-only. So that memory is shared only on request, and only with the mark.
     """
-    if spec.borrowed:
+    if borrowed:
         return copy
     if copy is False and not _is_versioned(max_version):
         raise NotExportableError("a consumer from before DLPack 1.0 cannot be told that memory is read-only")

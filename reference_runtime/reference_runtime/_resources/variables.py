@@ -16,8 +16,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from reference_runtime._base.errors import DeadlineExceededError
-from reference_runtime._values.dtypes import Array, DType
+from reference_runtime._core.dtypes import Array, DType
+from reference_runtime._core.errors import DeadlineExceededError
 
 _serials = itertools.count()
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from numpy.typing import NDArray
 
-from reference_runtime._base.errors import InvalidArgumentError
-from reference_runtime._execution.waiting import ALREADY, Latch, Monitor
-from reference_runtime._state.receiving import Receivers
-from reference_runtime._values.dtypes import DType
+from reference_runtime._core.dtypes import DType
+from reference_runtime._core.errors import InvalidArgumentError
+from reference_runtime._core.waiting import ALREADY, Latch, Monitor
+from reference_runtime._resources.receiving import Receivers
 
 _T = TypeVar("_T")
 

@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 import msgspec
 import numpy as np
 
-from reference_runtime._base.errors import Error, InvalidArgumentError, attributed
-from reference_runtime._values import dtypes
-from reference_runtime._values.dtypes import DType
-from reference_runtime._values.literals import Literal
+from reference_runtime._core import dtypes
+from reference_runtime._core.dtypes import DType
+from reference_runtime._core.errors import Error, InvalidArgumentError, attributed
+from reference_runtime._core.literals import Literal
 
 _FORMAT = 1
 

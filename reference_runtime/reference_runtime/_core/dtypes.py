@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 
-from reference_runtime._base.errors import InvalidArgumentError
+from reference_runtime._core.errors import InvalidArgumentError
 
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]

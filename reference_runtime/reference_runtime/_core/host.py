@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reference_runtime._base.errors import InvalidArgumentError, attributed
-from reference_runtime._values import dtypes
-from reference_runtime._values.dtypes import DType
+from reference_runtime._core import dtypes
+from reference_runtime._core.dtypes import DType
+from reference_runtime._core.errors import InvalidArgumentError, attributed
 
 # NumPy keeps its floating-point error state in a context variable. `QUIET.copy().run(f)` runs f with those
 # errors ignored, on any thread, at a small part of the cost of `np.errstate`, and leaves the caller's alone.

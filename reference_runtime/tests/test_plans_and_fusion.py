@@ -1,4 +1,4 @@
-"""Plans are kept, and ops that only compute skip some bookkeeping. Nothing shows it."""
+"""Plans are kept, and a function's nodes that only compute are fused. Nothing shows it."""
 
 import gc
 import random
@@ -100,7 +100,7 @@ def test_a_parallel_op_is_the_same_at_any_size(context, sizes):
         x // both.pack([np.ones_like(values[0]), values[1]])
 
 
-def test_a_small_parallel_op_obeys_the_placement_policy(ctx):
+def test_a_parallel_op_obeys_the_placement_policy(ctx):
     both = ctx.parallel_device(["CPU:0", "CPU:1"])
     x = both.pack([ctx.tensor(1, "CPU:0"), ctx.tensor(2, "CPU:0")])
     assert [part.device for part in both.unpack(-x)] == list(both.components)
@@ -109,7 +109,7 @@ def test_a_small_parallel_op_obeys_the_placement_policy(ctx):
         _ = -x
 
 
-def test_a_small_parallel_op_waits_for_the_executor_and_raises_its_error(queued):
+def test_a_parallel_op_waits_for_the_executor_and_raises_its_error(queued):
     both = queued.parallel_device(["CPU:0", "CPU:1"])
     x, one, zero = both.pack([1, 2]), queued.tensor(1), queued.tensor(0)
     _ = one // zero

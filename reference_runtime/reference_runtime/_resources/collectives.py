@@ -12,11 +12,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from reference_runtime._base.errors import InvalidArgumentError
-from reference_runtime._devices.names import DeviceName
-from reference_runtime._execution import cancellation
-from reference_runtime._execution.cancellation import CancellationManager
-from reference_runtime._execution.waiting import Monitor
+from reference_runtime._core import cancellation
+from reference_runtime._core.cancellation import CancellationManager
+from reference_runtime._core.errors import InvalidArgumentError
+from reference_runtime._core.names import DeviceName
+from reference_runtime._core.waiting import Monitor
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,8 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from reference_runtime._base.errors import (
+from reference_runtime._core.cancellation import CancellationManager, on_cancel
+from reference_runtime._core.errors import (
     DeadlineExceededError,
     Error,
     FailedPreconditionError,
@@ -25,7 +26,6 @@ from reference_runtime._base.errors import (
     attributed,
     detached,
 )
-from reference_runtime._execution.cancellation import CancellationManager, on_cancel
 from reference_runtime._execution.progress import Progress
 
 
@@ -46,7 +46,7 @@ class _Round:
         return False
 
 
-class Crew:
+class ComponentThreads:
     def __init__(self, name: str, size: int, patience: float) -> None:
         self._name = name
         self._progress = Progress(patience)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reference_runtime._values.dtypes import DType, Shape
-from reference_runtime._values.host import as_array
+from reference_runtime._core.dtypes import DType, Shape
+from reference_runtime._core.host import as_array
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from reference_runtime._values.tensor import Tensor
+from reference_runtime._core.dtypes import Shape
 
 
-def subscript(tensor: Tensor, key: object) -> Tensor:
-    """A bad key raises IndexError or TypeError, as it does for any Python sequence."""
+def indexing_ops(sizes: Shape, key: object) -> Iterator[tuple[str, tuple[object, ...]]]:
+    """The ops to apply in turn to a tensor of that shape, each with its further inputs.
+
+    A bad key raises IndexError or TypeError, as it does for any Python sequence.
+    """
     picks: list[range] = []
     shape: list[int] = []
-    for part in _one_part_an_axis(key, tensor.ndim):
+    for part in _one_part_an_axis(key, len(sizes)):
         if part is None:
             shape.append(1)
             continue
-        axis = range(tensor.shape[len(picks)])
+        axis = range(sizes[len(picks)])
         if isinstance(part, slice):
             pick = axis[part]
             picks.append(pick if len(pick) > 1 else range(pick[0], pick[0] + 1) if pick else range(0))
@@ -29,12 +32,12 @@ def subscript(tensor: Tensor, key: object) -> Tensor:
             picks.append(range(index, index + 1))
 
     # Slice takes all that is contiguous in one step. Each axis with another stride needs a gather.
-    spans = [pick if pick.step == 1 else range(size) for pick, size in zip(picks, tensor.shape, strict=True)]
-    (tensor,) = tensor._apply("Slice", _int64([span.start for span in spans]), _int64(list(map(len, spans))))
+    spans = [pick if pick.step == 1 else range(size) for pick, size in zip(picks, sizes, strict=True)]
+    yield "Slice", (_int64([span.start for span in spans]), _int64(list(map(len, spans))))
     for number, pick in enumerate(picks):
         if pick.step != 1:
-            (tensor,) = tensor._apply("GatherV2", np.arange(pick.start, pick.stop, pick.step), number)
-    return tensor._apply("Reshape", _int64(shape))[0]
+            yield "GatherV2", (np.arange(pick.start, pick.stop, pick.step), number)
+    yield "Reshape", (_int64(shape),)
 
 
 def _one_part_an_axis(key: object, rank: int) -> list[Any]:

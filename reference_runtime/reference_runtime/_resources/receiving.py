@@ -15,8 +15,8 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar
 
-from reference_runtime._base.errors import CancelledError, DeadlineExceededError, UnavailableError
-from reference_runtime._execution.waiting import ALREADY, Latch, Monitor
+from reference_runtime._core.errors import CancelledError, DeadlineExceededError, UnavailableError
+from reference_runtime._core.waiting import ALREADY, Latch, Monitor
 
 _K = TypeVar("_K", bound=Hashable)
 _T = TypeVar("_T")

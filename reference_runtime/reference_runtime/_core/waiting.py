@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from reference_runtime._base.errors import CancelledError, DeadlineExceededError
-from reference_runtime._execution.cancellation import is_cancelled, on_cancel
+from reference_runtime._core.cancellation import is_cancelled, on_cancel
+from reference_runtime._core.errors import CancelledError, DeadlineExceededError
 
 _GRACE = 10.0
 

@@ -1,1 +1,0 @@
-"""What every other part uses: status codes, checks on options, and a bounded cache."""

@@ -1,0 +1,1 @@
+"""The types that every other part uses: errors, dtypes, names, nodes, tensors and `Device`."""
