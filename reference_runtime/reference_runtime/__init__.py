@@ -47,17 +47,17 @@ from reference_runtime._values.variable import Variable
 
 if TYPE_CHECKING:
     from reference_runtime import checkpoint
-    from reference_runtime._cluster.fork_server import ForkServer
-    from reference_runtime._cluster.launcher import Cluster, WorkerStatus
-    from reference_runtime._cluster.local import LocalCluster
-    from reference_runtime._cluster.on_ray import RayCluster
+    from reference_runtime._cluster.launch.cluster import Cluster, WorkerStatus
+    from reference_runtime._cluster.launch.fork_server import ForkServer
+    from reference_runtime._cluster.launch.local import LocalCluster
+    from reference_runtime._cluster.launch.on_ray import RayCluster
 else:
     _LAUNCHERS = {
-        "Cluster": "launcher",
+        "Cluster": "cluster",
         "ForkServer": "fork_server",
         "LocalCluster": "local",
         "RayCluster": "on_ray",
-        "WorkerStatus": "launcher",
+        "WorkerStatus": "cluster",
     }
 
     def __getattr__(name):
@@ -65,7 +65,7 @@ else:
         if name == "checkpoint":
             return importlib.import_module("reference_runtime.checkpoint")
         if name in _LAUNCHERS:
-            return getattr(importlib.import_module(f"{__name__}._cluster.{_LAUNCHERS[name]}"), name)
+            return getattr(importlib.import_module(f"{__name__}._cluster.launch.{_LAUNCHERS[name]}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():

@@ -34,7 +34,7 @@ from reference_runtime._values.tensor import Tensor
 from reference_runtime._values.variable import Variable
 
 if TYPE_CHECKING:
-    from reference_runtime._cluster.membership import Membership
+    from reference_runtime._cluster.client.membership import Membership
     from reference_runtime._cluster.spec import Joinable
 
 _D = TypeVar("_D", bound=CustomDevice)
@@ -293,7 +293,9 @@ class Context:
         return self._cluster().check_alive(task, timeout)
 
     def _cluster(self) -> Membership:
-        from reference_runtime._cluster.membership import Membership  # most programs never need the wire
+        from reference_runtime._cluster.client.membership import (
+            Membership,  # most programs never need the wire
+        )
 
         self._dispatcher.check_open()
         with self._joining:

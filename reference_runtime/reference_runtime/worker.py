@@ -13,8 +13,8 @@ from typing import NoReturn
 
 from reference_runtime._base.errors import Error, InvalidArgumentError
 from reference_runtime._base.options import count
-from reference_runtime._cluster.server import GREETING_TIMEOUT, Worker, listen
 from reference_runtime._cluster.spec import join_address
+from reference_runtime._cluster.worker.server import GREETING_TIMEOUT, Worker, listen
 
 __all__: list[str] = []  # it is a command, and has nothing to import
 

@@ -21,7 +21,7 @@ from reference_runtime._base.errors import Error, detached
 from reference_runtime._execution.deferred import Failure, Unraised, combined
 
 if TYPE_CHECKING:
-    from reference_runtime._cluster.pipeline import Pipeline
+    from reference_runtime._cluster.client.pipeline import Pipeline
     from reference_runtime._execution.op_queue import OpQueue
 
 _T = TypeVar("_T")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import reference_runtime as rr
-from reference_runtime._cluster import wire
+from reference_runtime._cluster.wire import channel as wire
 from reference_runtime.checkpoint._saving import holders
 from tensorproof.gcs import Stall, Status
 

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 import reference_runtime as rr
-from reference_runtime._cluster.link import Link
-from reference_runtime._cluster.messages import Done, Ping, Put, Request, Run
-from reference_runtime._cluster.task import Task
-from reference_runtime._cluster.wire import Channel
+from reference_runtime._cluster.client.task import Task
+from reference_runtime._cluster.wire.channel import Channel
+from reference_runtime._cluster.wire.connection import Link
+from reference_runtime._cluster.wire.messages import Done, Ping, Put, Request, Run
 
 BRIEF = 0.05
 

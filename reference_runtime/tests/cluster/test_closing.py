@@ -13,9 +13,10 @@ import numpy as np
 import pytest
 
 import reference_runtime as rr
-from reference_runtime._cluster import link, server
-from reference_runtime._cluster.messages import Pulse
-from reference_runtime._cluster.session import Session
+from reference_runtime._cluster.wire import connection as link
+from reference_runtime._cluster.wire.messages import Pulse
+from reference_runtime._cluster.worker import server
+from reference_runtime._cluster.worker.session import Session
 from reference_runtime._execution import waiting
 
 SECRET = "a secret for the tests"

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 import reference_runtime as rr
-from reference_runtime._cluster import wire
-from reference_runtime._cluster.link import Link
-from reference_runtime._cluster.messages import Done, Fetch, Ping, Put
-from reference_runtime._cluster.wire import Channel
+from reference_runtime._cluster.wire import channel as wire
+from reference_runtime._cluster.wire.channel import Channel
+from reference_runtime._cluster.wire.connection import Link
+from reference_runtime._cluster.wire.messages import Done, Fetch, Ping, Put
 from reference_runtime._execution.progress import on_thread
 
 

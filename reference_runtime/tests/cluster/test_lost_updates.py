@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import reference_runtime as rr
-from reference_runtime._cluster.link import Link
+from reference_runtime._cluster.wire.connection import Link
 
 LOSS = r"task:0 .*updates that were sent to it may not have run"
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import reference_runtime as rr
-from reference_runtime._cluster.link import Link
+from reference_runtime._cluster.wire.connection import Link
 
 
 def test_a_failed_update_changes_nothing_and_names_every_task_at_fault(cluster, ctx):

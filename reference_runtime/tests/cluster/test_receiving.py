@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import reference_runtime as rr
-from reference_runtime._cluster.link import Link
-from reference_runtime._cluster.messages import Collected, Drop, Sent
+from reference_runtime._cluster.wire.connection import Link
+from reference_runtime._cluster.wire.messages import Collected, Drop, Sent
 
 ROUTES = {"within": (0, 0), "to": (1, 0), "from": (0, 1), "to client": (0, None), "from client": (None, 0)}
 

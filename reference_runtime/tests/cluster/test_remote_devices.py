@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import reference_runtime as rr
-from reference_runtime._cluster import messages
-from reference_runtime._cluster.link import Link
+from reference_runtime._cluster.wire import messages
+from reference_runtime._cluster.wire.connection import Link
 from reference_runtime._dispatch import dispatcher
 from reference_runtime._functions import interpreter
 from reference_runtime._values import dtypes

@@ -14,8 +14,10 @@ import numpy as np
 import pytest
 
 import reference_runtime as rr
-from reference_runtime._cluster import messages, server, wire
 from reference_runtime._cluster.spec import split_address
+from reference_runtime._cluster.wire import channel as wire
+from reference_runtime._cluster.wire import messages
+from reference_runtime._cluster.worker import server
 
 SECRET = "a secret for the tests"
 TASK = "/job:worker/replica:0/task:0"

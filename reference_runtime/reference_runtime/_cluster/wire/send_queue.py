@@ -8,7 +8,7 @@ from collections import deque
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from reference_runtime._cluster.messages import Answer, Item, Ping, Request
+from reference_runtime._cluster.wire.messages import Answer, Item, Ping, Request
 from reference_runtime._execution.waiting import Latch
 
 _MAX_BATCH = 256

@@ -14,13 +14,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from reference_runtime._base.errors import Error, InvalidArgumentError, UnavailableError, attributed
-from reference_runtime._cluster import messages
-from reference_runtime._cluster.link import Link
-from reference_runtime._cluster.meeting import ClientCollectives, hand_out, look_in
-from reference_runtime._cluster.messages import Answer, Array, Done, Failure, Notice, Question, Run
-from reference_runtime._cluster.peers import Peers
-from reference_runtime._cluster.programs import Program
-from reference_runtime._cluster.wire import Channel, ProtocolError
+from reference_runtime._cluster.client.rendezvous import ClientCollectives, hand_out, look_in
+from reference_runtime._cluster.wire import messages
+from reference_runtime._cluster.wire.channel import Channel, ProtocolError
+from reference_runtime._cluster.wire.connection import Link
+from reference_runtime._cluster.wire.messages import Answer, Array, Done, Failure, Notice, Question, Run
+from reference_runtime._cluster.wire.ops import Program
+from reference_runtime._cluster.worker.peers import Peers
 from reference_runtime._devices.cpu import CpuDevice
 from reference_runtime._devices.names import DeviceName, full_name
 from reference_runtime._dispatch.dispatcher import Dispatcher

@@ -21,12 +21,12 @@ from reference_runtime._base.errors import (
     detached,
 )
 from reference_runtime._base.options import seconds
-from reference_runtime._cluster.device import RemoteDevice
-from reference_runtime._cluster.dialing import ask_status
-from reference_runtime._cluster.meeting import RoutedRendezvous
-from reference_runtime._cluster.messages import Peer
+from reference_runtime._cluster.client.device import RemoteDevice
+from reference_runtime._cluster.client.rendezvous import RoutedRendezvous
+from reference_runtime._cluster.client.task import Host, Task
 from reference_runtime._cluster.spec import ClusterSpec, Joinable
-from reference_runtime._cluster.task import Host, Task
+from reference_runtime._cluster.wire.connect import ask_status
+from reference_runtime._cluster.wire.messages import Peer
 from reference_runtime._devices.names import LOCAL_TASK, DeviceName
 from reference_runtime._execution.deferred import combined
 from reference_runtime._execution.outstanding import finish_before_workers_end

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NoReturn
 
 from reference_runtime._base.errors import Error
-from reference_runtime._cluster import messages
-from reference_runtime._cluster.dialing import dial
-from reference_runtime._cluster.link import Link
-from reference_runtime._cluster.meeting import hand_out, host
-from reference_runtime._cluster.messages import Answer, Notice, Peer, Question, Roster
-from reference_runtime._cluster.pipeline import Pipeline
-from reference_runtime._cluster.wire import ProtocolError
+from reference_runtime._cluster.client.pipeline import Pipeline
+from reference_runtime._cluster.client.rendezvous import hand_out, host
+from reference_runtime._cluster.wire import messages
+from reference_runtime._cluster.wire.channel import ProtocolError
+from reference_runtime._cluster.wire.connect import dial
+from reference_runtime._cluster.wire.connection import Link
+from reference_runtime._cluster.wire.messages import Answer, Notice, Peer, Question, Roster
 from reference_runtime._execution.outstanding import Outstanding
 from reference_runtime._state.collectives import Collectives
 from reference_runtime._state.receiving import Receivers

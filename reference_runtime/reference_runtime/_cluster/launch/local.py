@@ -8,8 +8,8 @@ import weakref
 from contextlib import suppress
 
 from reference_runtime._base.errors import Error, InvalidArgumentError, UnavailableError
-from reference_runtime._cluster.fork_server import Action, ForkServer
-from reference_runtime._cluster.launcher import Cluster
+from reference_runtime._cluster.launch.cluster import Cluster
+from reference_runtime._cluster.launch.fork_server import Action, ForkServer
 from reference_runtime._cluster.spec import join_address
 
 

@@ -12,12 +12,12 @@ from typing import NoReturn
 
 from reference_runtime._base.errors import Error, UnavailableError
 from reference_runtime._base.options import count, seconds
-from reference_runtime._cluster import messages
-from reference_runtime._cluster.link import STALL_GRACE, Link
-from reference_runtime._cluster.messages import Failure, Reply, Request
-from reference_runtime._cluster.session import Session, Visitor
 from reference_runtime._cluster.spec import checked_secret, join_address
-from reference_runtime._cluster.wire import Channel, ProtocolError
+from reference_runtime._cluster.wire import messages
+from reference_runtime._cluster.wire.channel import Channel, ProtocolError
+from reference_runtime._cluster.wire.connection import STALL_GRACE, Link
+from reference_runtime._cluster.wire.messages import Failure, Reply, Request
+from reference_runtime._cluster.worker.session import Session, Visitor
 from reference_runtime._devices.base import new_incarnation
 from reference_runtime._devices.cpu import physical_memory
 from reference_runtime._devices.local import MAX_DEVICES

@@ -25,12 +25,12 @@ from reference_runtime._base.errors import (
     ResourceExhaustedError,
     attributed,
 )
-from reference_runtime._cluster import messages
-from reference_runtime._cluster.meeting import RoutedRendezvous
-from reference_runtime._cluster.messages import Done, Run
-from reference_runtime._cluster.programs import definition_of, kernels_of, may_wait
-from reference_runtime._cluster.task import Remote, Task
-from reference_runtime._cluster.wire import MAX_INLINE
+from reference_runtime._cluster.client.rendezvous import RoutedRendezvous
+from reference_runtime._cluster.client.task import Remote, Task
+from reference_runtime._cluster.wire import messages
+from reference_runtime._cluster.wire.channel import MAX_INLINE
+from reference_runtime._cluster.wire.messages import Done, Run
+from reference_runtime._cluster.wire.ops import definition_of, kernels_of, may_wait
 from reference_runtime._devices.base import Device, Runner, Spec
 from reference_runtime._devices.names import DeviceName
 from reference_runtime._dispatch.plans import mirrored

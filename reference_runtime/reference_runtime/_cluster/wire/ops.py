@@ -10,7 +10,7 @@ import numpy as np
 
 from reference_runtime._base.caches import remember
 from reference_runtime._base.errors import InvalidArgumentError, NotFoundError
-from reference_runtime._cluster.messages import Array, Define, Function
+from reference_runtime._cluster.wire.messages import Array, Define, Function
 from reference_runtime._devices.base import Device, Runner, Spec
 from reference_runtime._dispatch.plans import RUNNERS_KEPT, plan_op
 from reference_runtime._functions.body import Body

@@ -8,9 +8,17 @@ from contextlib import ExitStack
 from typing import TypeVar
 
 from reference_runtime._base.errors import DeadlineExceededError, Error, UnavailableError, attributed
-from reference_runtime._cluster.messages import MAX_TIMEOUT, Failure, Greeting, Reply, Report, Request, Status
 from reference_runtime._cluster.spec import split_address
-from reference_runtime._cluster.wire import Channel, ProtocolError
+from reference_runtime._cluster.wire.channel import Channel, ProtocolError
+from reference_runtime._cluster.wire.messages import (
+    MAX_TIMEOUT,
+    Failure,
+    Greeting,
+    Reply,
+    Report,
+    Request,
+    Status,
+)
 
 _A = TypeVar("_A")
 

@@ -6,10 +6,10 @@ import threading
 from typing import NoReturn
 
 from reference_runtime._base.errors import UnavailableError
-from reference_runtime._cluster.dialing import dial
-from reference_runtime._cluster.link import Link
-from reference_runtime._cluster.messages import Done, Peer, Roster, Visit
-from reference_runtime._cluster.wire import ProtocolError
+from reference_runtime._cluster.wire.channel import ProtocolError
+from reference_runtime._cluster.wire.connect import dial
+from reference_runtime._cluster.wire.connection import Link
+from reference_runtime._cluster.wire.messages import Done, Peer, Roster, Visit
 
 
 class Peers:

@@ -37,7 +37,7 @@ from reference_runtime._base.errors import (
     UnimplementedError,
     error_for,
 )
-from reference_runtime._cluster.server import Worker, listen
+from reference_runtime._cluster.worker.server import Worker, listen
 
 PATIENCE = 60.0
 
@@ -55,7 +55,7 @@ sys.path[:] = sys.argv[3:]
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
 sys.modules["dill"] = None  # multiprocess does without it, and nothing here is pickled
 gc.disable()
-from reference_runtime._cluster.fork_server import serve
+from reference_runtime._cluster.launch.fork_server import serve
 gc.freeze()  # a worker's collector would copy every page that it shares with this process
 gc.enable()
 del sys.modules["dill"]

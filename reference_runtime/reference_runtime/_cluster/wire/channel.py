@@ -24,7 +24,7 @@ from multiprocess import AuthenticationError
 from multiprocess.connection import answer_challenge, deliver_challenge
 
 from reference_runtime._base.errors import FailedPreconditionError, UnauthenticatedError
-from reference_runtime._cluster.messages import VERSION, Array, Item
+from reference_runtime._cluster.wire.messages import VERSION, Array, Item
 from reference_runtime._devices.cpu import physical_memory
 from reference_runtime._values import dtypes
 

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from numpy.typing import NDArray
 
 from reference_runtime._base.errors import AbortedError, InvalidArgumentError
-from reference_runtime._cluster import messages
-from reference_runtime._cluster.link import Link
+from reference_runtime._cluster.wire import messages
+from reference_runtime._cluster.wire.connection import Link
 from reference_runtime._devices.names import DeviceName, full_name
 from reference_runtime._state.collectives import Collectives, Share
 from reference_runtime._state.receiving import Look
@@ -23,7 +23,7 @@ from reference_runtime._values import dtypes
 from reference_runtime._values.dtypes import DType, Shape
 
 if TYPE_CHECKING:
-    from reference_runtime._cluster.task import Task
+    from reference_runtime._cluster.client.task import Task
 
 MAX_NAME = 1 << 16
 

@@ -12,9 +12,9 @@ from typing import Protocol, Self
 
 from reference_runtime._base.errors import FailedPreconditionError
 from reference_runtime._base.options import count, seconds, switch
-from reference_runtime._cluster.dialing import ask_status
-from reference_runtime._cluster.fork_server import PATIENCE, Action
+from reference_runtime._cluster.launch.fork_server import PATIENCE, Action
 from reference_runtime._cluster.spec import MAX_WORKERS, ClusterSpec, checked_job, checked_secret, known_task
+from reference_runtime._cluster.wire.connect import ask_status
 from reference_runtime._devices.local import MAX_DEVICES
 from reference_runtime._devices.names import DeviceName
 

@@ -16,9 +16,9 @@ from reference_runtime._base.errors import (
     FailedPreconditionError,
     detached,
 )
-from reference_runtime._cluster.link import Link
-from reference_runtime._cluster.messages import Ping
-from reference_runtime._cluster.outbox import Call
+from reference_runtime._cluster.wire.connection import Link
+from reference_runtime._cluster.wire.messages import Ping
+from reference_runtime._cluster.wire.send_queue import Call
 from reference_runtime._execution.cancellation import CancellationManager
 from reference_runtime._execution.outstanding import Outstanding
 

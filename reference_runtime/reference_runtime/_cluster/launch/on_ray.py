@@ -22,10 +22,10 @@ from reference_runtime._base.errors import (
     UnavailableError,
 )
 from reference_runtime._base.options import seconds
-from reference_runtime._cluster.fork_server import Action, ForkServer
-from reference_runtime._cluster.launcher import Cluster
-from reference_runtime._cluster.local import LocalSlot
-from reference_runtime._cluster.ray_session import ray_session
+from reference_runtime._cluster.launch.cluster import Cluster
+from reference_runtime._cluster.launch.fork_server import Action, ForkServer
+from reference_runtime._cluster.launch.local import LocalSlot
+from reference_runtime._cluster.launch.ray_session import ray_session
 
 
 class RayCluster(Cluster):

@@ -28,12 +28,21 @@ from reference_runtime._base.errors import (
     UnavailableError,
     detached,
 )
-from reference_runtime._cluster import messages
-from reference_runtime._cluster.answering import Answerers
-from reference_runtime._cluster.confirmations import Confirmations
-from reference_runtime._cluster.messages import Answer, Cancel, Done, Failure, Item, Notice, Question, Reply
-from reference_runtime._cluster.outbox import Call, Outbox
-from reference_runtime._cluster.wire import Channel, ProtocolError
+from reference_runtime._cluster.wire import messages
+from reference_runtime._cluster.wire.channel import Channel, ProtocolError
+from reference_runtime._cluster.wire.confirmations import Confirmations
+from reference_runtime._cluster.wire.messages import (
+    Answer,
+    Cancel,
+    Done,
+    Failure,
+    Item,
+    Notice,
+    Question,
+    Reply,
+)
+from reference_runtime._cluster.wire.responder import Answerers
+from reference_runtime._cluster.wire.send_queue import Call, Outbox
 from reference_runtime._execution import cancellation
 from reference_runtime._execution.cancellation import CancellationManager
 from reference_runtime._execution.progress import on_thread

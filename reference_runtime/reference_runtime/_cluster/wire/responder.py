@@ -8,7 +8,7 @@ from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from reference_runtime._base.errors import Error, ResourceExhaustedError, attributed
-from reference_runtime._cluster.messages import Answer, Failure, Request
+from reference_runtime._cluster.wire.messages import Answer, Failure, Request
 from reference_runtime._execution.cancellation import CancellationManager
 
 MAX_WAITING = 1024

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 
 from reference_runtime._base.errors import Error, detached
-from reference_runtime._cluster.messages import Failure
+from reference_runtime._cluster.wire.messages import Failure
 
 
 class Confirmations:

@@ -1,0 +1,1 @@
+"""Starting, signalling and ending workers, on this machine or on Ray."""
