@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import codecs
 import logging
 import os
 import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
+
+import webencodings
 
 from reference_runtime._base.errors import Error, InvalidArgumentError
 from reference_runtime._base.options import count
@@ -50,8 +51,8 @@ def _read_secret(path: str | None) -> str:
         return os.environ[SECRET_VARIABLE]
     try:
         with open(os.path.expanduser(path), "rb") as file:
-            data = file.read(1 << 16)
-        return data.decode("utf-16" if data[:2] in (codecs.BOM_LE, codecs.BOM_BE) else "utf-8")
+            text: str = webencodings.decode(file.read(1 << 16), "utf-8", errors="strict")[0]
+        return text
     except OSError as error:
         raise InvalidArgumentError(f"cannot read the secret: {error}") from None
     except UnicodeError:
