@@ -80,15 +80,12 @@ def _compare(
 
 
 @row(faster(5), needs=TENSORFLOW)
-def remote_op(bench: Bench) -> Measurement:
+def op_and_fetch(bench: Bench) -> Measurement:
     """A remote `a + a`, with its result fetched.
 
-    This row is not safely met: runs on virtual machines like this give 3.6x to 5.9x, and many miss. The trip
-    wakes four threads in turn: the client's writer, the worker, the client's reader and the caller. A byte
-    takes 60 µs there and back on a bare socket, which wakes two. The rest is about 100 µs of small Python
-    calls, which are slower on a core that has just woken: with everything on one core (`taskset -c 0`) the
-    ratio is nearly 9x. The writer's thread is what keeps Ctrl-C from cutting a frame, and writing from the
-    caller instead, or spinning, gained under a tenth.
+    Runs on virtual machines like this give 3.6x to 5.9x, so the target is not safely met. The trip wakes four
+    threads in turn: the client's writer, the worker, the client's reader and the caller. A byte takes 60 µs
+    there and back on a bare socket, which wakes two. The writer's thread keeps Ctrl-C from cutting a frame.
     """
 
     def work(put: _Put, add: _Add, fetch: _Fetch) -> Callable[[], Any]:
@@ -99,7 +96,7 @@ def remote_op(bench: Bench) -> Measurement:
 
 
 @row(faster(5), needs=TENSORFLOW)
-def chain(bench: Bench) -> Measurement:
+def chain_of_1000_ops(bench: Bench) -> Measurement:
     """A chain of 1,000 remote ops, with the last result fetched."""
 
     def work(put: _Put, add: _Add, fetch: _Fetch) -> Callable[[], Any]:
@@ -110,7 +107,7 @@ def chain(bench: Bench) -> Measurement:
 
 
 @row(faster(2), needs=TENSORFLOW)
-def large(bench: Bench) -> Measurement:
+def round_trip_64_mib(bench: Bench) -> Measurement:
     """64 MiB to a worker, `a + a` there, and back."""
     array = np.arange(16 * MIB, dtype=np.float32)
 
@@ -145,7 +142,7 @@ def _in_a_fifth_of_the_memory(found: Measurement) -> Measurement:
 
 
 @row(faster(10), needs=TENSORFLOW)
-def first_result(bench: Bench) -> Measurement:
+def start_to_first_result(bench: Bench) -> Measurement:
     """From nothing to a worker's first result.
 
     Each client has imported its library; the time is for starting every other process, joining, one op and
@@ -174,7 +171,7 @@ def first_result(bench: Bench) -> Measurement:
 
 
 @row(faster(10), needs=TENSORFLOW)
-def replace(bench: Bench) -> Measurement:
+def replace_to_first_result(bench: Bench) -> Measurement:
     """Replacing a worker, up to the new one's first result."""
 
     def ours(trial: Trial) -> None:
@@ -200,7 +197,7 @@ def replace(bench: Bench) -> Measurement:
 
 
 @row(flat())
-def starting_workers(bench: Bench) -> Measurement:
+def start_by_workers(bench: Bench) -> Measurement:
     """Starting, joining, using and ending a worker, of 2 or of 16.
 
     The fork server is running already: its cost would be shared out among the workers, and hide their growth.
@@ -223,13 +220,13 @@ def starting_workers(bench: Bench) -> Measurement:
 
 
 @row(flat())
-def busy_workers(bench: Bench) -> Measurement:
+def chain_by_workers(bench: Bench) -> Measurement:
     """A chain of 100 ops on each of 2 or of 16 workers, and its result."""
     return _on_each_worker(bench, ops=100, chains=32)
 
 
 @row(flat())
-def round_trips(bench: Bench) -> Measurement:
+def op_and_fetch_by_workers(bench: Bench) -> Measurement:
     """One op on each of 2 or of 16 workers, and its result.
 
     The size of the cluster costs nothing: using 2 workers of 64 takes as long as using 2 of 2. But each trip
