@@ -203,7 +203,7 @@ def test_no_variable_stays_locked_after_a_failure(join, cluster, prefix, pool, l
             last.error = rr.InternalError("planted")
             last.proceed.set()
         elif failure == "connection":  # As when the client is killed.
-            variables["a"].handle._spec.device.task.link.end(rr.UnavailableError("cut"))
+            variables["a"].handle._spec.device.task.connection.end(rr.UnavailableError("cut"))
         else:
             cluster.kill(1)
         pool.submit(theirs.assign_add, 1).result(instants.LONGEST_HOLD / 2)

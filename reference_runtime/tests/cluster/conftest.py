@@ -69,7 +69,7 @@ def hurried(monkeypatch):
     @contextmanager
     def block(ctx, task):
         with monkeypatch.context() as patch:
-            patch.setattr(ctx._membership.task_named(task).link, "timeout", BRIEF)
+            patch.setattr(ctx._membership._tasks[task].connection.deadlines, "timeout", BRIEF)
             yield
 
     return block

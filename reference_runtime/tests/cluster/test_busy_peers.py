@@ -13,7 +13,7 @@ import pytest
 import reference_runtime as rr
 from reference_runtime._cluster.client.task import Task
 from reference_runtime._cluster.wire.channel import Channel
-from reference_runtime._cluster.wire.connection import Link
+from reference_runtime._cluster.wire.connection import Connection
 from reference_runtime._cluster.wire.messages import Done, Ping, Put, Request, Run
 
 BRIEF = 0.05
@@ -29,27 +29,27 @@ def ends():
         finish.wait(60)
         received.put(message)
 
-    handler = SimpleNamespace(notice=notice, answer=lambda question: Done())
+    handlers = (lambda question: Done()), notice
     ours, theirs = socket.socketpair()
-    client = Link(Channel(ours, math.inf), "the worker", 60, handler).start()
-    worker = Link(Channel(theirs, math.inf), "the client", BRIEF, handler).start()
+    client = Connection(Channel(ours, math.inf), "the worker", 60, *handlers).start()
+    worker = Connection(Channel(theirs, math.inf), "the client", BRIEF, *handlers).start()
     client.post(Run(1, [], []))
     assert started.wait(60)
     yield SimpleNamespace(client=client, worker=worker, finish=finish, received=received)
     finish.set()
-    for link in client, worker:
-        link.close(rr.CancelledError("the test is over"))
+    for connection in client, worker:
+        connection.close(rr.CancelledError("the test is over"))
 
 
 def test_a_large_send_outlasts_a_kernel_that_is_longer_than_the_stall_limit(ends, monkeypatch):
-    stream, stalls = ends.client._channel._stream, []
+    stream, stalls = ends.client.channel._stream, []
 
     def send(data):
         if len(stalls) == 3:
             ends.finish.set()
             return stream.socket.send(data)
         stalls.append(stream.progressed)
-        while stream.progressed == stalls[-1]:  # a pulse comes, and then the limit is reached
+        while stream.progressed == stalls[-1]:  # a heartbeat comes, and then the limit is reached
             ends.finish.wait(0.01)
         raise TimeoutError("timed out")
 
@@ -64,13 +64,13 @@ def test_a_send_to_a_peer_that_says_nothing_is_given_up():
     ours, theirs = socket.socketpair()
     with ours, theirs:
         channel = Channel(ours, math.inf)
-        channel.admit(BRIEF)
+        channel.end_handshake(BRIEF)
         with pytest.raises(TimeoutError):
             channel.send([Put(1, 0, np.ones(1 << 20))])
 
 
 def test_an_update_need_not_wait_for_a_busy_worker_to_finish(ends):
-    assert Task.answers(SimpleNamespace(link=ends.client), math.inf)
+    assert Task.is_alive(SimpleNamespace(connection=ends.client), math.inf)
     assert ends.received.empty()
     assert ends.client.notices.confirmed == 0
 
@@ -81,7 +81,7 @@ def test_a_worker_that_is_too_busy_to_read_does_not_blame_its_client(ends):
         try:
             with pytest.raises(TimeoutError):
                 asking.exception(5 * BRIEF)
-            ends.worker.timeout = 60
+            ends.worker.deadlines.timeout = 60
         finally:
             ends.finish.set()
         assert asking.result(60) == Done()
@@ -90,7 +90,7 @@ def test_a_worker_that_is_too_busy_to_read_does_not_blame_its_client(ends):
 def test_a_client_goes_on_reading_while_its_refusal_cannot_be_written(ends):
     ends.finish.set()
     ends.client.call(Ping(), Done)
-    with ends.client._channel._writing:  # as during a large send
-        ends.worker.announce(Request(99, Ping(), parent=12345))
-        ends.worker.announce(Run(7, [], []))
-        assert [ends.received.get(timeout=30).program for _ in range(2)] == [1, 7]
+    with ends.client.channel._writing:  # as during a large send
+        ends.worker.queue.put(Request(99, Ping(), parent=12345))
+        ends.worker.queue.put(Run(7, [], []))
+        assert [ends.received.get(timeout=30).op for _ in range(2)] == [1, 7]

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import reference_runtime as rr
-from reference_runtime._cluster.wire import connection as link
-from reference_runtime._cluster.wire.messages import Pulse
+from reference_runtime._cluster.wire.connection import Connection
+from reference_runtime._cluster.wire.messages import Heartbeat
 from reference_runtime._cluster.worker import server
 from reference_runtime._cluster.worker.session import Session
 from reference_runtime._execution import waiting
@@ -27,49 +27,49 @@ TIMEOUT = 1.0
 
 @pytest.fixture
 def worker(monkeypatch):
-    """A worker in this process. After `hold()`, each of its ops takes `pulses` pulses, or until the end."""
-    state = SimpleNamespace(pulses=0, ran=0, ended=False, link=None, started=threading.Event())
-    pulsed, run, tick = SimpleQueue(), Session._run, link.Link._tick
+    """A worker in this process. After `hold()`, each op lasts that many `heartbeats`, or until the end."""
+    state = SimpleNamespace(heartbeats=0, ran=0, ended=False, connection=None, started=threading.Event())
+    beats, run, tick = SimpleQueue(), Session._run, Connection._tick
 
     def held(session, *arguments):
         state.started.set()
-        while not pulsed.empty():
-            pulsed.get()
-        for _ in range(state.pulses):
+        while not beats.empty():
+            beats.get()
+        for _ in range(state.heartbeats):
             if state.ended:
                 break
-            pulsed.get(timeout=60)
+            beats.get(timeout=60)
         state.ran += 1
         return run(session, *arguments)
 
-    def hold(pulses=10**9):
-        state.pulses, state.ran = pulses, 0
+    def hold(heartbeats=10**9):
+        state.heartbeats, state.ran = heartbeats, 0
         state.started.clear()
 
     def end():
         state.ended = True
-        pulsed.put(None)
+        beats.put(None)
         serving.join(60)
 
-    def pulse(link, now):
-        tick(link, now)
-        if link is state.link:
-            pulsed.put(None)
+    def heartbeat(connection, now):
+        tick(connection, now)
+        if connection is state.connection:
+            beats.put(None)
 
     def open_session(session, channel, opening, *rest, open_session=Session.__init__):
-        opening.timeout = TIMEOUT / 5  # a worker sends four pulses in that time
+        opening.timeout = TIMEOUT / 5  # a worker sends four heartbeats in that time
         open_session(session, channel, opening, *rest)
-        state.link = session.link
+        state.connection = session.connection
 
     monkeypatch.setattr(Session, "__init__", open_session)
     monkeypatch.setattr(Session, "_run", held)
-    monkeypatch.setattr(link.Link, "_tick", pulse)
+    monkeypatch.setattr(Connection, "_tick", heartbeat)
     with server.listen("127.0.0.1", 0) as listener:
         listener.settimeout(60)
 
         def serve():
             connected, origin = listener.accept()
-            server.Worker(SECRET)._attend(server.Channel(connected, time.monotonic() + 60), origin)
+            server.Worker(SECRET)._handle(server.Channel(connected, time.monotonic() + 60), origin)
 
         serving = threading.Thread(target=serve, daemon=True)
         serving.start()
@@ -96,24 +96,24 @@ def promptly(call):
 
 def test_a_result_is_waited_for_beyond_the_timeout(worker, queued):
     x = queued.tensor(1, THERE)
-    worker.hold(pulses=40)  # two timeouts
+    worker.hold(heartbeats=40)  # two timeouts
     assert (-x).numpy() == -1
 
 
 def test_close_does_not_wait_for_a_long_op_and_the_worker_drops_those_behind_it(worker, queued, eventually):
-    x, ours = queued.tensor(1, THERE), queued._membership.task_named(TASK).link
+    x, ours = queued.tensor(1, THERE), queued._membership._tasks[TASK].connection
     queued.sync()
     worker.hold()
-    with ours._channel._writing:  # the writer is held up, so that the ops travel in one batch
-        ours.announce(Pulse())
-        eventually(lambda: not ours.outbox)
+    with ours.channel._writing:  # the writer is held up, so that the ops travel in one batch
+        ours.queue.put(Heartbeat())
+        eventually(lambda: not ours.queue)
         for _ in range(50):
             x = -x
         queued.executor.wait()
     assert worker.started.wait(60)
     promptly(queued.close)
     assert worker.ran == 0
-    eventually(lambda: worker.link.lost)
+    eventually(lambda: worker.connection.lost)
     worker.end()
     assert worker.ran == 1
 
@@ -126,7 +126,7 @@ def test_close_gives_up_on_a_long_op_with_an_update_behind_it(worker, queued, ro
     _ = -one
     assert worker.started.wait(60)
     if behind == "full backlog":
-        monkeypatch.setattr(link, "_MAX_BACKLOG", -1)
+        monkeypatch.setattr(f"{Connection.__module__}._MAX_BACKLOG", -1)
         large = queued.tensor(np.zeros(64 << 20, "uint8"))
         queued.execute("Size", [large], device=THERE)
     if behind == "Recv":
@@ -139,7 +139,7 @@ def test_close_gives_up_on_a_long_op_with_an_update_behind_it(worker, queued, ro
 def test_close_waits_for_updates_for_as_long_as_they_keep_finishing(worker, queued):
     counter, one = queued.variable(0, device=THERE), queued.tensor(1, THERE)
     queued.sync()
-    worker.hold(pulses=1)
+    worker.hold(heartbeats=1)
     for _ in range(40):
         counter.assign_add(one)
     queued.close()
@@ -180,8 +180,8 @@ def test_of_a_close_and_a_change_that_cross_just_one_raises_the_loss(cluster, jo
     ctx.sync()
     cluster.freeze(0)
     counter.assign_add(1)
-    spec, adopt = cluster.spec(), ctx._membership._adopt
-    monkeypatch.setattr(ctx._membership, "_adopt", lambda *how: (adopt(*how), swapped.set()))
+    spec, use_tasks = cluster.spec(), ctx._membership._use_tasks
+    monkeypatch.setattr(ctx._membership, "_use_tasks", lambda *how: (use_tasks(*how), swapped.set()))
     with hurried(ctx, cluster.task(0)), ThreadPoolExecutor() as pool:
         rest = rr.ClusterSpec({1: spec.tasks[1]}, secret=spec.secret)
         changing = pool.submit(ctx.set_cluster, rest, timeout=3600)
@@ -194,16 +194,16 @@ def test_of_a_close_and_a_change_that_cross_just_one_raises_the_loss(cluster, jo
 def test_a_cluster_waits_only_once_for_a_frozen_fork_server(shared, monkeypatch, eventually):
     with rr.ForkServer() as outer:
         cluster = rr.LocalCluster(3, fork_server=outer if shared else None)
-        forker, waits = cluster._fork_server, []
-        addresses, request = list(cluster.spec().tasks.values()), forker._request
-        monkeypatch.setattr(forker, "_request", lambda what: (waits.append(what), request(what))[1])
-        forker._control.settimeout(0.1)
-        os.kill(forker.pid, signal.SIGSTOP)
-        os.waitid(os.P_PID, forker.pid, os.WSTOPPED | os.WNOWAIT)
+        fork_server, waits = cluster._fork_server, []
+        addresses, request = list(cluster.spec().tasks.values()), fork_server._request
+        monkeypatch.setattr(fork_server, "_request", lambda what: (waits.append(what), request(what))[1])
+        fork_server._control.settimeout(0.1)
+        os.kill(fork_server.pid, signal.SIGSTOP)
+        os.waitid(os.P_PID, fork_server.pid, os.WSTOPPED | os.WNOWAIT)
         promptly(cluster.close)
         assert len(waits) == 1
         if shared:
-            os.kill(forker.pid, signal.SIGCONT)
+            os.kill(fork_server.pid, signal.SIGCONT)
         eventually(lambda: not any(map(listens, addresses)))
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import reference_runtime as rr
-from reference_runtime._cluster.wire.connection import Link
+from reference_runtime._cluster.wire.connection import Connection
 
 LOSS = r"task:0 .*updates that were sent to it may not have run"
 
@@ -64,7 +64,7 @@ def test_an_update_of_the_cluster_raises_whatever_ended_the_session(cluster, que
     if fault == "removed":
         cluster.remove(0)
     else:
-        queued._membership.task_named(cluster.task(0)).link._channel.shut_down()
+        queued._membership._tasks[cluster.task(0)].connection.channel.shut_down()
         cluster.thaw(0)
     with pytest.raises(rr.UnavailableError, match=f"{LOSS}. The change of the cluster has been made"):
         queued.update_cluster(cluster)
@@ -130,7 +130,7 @@ def test_an_interrupted_close_leaves_the_loss_to_the_next(queued, unconfirmed, m
 
     unconfirmed(queued)
     with monkeypatch.context() as patch:
-        patch.setattr(Link, "settle", interrupt)
+        patch.setattr(Connection, "settle", interrupt)
         with pytest.raises(KeyboardInterrupt):
             queued.close()
     with pytest.raises(rr.Error, match=LOSS):
@@ -190,10 +190,10 @@ def test_a_dropped_context_finishes_its_updates_or_logs_them(
 ):
     dropped = rr.Context(gpus=0, cluster=cluster, asynchronous=True)
     unconfirmed(dropped)
-    link = dropped._membership.task_named(cluster.task(0)).link
+    connection = dropped._membership._tasks[cluster.task(0)].connection
     del dropped
-    eventually(lambda: (gc.collect(), link._last_call)[1])
-    assert link.lost is None
+    eventually(lambda: (gc.collect(), connection._last_call)[1])
+    assert connection.lost is None
     getattr(cluster, fate)(0)
     eventually(lambda: not new_threads())
     gc.collect()

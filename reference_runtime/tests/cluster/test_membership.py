@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import reference_runtime as rr
-from reference_runtime._cluster.wire.connection import Link
+from reference_runtime._cluster.client.task import Task
+from reference_runtime._cluster.wire.connection import Connection
 
 
 def test_a_failed_update_changes_nothing_and_names_every_task_at_fault(cluster, ctx):
@@ -48,13 +49,13 @@ def test_another_address_of_the_same_process_loses_nothing(cluster, ctx):
 
 
 def test_a_worker_hears_only_of_the_workers_that_it_must_reach(cluster, join, route, monkeypatch):
-    told, announce = [], Link.announce
+    told, announce = [], Task._announce
 
-    def record(link, roster):
-        told.extend((link.peer.split()[0], task) for task in roster.peers)
-        announce(link, roster)
+    def record(worker, tasks):
+        told.extend((worker.name, task) for task in tasks)
+        announce(worker, tasks)
 
-    monkeypatch.setattr(Link, "announce", record)
+    monkeypatch.setattr(Task, "_announce", record)
     ctx, first, second = join(), cluster.device(0), cluster.device(1)
     assert told == []
     receive = ctx.function(
@@ -113,7 +114,7 @@ def test_the_queue_for_a_frozen_worker_is_bounded(cluster, impatient):
 def test_a_worker_that_is_busy_or_waiting_sends_pulses(cluster, join, route, eventually):
     ctx, there = join(asynchronous=True, timeout=60), cluster.device(0)
     ctx.execute("Recv", [], route(ctx, there, there, "int64"), there)
-    channel = ctx._membership.task_named(cluster.task(0)).link._channel
+    channel = ctx._membership._tasks[cluster.task(0)].connection.channel
     for _ in range(2):  # the first may be for the Recv's arrival
         eventually(lambda before=channel.progressed: channel.progressed > before)
 
@@ -125,11 +126,11 @@ def test_frozen_workers_are_waited_for_at_once_and_reported_once(cluster, impati
         ctx.tensor(1, cluster.device(number))
     for name in "ask", "settle":
 
-        def record(*arguments, name=name, method=getattr(Link, name)):  # noqa: B008
+        def record(*arguments, name=name, method=getattr(Connection, name)):  # noqa: B008
             steps.append(name)
             return method(*arguments)
 
-        monkeypatch.setattr(Link, name, record)
+        monkeypatch.setattr(Connection, name, record)
     with pytest.raises(rr.DeadlineExceededError, match=cluster.task(0)):
         ctx.sync()
     ctx.sync()
@@ -159,14 +160,14 @@ def test_a_collective_that_timed_out_names_the_task_and_spoils_no_later_one(clus
 
 
 def test_ctrl_c_in_a_large_send_leaves_the_session_usable(cluster, ctx, monkeypatch):
-    kept, flush = ctx.tensor(5, cluster.device(0)), Link.flush
+    kept, flush = ctx.tensor(5, cluster.device(0)), Connection.flush
     interrupt = threading.Timer(0.05, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("signals go to the main thread")
     cluster.freeze(0)
     before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
     try:
-        monkeypatch.setattr(Link, "flush", lambda link: (interrupt.start(), flush(link)))
+        monkeypatch.setattr(Connection, "flush", lambda connection: (interrupt.start(), flush(connection)))
         with pytest.raises(KeyboardInterrupt):
             ctx.tensor(np.zeros(64 << 20, "uint8"), cluster.device(0))
     finally:

@@ -4,11 +4,13 @@ import importlib.util
 import os
 import signal
 from contextlib import suppress
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 import reference_runtime as rr
+from reference_runtime._cluster.launch import ray_session
 
 needs_ray = pytest.mark.skipif(importlib.util.find_spec("ray") is None, reason="needs the ray extra")
 
@@ -27,7 +29,13 @@ def test_a_private_ray_is_on_loopback_and_lacks_the_process_that_reaches_out(clu
             family.append((" ".join(process.cmdline()), process.net_connections()))
     assert any("raylet" in command for command, _ in family)
     assert not any("dashboard.py" in command for command, _ in family)
-    hosts = {end.ip for _, each in family for link in each for end in (link.laddr, link.raddr) if end}
+    hosts = {
+        end.ip
+        for _, each in family
+        for connection in each
+        for end in (connection.laddr, connection.raddr)
+        if end
+    }
     assert hosts <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
@@ -66,3 +74,26 @@ def test_a_worker_that_ray_cannot_place_is_a_deadline(cluster):
 def test_without_ray_the_error_names_the_extra(python):
     program = "import sys, reference_runtime as rr; sys.modules['ray'] = None; rr.RayCluster()"
     assert "needs the extra tensorproof[ray]" in python("-c", program).communicate(timeout=120)[1]
+
+
+@needs_ray
+def test_starting_ray_leaves_its_modules_and_the_environment_as_they_were(monkeypatch):
+    ray, seen = importlib.import_module("ray"), []
+
+    def state():
+        private, variables = ray._private, map(os.environ.get, ray_session._ENVIRONMENT)
+        return private.node.Node.start_api_server, private.ray_constants.ENABLE_RAY_CLUSTER, *variables
+
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "1")
+    monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", raising=False)
+    monkeypatch.setattr(ray, "init", lambda **options: seen.append(state()))
+    before = state()
+    ray_session._start_on_loopback(ray)
+    assert state() == before
+    assert seen[0][1:] == (False, "0", "0")
+
+
+@pytest.mark.parametrize("version", ["2.60.3", "2.62.0", "2.610.0"])
+def test_another_version_of_ray_is_not_started(version):
+    with pytest.raises(rr.FailedPreconditionError, match=rf"not Ray {version}; .* call ray.init first"):
+        ray_session._start_on_loopback(SimpleNamespace(__version__=version))

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import reference_runtime as rr
-from reference_runtime._cluster.wire.connection import Link
-from reference_runtime._cluster.wire.messages import Collected, Drop, Sent
+from reference_runtime._cluster.wire.connection import Connection
+from reference_runtime._cluster.wire.messages import Copied, Drop, Sent
 
 ROUTES = {"within": (0, 0), "to": (1, 0), "from": (0, 1), "to client": (0, None), "from client": (None, 0)}
 
@@ -43,12 +43,12 @@ def test_a_recv_that_timed_out_on_a_frozen_worker(cluster, ctx, ends, receive, h
 def test_a_recv_that_is_interrupted_as_its_answer_comes_leaves_the_value_to_any_device(
     cluster, receive, monkeypatch
 ):
-    def wait(link, call, expected, wait=Link.wait):
-        assert isinstance(wait(link, call, expected), Sent | Collected)
+    def wait(connection, call, expected, wait=Connection.wait):
+        assert isinstance(wait(connection, call, expected), Sent | Copied)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Link, "wait", wait)
+        patch.setattr(Connection, "wait", wait)
         with pytest.raises(KeyboardInterrupt):
             receive()
     assert [receive(on).numpy() for on in (cluster.device(1), "CPU:0", cluster.device(0))] == [1, 2, 3]
@@ -56,12 +56,12 @@ def test_a_recv_that_is_interrupted_as_its_answer_comes_leaves_the_value_to_any_
 
 @pytest.mark.parametrize("ends", ["to", "from client"], indirect=True)
 def test_a_receiver_that_is_replaced_takes_nothing_along(cluster, ctx, receive, monkeypatch):
-    def wait(link, call, expected, wait=Link.wait):
-        wait(link, call, expected)
+    def wait(connection, call, expected, wait=Connection.wait):
+        wait(connection, call, expected)
         raise rr.UnavailableError("the answer was lost with the connection")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Link, "wait", wait)
+        patch.setattr(Connection, "wait", wait)
         with pytest.raises(rr.UnavailableError):
             receive()
     cluster.replace(0)
@@ -70,10 +70,10 @@ def test_a_receiver_that_is_replaced_takes_nothing_along(cluster, ctx, receive, 
 
 
 def test_a_value_that_is_not_dropped_yet_is_not_received_again(receive, monkeypatch):
-    def ask(link, question, ask=Link.ask, **options):
-        return link._new_call() if isinstance(question, Drop) else ask(link, question, **options)
+    def ask(connection, question, ask=Connection.ask, **options):
+        return connection._new_call() if isinstance(question, Drop) else ask(connection, question, **options)
 
-    monkeypatch.setattr(Link, "ask", ask)
+    monkeypatch.setattr(Connection, "ask", ask)
     assert [receive().numpy() for _ in range(3)] == [1, 2, 3]
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import reference_runtime as rr
 from reference_runtime._cluster.wire import messages
-from reference_runtime._cluster.wire.connection import Link
+from reference_runtime._cluster.wire.connection import Connection
 from reference_runtime._dispatch import dispatcher
 from reference_runtime._functions import interpreter
 from reference_runtime._values import dtypes
@@ -25,11 +25,11 @@ def traffic(monkeypatch):
     seen = []
     for name in "post", "ask":
 
-        def record(link, message, send=getattr(Link, name), name=name, **options):  # noqa: B008
+        def record(connection, message, send=getattr(Connection, name), name=name, **options):  # noqa: B008
             seen.append((name, type(message)))
-            return send(link, message, **options)
+            return send(connection, message, **options)
 
-        monkeypatch.setattr(Link, name, record)
+        monkeypatch.setattr(Connection, name, record)
     return seen
 
 
@@ -187,7 +187,9 @@ def test_a_cancelled_recv_takes_nothing(cluster, ctx, route, eventually):
 
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(receive)
-        eventually(lambda: cluster.status(0).threads >= idle + 3)  # a link to the receiver, and the wait
+        eventually(
+            lambda: cluster.status(0).threads >= idle + 3
+        )  # a connection to the receiver, and the wait
         manager.cancel()
         assert isinstance(waiting.exception(60), rr.CancelledError)
     ctx.execute("Send", [5], route(ctx, sender, receiver), sender)

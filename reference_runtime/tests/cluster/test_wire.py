@@ -102,8 +102,8 @@ def test_a_challenge_sent_back_is_not_answered(connect):
     assert b"WELCOME" not in until_closed(second)
 
 
-def test_silent_strangers_lock_nobody_out_and_the_oldest_makes_room(cluster, connect):
-    oldest, *_ = [connect() for _ in range(server.MAX_STRANGERS + 1)]
+def test_silent_peers_lock_nobody_out_and_the_oldest_makes_room(cluster, connect):
+    oldest, *_ = [connect() for _ in range(server.MAX_UNAUTHENTICATED + 1)]
     assert cluster.status(0).sessions == 1
     assert len(until_closed(oldest)) < 100
 
@@ -194,7 +194,7 @@ def test_a_pickle_is_never_loaded(member, tmp_path):
 def test_a_session_cannot_name_another_sessions_tensors(member):
     _, channel = member
     channel.send([messages.Request(1, messages.Fetch(1))])
-    (reply,) = next(items for items in iter(channel.receive, None) if items != [messages.Pulse()])
+    (reply,) = next(items for items in iter(channel.receive, None) if items != [messages.Heartbeat()])
     assert "has no tensor" in reply.answer.message
 
 
@@ -219,7 +219,7 @@ def test_damaged_frames_never_harm_the_worker(cluster, connect):
 
 def test_another_version_is_refused_by_name(cluster, bystander, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(wire, "_DIALECT", b"reference_runtime wire 0")
+        patch.setattr(wire, "_PROTOCOL", b"reference_runtime wire 0")
         with pytest.raises(rr.FailedPreconditionError, match=rf"wire {messages.VERSION}.*wire 0"):
             rr.Context(gpus=0, cluster=cluster)
 

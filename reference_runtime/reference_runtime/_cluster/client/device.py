@@ -12,9 +12,8 @@ failure travels with the outputs to whoever reads them. Three kinds of op are wa
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -26,13 +25,14 @@ from reference_runtime._base.errors import (
     attributed,
 )
 from reference_runtime._cluster.client.rendezvous import RoutedRendezvous
-from reference_runtime._cluster.client.task import Remote, Task
+from reference_runtime._cluster.client.task import RemoteValue, Task
 from reference_runtime._cluster.wire import messages
 from reference_runtime._cluster.wire.channel import MAX_INLINE
 from reference_runtime._cluster.wire.messages import Done, Run
 from reference_runtime._cluster.wire.ops import definition_of, kernels_of, may_wait
 from reference_runtime._devices.base import Device, Runner, Spec
 from reference_runtime._devices.names import DeviceName
+from reference_runtime._dispatch.dispatcher import Dispatcher
 from reference_runtime._dispatch.plans import mirrored
 from reference_runtime._execution import cancellation
 from reference_runtime._functions.body import Body
@@ -44,12 +44,9 @@ from reference_runtime._values import dtypes
 from reference_runtime._values.dtypes import DType, Shape
 from reference_runtime._values.tensor import Tensor
 
-if TYPE_CHECKING:
-    from reference_runtime._dispatch.dispatcher import Dispatcher
-
 
 class RemoteDevice(Device):
-    """Values are `Remote`s. A new session on a worker has new devices, which old tensors do not fit."""
+    """Values are `RemoteValue`s. A new session on a worker has new devices, which old tensors do not fit."""
 
     own_memory = True
 
@@ -89,18 +86,18 @@ class RemoteDevice(Device):
                 f"{array.nbytes:,} bytes do not fit in the {self.task.opened.memory:,} of {self.full_name}"
             )
         large = array.nbytes > MAX_INLINE
-        value = Remote(self.task, large)
+        value = RemoteValue(self.task)
         try:
             sent = array if large and array.flags.c_contiguous else array.copy()
         except MemoryError as error:
             raise attributed(error, f"copying to {self.full_name}") from None
-        self.task.link.post(messages.Put(value.id, self._index, sent))
+        self.task.connection.post(messages.Put(value.id, self._index, sent))
         if large:
-            self.task.link.flush()  # it is sent from the caller's own memory
+            self.task.connection.flush()  # it is sent from the caller's own memory
         return Tensor(value, self.spec(array.dtype, array.shape))
 
     def to_host(self, tensor: Tensor) -> NDArray[Any]:
-        return self.task.link.call(messages.Fetch(tensor._value.id), messages.Value).array
+        return self.task.connection.call(messages.Fetch(tensor._value.id), messages.Value).array
 
     def copy_to_host(self, tensor: Tensor) -> NDArray[Any]:
         array = self.to_host(tensor)
@@ -115,10 +112,11 @@ class RemoteDevice(Device):
                 node = validate(OPS["Identity"], [dtype], {}, self.full_name)
                 self._identities[dtype] = self._runner(node, [dtype], [None])
             return Tensor(self._identities[dtype](tensor)[0]._value, self.spec(dtype, tensor._spec.shape))
-        # The other worker is asked first, so that the tensor is there, and a fault is laid at the right door.
-        shape, value = source._describe(tensor), Remote(self.task, large=True)
-        self.task.introduce(source.task.name)
-        self.task.link.call(messages.Pull(value.id, self._index, source.task.name, tensor._value.id), Done)
+        # The other worker is asked first, so that the tensor is there, and an error names the right task.
+        shape, value = source._describe(tensor), RemoteValue(self.task)
+        self.task.announce_peer(source.task.name)
+        pull = messages.Pull(value.id, self._index, source.task.name, tensor._value.id)
+        self.task.connection.call(pull, Done)
         return Tensor(value, self.spec(dtype, shape))
 
     def shape_of(self, tensor: Tensor) -> Shape:
@@ -136,7 +134,7 @@ class RemoteDevice(Device):
         """The session is its task's to end."""
 
     def _describe(self, tensor: Tensor) -> Shape:
-        return self.task.link.call(messages.Describe(tensor._value.id), Done).shapes[0]
+        return self.task.connection.call(messages.Describe(tensor._value.id), Done).shapes[0]
 
     def _is_all_here(self, body: Body, inputs: Sequence[Spec]) -> bool:
         """Whether the worker can run the function by itself. If not, its nodes are sent one by one."""
@@ -161,7 +159,7 @@ class RemoteDevice(Device):
         def run() -> list[Tensor]:
             if cancellation.is_cancelled():
                 raise CancelledError("Recv was cancelled before it started")
-            value = Remote(self.task, large=True)
+            value = RemoteValue(self.task)
             try:
                 shape = self._rendezvous.receive_on(self.task, self._index, value.id, key, dtype, timeout)
             except Error as error:
@@ -171,36 +169,28 @@ class RemoteDevice(Device):
         return run
 
     def _runner(self, node: Node, input_dtypes: Sequence[DType], shapes: Sequence[Shape | None]) -> Runner:
-        task, link, thread, current = self.task, self.task.link, self.dispatcher.thread, cancellation.current
+        task, connection, thread = self.task, self.task.connection, self.dispatcher.thread
         specs = [self.spec(*each) for each in zip(node.output_dtypes, shapes, strict=True)]
-        sizes = [_is_large(spec) for spec in specs]
         waits, changes_state = may_wait(node.op), any(not op.outputs for op in kernels_of(node.op))
         awaited = waits or node.op is OPS["Assert"]
-        post = link.post_update if changes_state else link.post
-        program = Remote(task)
-        undefined = [definition_of(program.id, self._index, node, input_dtypes)]
+        post = connection.post_update if changes_state else connection.post
+        op = RemoteValue(task)
+        undefined = [definition_of(op.id, self._index, node, input_dtypes)]
 
         def run(*inputs: Tensor) -> list[Tensor]:
             for definition in undefined[:]:  # two threads may both send it, which does no harm
-                link.post(definition)
+                connection.post(definition)
                 undefined.clear()
-            outputs = [Remote(task, large) for large in sizes]
-            message = Run(program.id, [x._value.id for x in inputs], [value.id for value in outputs])
-            manager = current.manager
+            outputs = [RemoteValue(task) for _ in specs]
+            message = Run(op.id, [x._value.id for x in inputs], [value.id for value in outputs])
+            manager = cancellation.current.manager
             if not (awaited or manager is not None or (changes_state and not thread.serves_a_queue)):
                 post(message)
                 return list(map(Tensor, outputs, specs))
             if manager is not None and manager.cancelled and (waits or node.op.body):
                 raise CancelledError(f"{node.op.name} was cancelled before it started")
             message.cancellable = manager is not None and node.op.body is not None
-            found = link.call(message, Done, waits=waits).shapes
+            found = connection.call(message, Done, waits=waits).shapes
             return list(map(Tensor, outputs, map(self.spec, node.output_dtypes, found)))
 
         return run
-
-
-def _is_large(spec: Spec) -> bool:
-    """Whether it may be worth a message of its own to free it."""
-    if spec.shape is None or spec.dtype == dtypes.RESOURCE:
-        return True
-    return math.prod(spec.shape) * spec.dtype.itemsize > MAX_INLINE

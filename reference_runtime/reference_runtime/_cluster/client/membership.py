@@ -11,7 +11,6 @@ import threading
 import time
 from concurrent.futures import Future
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
 
 from reference_runtime._base.errors import (
     DeadlineExceededError,
@@ -23,32 +22,31 @@ from reference_runtime._base.errors import (
 from reference_runtime._base.options import seconds
 from reference_runtime._cluster.client.device import RemoteDevice
 from reference_runtime._cluster.client.rendezvous import RoutedRendezvous
-from reference_runtime._cluster.client.task import Host, Task
+from reference_runtime._cluster.client.task import Client, Task
 from reference_runtime._cluster.spec import ClusterSpec, Joinable
 from reference_runtime._cluster.wire.connect import ask_status
 from reference_runtime._cluster.wire.messages import Peer
 from reference_runtime._devices.names import LOCAL_TASK, DeviceName
+from reference_runtime._dispatch.dispatcher import Dispatcher
+from reference_runtime._dispatch.plans import Plan
 from reference_runtime._execution.deferred import combined
 from reference_runtime._execution.outstanding import finish_before_workers_end
 from reference_runtime._execution.waiting import patience
-
-if TYPE_CHECKING:
-    from reference_runtime._dispatch.dispatcher import Dispatcher
-    from reference_runtime._dispatch.plans import Plan
 
 
 class Membership:
     def __init__(self, dispatcher: Dispatcher, isolated: bool) -> None:
         self._dispatcher = dispatcher
         self._outstanding = dispatcher.outstanding
-        self._isolated = isolated
-        self._host = Host(dispatcher.rendezvous, dispatcher.collectives, dispatcher.timeout)
+        self._client = Client(dispatcher.rendezvous, dispatcher.collectives, isolated, dispatcher.timeout)
         self._changing = threading.RLock()  # one change at a time
         self._spec: ClusterSpec | None = None
         self._launcher: Joinable | None = None  # one that is collected ends its workers
         self._tasks: dict[str, Task] = {}  # replaced, and never changed
         self._devices: dict[Task, list[RemoteDevice]] = {}
-        dispatcher.rendezvous = self._rendezvous = RoutedRendezvous(dispatcher.rendezvous, self)
+        # Through this, a tensor that outlives its context keeps the launcher, and so its workers.
+        self._rendezvous = RoutedRendezvous(dispatcher.rendezvous, lambda: self._tasks)
+        dispatcher.rendezvous = self._rendezvous
 
     def set(self, cluster: Joinable, timeout: float | None) -> None:
         spec = _spec_of(cluster)
@@ -82,15 +80,6 @@ class Membership:
             return False
         return True
 
-    # What the rendezvous calls
-
-    def task_named(self, name: str) -> Task | None:
-        return self._tasks.get(name)
-
-    def refuse_waits(self) -> None:
-        for task in self._tasks.values():
-            task.link.refuse_waits()
-
     def _seconds(self, timeout: float | None) -> float:
         return self._dispatcher.timeout if timeout is None else seconds("timeout", timeout)
 
@@ -117,7 +106,7 @@ class Membership:
                 for task in reached:  # from here on, closing the context ends it
                     self._outstanding.pipelines.add(task.pipeline)
                 self._drain([task for task in old if task not in reached], deadline)
-                self._adopt(reached, LOCAL_TASK if spec is None else spec.client)
+                self._use_tasks(reached, LOCAL_TASK if spec is None else spec.client)
                 self._spec = spec
             finally:
                 left = [task.pipeline for task in (*old, *reached) if task not in self._devices]
@@ -134,7 +123,7 @@ class Membership:
 
     def _drain(self, leaving: list[Task], deadline: float) -> None:
         """Let the executors hand over what they have for these tasks, unless those are gone."""
-        devices = {device for task in leaving if task.link.lost is None for device in self._devices[task]}
+        devices = {each for task in leaving if task.connection.lost is None for each in self._devices[task]}
         own = self._dispatcher.thread.executor._queue
 
         def concerns_them(plan: Plan) -> bool:
@@ -146,22 +135,24 @@ class Membership:
             queue.drain(max(0.0, deadline - time.monotonic()), matters)
 
     def _reach_all(self, spec: ClusterSpec, old: dict[str, Task], deadline: float, into: list[Task]) -> None:
-        def reach(name: str, address: str, outcome: Future[Task]) -> None:
-            try:
-                outcome.set_result(self._reach(name, address, spec.secret, old.get(name), deadline))
-            except BaseException as error:
-                outcome.set_exception(error)
+        outcomes = {number: Future[Task]() for number in spec.tasks}
 
-        jobs = [(spec.task(number), address, Future[Task]()) for number, address in spec.tasks.items()]
-        threads = [threading.Thread(target=reach, args=job, name="rr-join", daemon=True) for job in jobs]
+        def reach(number: int) -> None:
+            try:
+                outcomes[number].set_result(self._reach(spec, number, old.get(spec.task(number)), deadline))
+            except BaseException as error:
+                outcomes[number].set_exception(error)
+
+        threads = [threading.Thread(target=reach, args=[n], name="rr-join", daemon=True) for n in outcomes]
         for thread in threads:
             thread.start()
         for thread in threads:
             thread.join(max(0.0, patience(deadline - time.monotonic())))
         errors: list[Error] = []
-        for name, address, outcome in jobs:
+        for number, outcome in outcomes.items():
             if not outcome.done():  # looking up a host's name has no timeout
-                errors.append(DeadlineExceededError(f"{name} at {address} could not be found in time"))
+                worker = f"{spec.task(number)} at {spec.tasks[number]}"
+                errors.append(DeadlineExceededError(f"{worker} could not be found in time"))
             elif isinstance(error := outcome.exception(), Error):
                 errors.append(error)
             else:
@@ -169,15 +160,14 @@ class Membership:
         if errors:
             raise type(errors[0])("; ".join(map(str, errors)))
 
-    def _reach(self, name: str, address: str, secret: str, old: Task | None, deadline: float) -> Task:
-        if old is not None and old.address == address and old.answers(deadline):
+    def _reach(self, spec: ClusterSpec, number: int, old: Task | None, deadline: float) -> Task:
+        if old is not None and old.address == spec.tasks[number] and old.is_alive(deadline):
             return old
-        timeout = max(0.001, deadline - time.monotonic())
-        new = Task(name, address, secret, self._isolated, self._host, self._outstanding, timeout)
+        new = Task(spec, number, self._client, self._outstanding, max(0.001, deadline - time.monotonic()))
         same_process = old is not None and old.opened.incarnations == new.opened.incarnations
-        if old is not None and same_process and not old.link.overdue() and old.answers(deadline):
+        if old and same_process and not old.connection.deadlines.overdue() and old.is_alive(deadline):
             new.pipeline.close()
-            old.address = address
+            old.address = new.address
             return old
         return new
 
@@ -185,17 +175,17 @@ class Membership:
         indices = range(len(task.opened.incarnations))
         return [RemoteDevice(task, index, self._dispatcher, self._rendezvous) for index in indices]
 
-    def _adopt(self, tasks: list[Task], client: DeviceName) -> None:
+    def _use_tasks(self, tasks: list[Task], client: DeviceName) -> None:
         dispatcher = self._dispatcher
         devices = {task: self._devices.get(task) or self._new_devices(task) for task in tasks}
         peers = {task.name: Peer(task.address, task.opened.session) for task in tasks}
         for task in tasks:  # before any op can be aimed at it
-            task.follow(str(client), peers)
+            task.set_peers(str(client), peers)
         leaving = [device for task, each in self._devices.items() if task not in devices for device in each]
         dispatcher.change_devices([device for each in devices.values() for device in each], leaving, client)
         self._tasks, self._devices = {task.name: task for task in tasks}, devices
         own = (device for device in dispatcher.placer.devices if not isinstance(device, RemoteDevice))
-        self._host.incarnations = {device.full_name: device.incarnation for device in own}
+        self._client.incarnations = {device.full_name: device.incarnation for device in own}
 
 
 def _spec_of(cluster: object) -> ClusterSpec:

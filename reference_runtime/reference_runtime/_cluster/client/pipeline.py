@@ -1,12 +1,13 @@
 """The ops that were posted to one worker, and that it has not confirmed.
 
 A tensor that was lost with its session raises when it is read. An update has no such way, so one that may be
-lost is raised once, by the first call that finds the link lost, syncs, or ends the session.
+lost is raised once, by the first call that finds the connection lost, syncs, or ends the session.
 """
 
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable
 
 from reference_runtime._base.errors import (
@@ -16,7 +17,7 @@ from reference_runtime._base.errors import (
     FailedPreconditionError,
     detached,
 )
-from reference_runtime._cluster.wire.connection import Link
+from reference_runtime._cluster.wire.connection import Connection
 from reference_runtime._cluster.wire.messages import Ping
 from reference_runtime._cluster.wire.send_queue import Call
 from reference_runtime._execution.cancellation import CancellationManager
@@ -26,31 +27,33 @@ from reference_runtime._execution.outstanding import Outstanding
 class Pipeline:
     """It does not hold the context, and may outlive it."""
 
-    def __init__(self, link: Link, task: str, outstanding: Outstanding) -> None:
-        self._link = link
-        self._notices = link.notices
+    def __init__(self, connection: Connection, task: str, outstanding: Outstanding) -> None:
+        self._connection = connection
+        self._notices = connection.notices
+        self._deadlines = connection.deadlines
         self._task = task
         self._outstanding = outstanding
         self._ping: Call | None = None
-        self._silence: Error | None = None  # why `finish` gave up
+        self._timed_out: Error | None = None  # why `finish` gave up
         self._closed = False
 
     def begin_sync(self, began: float) -> Callable[[], list[Error]]:
         """Ask the worker to confirm the ops so far. The result waits, and gives the errors to raise."""
-        link, notices, posted = self._link, self._notices, self._notices.posted
-        worth_a_wait = (posted > notices.confirmed or link.outbox.releasing) and not link.overdue()
-        ping = link.ask(Ping()) if link.lost is None and (notices.ops_in_doubt or worth_a_wait) else None
+        connection, notices, posted = self._connection, self._notices, self._notices.posted
+        unconfirmed = posted > notices.confirmed or connection.queue.releasing
+        wanted = notices.ops_in_doubt or (unconfirmed and not self._deadlines.overdue())
+        ping = connection.ask(Ping()) if wanted and connection.lost is None else None
 
         def finish() -> list[Error]:
             cause = None
             try:
                 if ping is not None:
                     # If an executor has just waited out the deadline, the caller is not made to wait again.
-                    link.settle(ping, 0.0 if link.overdue(since=began) else math.inf)
+                    connection.settle(ping, 0.0 if self._deadlines.overdue(since=began) else math.inf)
             except (DeadlineExceededError, FailedPreconditionError) as error:
                 cause = detached(error)
-            if link.lost and (notices.updates_in_doubt if self._closed else notices.ops_in_doubt):
-                cause = detached(link.lost)
+            if connection.lost and (notices.updates_in_doubt if self._closed else notices.ops_in_doubt):
+                cause = detached(connection.lost)
             errors = notices.take_failures()
             if cause is not None:
                 errors.append(notices.take_loss(cause) or cause)
@@ -60,28 +63,29 @@ class Pipeline:
         return finish
 
     def start_closing(self) -> None:
-        self._link.start_closing()
+        self._deadlines.closing_since = self._deadlines.closing_since or time.monotonic()
         self.ask()
 
     def ask(self) -> None:
         """For `finish`. A worker that is known to be silent is waited for only if updates are in doubt."""
-        link, notices, ping = self._link, self._notices, self._ping
-        wanted = notices.updates_in_doubt or (notices.posted > notices.confirmed and not link.overdue())
-        if wanted and not link.forked and (ping is None or ping.mark < notices.posted):
-            self._ping = link.ask(Ping())
+        notices, ping = self._notices, self._ping
+        unconfirmed = notices.posted > notices.confirmed
+        wanted = notices.updates_in_doubt or (unconfirmed and not self._deadlines.overdue())
+        if wanted and not self._connection.channel.forked and (ping is None or ping.posted < notices.posted):
+            self._ping = self._connection.ask(Ping())
 
     def finish(self, deadline: float) -> None:
         """Let the worker finish. With no update among them, all its ops together get one `timeout`."""
-        link, ping, self._ping = self._link, self._ping, None
-        if ping is None or link.forked:
+        connection, ping, self._ping = self._connection, self._ping, None
+        if ping is None or connection.channel.forked:
             return
         if self._notices.last_update <= self._notices.confirmed:
-            deadline = min(deadline, ping.started + link.timeout)
+            deadline = min(deadline, ping.started + self._deadlines.timeout)
         try:
             with CancellationManager().scope():  # the caller's must not cut updates off
-                link.settle(ping, deadline)
+                connection.settle(ping, deadline)
         except DeadlineExceededError as error:
-            self._silence = detached(error)
+            self._timed_out = detached(error)
 
     def finish_updates(self) -> None:
         """For the end of the program, which leaves the session open."""
@@ -89,26 +93,27 @@ class Pipeline:
             if self._notices.updates_in_doubt:
                 self.finish(math.inf)
         finally:
-            self._link.stop_closing()
+            self._deadlines.closing_since = 0.0
             self.report()
 
     def close(self) -> None:
         self._closed = True
-        self._link.close(FailedPreconditionError(f"the session on {self._task} is over, with its tensors"))
+        reason = FailedPreconditionError(f"the session on {self._task} is over, with its tensors")
+        self._connection.close(reason)
         self._outstanding.defer(*self._notices.take_failures())
 
     def take_loss(self) -> Error | None:
-        cause = self._silence or self._link.lost
-        return None if cause is None or self._link.forked else self._notices.take_loss(cause)
+        cause = self._timed_out or self._connection.lost
+        return self._notices.take_loss(cause) if cause and not self._connection.channel.forked else None
 
     def report(self) -> None:
         """Leave its errors to whichever call comes next."""
         self._outstanding.defer(*self._notices.take_failures(), *filter(None, [self.take_loss()]))
 
     def abandon(self) -> None:
-        """Its context is gone. The link ends once the updates have run. A finalizer may call it."""
+        """Its context is gone. The connection ends once the updates have run. A finalizer may call it."""
         if self._notices.updates_in_doubt:
-            self._link.end_when_confirmed(then=self.report)
+            self._connection.end_when_confirmed(then=self.report)
         else:
-            self._link.end(CancelledError("its context is gone"))
+            self._connection.end(CancelledError("its context is gone"))
             self.report()

@@ -10,9 +10,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Protocol, Self
 
+from msgspec.structs import asdict
+
 from reference_runtime._base.errors import FailedPreconditionError
 from reference_runtime._base.options import count, seconds, switch
-from reference_runtime._cluster.launch.fork_server import PATIENCE, Action
+from reference_runtime._cluster.launch.processes import TIMEOUT, Action
 from reference_runtime._cluster.spec import MAX_WORKERS, ClusterSpec, checked_job, checked_secret, known_task
 from reference_runtime._cluster.wire.connect import ask_status
 from reference_runtime._devices.local import MAX_DEVICES
@@ -37,8 +39,7 @@ class Slot(Protocol):
     def where(self) -> tuple[str, int]:
         """The address and the process ID of its latest worker, running or not."""
 
-    def signal(self, action: Action) -> bool:
-        """Whether the worker is running afterwards."""
+    def signal(self, action: Action) -> object: ...
 
     def replace(self, same_address: bool) -> None: ...
 
@@ -82,7 +83,8 @@ class Cluster(ABC):
         with self._lock:
             self._check_open()
             tasks = {number: slot.where()[0] for number, slot in self._slots.items()}
-        return ClusterSpec(tasks, secret=self._secret, job=self.job, client_job=self._client_job)
+        client_job = "client" if self.job == "localhost" else "localhost"
+        return ClusterSpec(tasks, secret=self._secret, job=self.job, client_job=client_job)
 
     def numbers(self) -> list[int]:
         """Those of its workers, running or not, in order."""
@@ -106,12 +108,10 @@ class Cluster(ABC):
         with self._slot(number) as slot:
             return slot.where()[1]
 
-    def status(self, number: int, timeout: float = PATIENCE) -> WorkerStatus:
+    def status(self, number: int, timeout: float = TIMEOUT) -> WorkerStatus:
         """Ask a running worker what it holds, and wait up to `timeout` seconds for the answer."""
         told = ask_status(self.task(number), self.address(number), self._secret, seconds("timeout", timeout))
-        return WorkerStatus(
-            pid=told.pid, sessions=told.sessions, threads=told.threads, held_bytes=told.held_bytes
-        )
+        return WorkerStatus(**asdict(told))
 
     def add(self) -> int:
         """Start one more worker, and give its number. No number is used twice."""
@@ -166,10 +166,6 @@ class Cluster(ABC):
     def __repr__(self) -> str:
         state = "closed" if self._closed else f"{len(self._slots)} worker(s) of job {self.job!r}"
         return f"<{type(self).__name__}, {state}>"
-
-    @property
-    def _client_job(self) -> str:
-        return "client" if self.job == "localhost" else "localhost"
 
     def _signal(self, number: int, action: Action) -> None:
         with self._slot(number) as slot:

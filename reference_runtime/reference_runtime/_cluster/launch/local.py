@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import socket
 import sys
 import weakref
@@ -9,8 +10,12 @@ from contextlib import suppress
 
 from reference_runtime._base.errors import Error, InvalidArgumentError, UnavailableError
 from reference_runtime._cluster.launch.cluster import Cluster
-from reference_runtime._cluster.launch.fork_server import Action, ForkServer
+from reference_runtime._cluster.launch.fork_loop import Signal, Start
+from reference_runtime._cluster.launch.fork_server import ForkServer
+from reference_runtime._cluster.launch.processes import Action
 from reference_runtime._cluster.spec import join_address
+
+_slot_numbers = itertools.count()
 
 
 class LocalCluster(Cluster):
@@ -46,13 +51,13 @@ class LocalSlot:
         self._host = host
         self._cpus = cpus
         self._secret = secret
-        self._number = fork_server._new_slot()
+        self._number = next(_slot_numbers)
         self._pid = 0
         self._starting = False
         self._reservation, self._port = _reserve(host)
         # A fork server that is shared outlives the cluster.
-        self._abandon = weakref.finalize(self, fork_server._abandon, self._number)
-        self._abandon.atexit = False  # others' exit handlers may run ops
+        self._finalizer = weakref.finalize(self, fork_server._kill_without_waiting, self._number)
+        self._finalizer.atexit = False  # others' exit handlers may run ops
         try:
             self.replace(same_address=True)
         except BaseException:
@@ -61,12 +66,13 @@ class LocalSlot:
 
     def where(self) -> tuple[str, int]:
         if self._starting:  # that was interrupted, and may have succeeded
-            self._pid = self._fork_server._signal(self._number, "look") or self._pid
+            self._pid = self.signal("poll") or self._pid
             self._starting = False
         return join_address(self._host, self._port), self._pid
 
-    def signal(self, action: Action) -> bool:
-        return bool(self._fork_server._signal(self._number, action))
+    def signal(self, action: Action) -> int:
+        """The worker's process ID, or 0 if it is not running afterwards."""
+        return self._fork_server._request(Signal(self._number, action))
 
     def replace(self, same_address: bool) -> None:
         old = self._reservation
@@ -75,16 +81,17 @@ class LocalSlot:
             old.close()
         self.signal("kill")
         self._starting = True
-        self._pid = self._fork_server._start(self._number, self._host, self._port, self._cpus, self._secret)
+        start = Start(self._number, self._host, self._port, self._cpus, self._secret)
+        self._pid = self._fork_server._request(start)
         self._starting = False
 
     def close(self) -> None:
         with self._reservation, suppress(Error):  # a fork server that has ended has no workers
             if self._fork_server._silent:
-                self._abandon()
+                self._finalizer()
             else:
                 self.signal("kill")
-        self._abandon.detach()
+        self._finalizer.detach()
 
 
 def _reserve(host: str) -> tuple[socket.socket, int]:

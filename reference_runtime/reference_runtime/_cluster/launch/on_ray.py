@@ -1,8 +1,8 @@
 """Workers wherever Ray has room.
 
-Each has an actor as its keeper, which starts it as a child process on the actor's node. The keeper can signal
-a worker that is frozen, and replace one without Ray scheduling anything. If the worker ends unasked, so does
-the keeper, and Ray restarts both, as it does when their node is lost. Tensors never pass through Ray.
+Each has an actor, which starts it as a child process on the actor's node. The actor can signal a worker that
+is frozen, and replace one without Ray scheduling anything. If the worker ends unasked, so does the actor, and
+Ray restarts both, as it does when their node is lost. Tensors never pass through Ray.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ from __future__ import annotations
 import importlib
 import os
 import threading
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -23,8 +22,9 @@ from reference_runtime._base.errors import (
 )
 from reference_runtime._base.options import seconds
 from reference_runtime._cluster.launch.cluster import Cluster
-from reference_runtime._cluster.launch.fork_server import Action, ForkServer
+from reference_runtime._cluster.launch.fork_server import ForkServer
 from reference_runtime._cluster.launch.local import LocalSlot
+from reference_runtime._cluster.launch.processes import Action, watch
 from reference_runtime._cluster.launch.ray_session import ray_session
 
 
@@ -60,34 +60,34 @@ class RayCluster(Cluster):
 
     def _new_slot(self) -> _RaySlot:
         try:
-            keeper = self._ray.remote(_Keeper).options(**self._options).remote(self._cpus, self._secret)
+            actor = self._ray.remote(_WorkerActor).options(**self._options).remote(self._cpus, self._secret)
         except (TypeError, ValueError) as error:
             raise InvalidArgumentError(f"actor_options: {error}") from None
-        return _RaySlot(self._ray, keeper, f"worker {self._added}", self._timeout)
+        return _RaySlot(self._ray, actor, f"worker {self._added}", self._timeout)
 
 
 class _RaySlot:
-    def __init__(self, ray: Any, keeper: Any, name: str, timeout: float) -> None:
+    def __init__(self, ray: Any, actor: Any, name: str, timeout: float) -> None:
         self._ray = ray
-        self._keeper = keeper
+        self._actor = actor
         self._name = name
         self._timeout = timeout
 
     def where(self) -> tuple[str, int]:
-        address, pid = self._get(self._keeper.where.remote())
+        address, pid = self._get(self._actor.where.remote())
         return address, pid
 
-    def signal(self, action: Action) -> bool:
-        return bool(self._get(self._keeper.signal.remote(action)))
+    def signal(self, action: Action) -> None:
+        self._get(self._actor.signal.remote(action))
 
     def replace(self, same_address: bool) -> None:
-        self._get(self._keeper.replace.remote(same_address))
+        self._get(self._actor.replace.remote(same_address))
 
     def close(self) -> None:
         if self._ray.is_initialized():  # any call would start it again
             with suppress(Error):
-                self._get(self._keeper.close.remote(), min(self._timeout, 10.0))
-            self._ray.kill(self._keeper)
+                self._get(self._actor.close.remote(), min(self._timeout, 10.0))
+            self._ray.kill(self._actor)
 
     def _get(self, result: Any, timeout: float | None = None) -> Any:
         try:
@@ -102,42 +102,37 @@ class _RaySlot:
             ) from None
 
 
-class _Keeper:
+class _WorkerActor:
     def __init__(self, cpus: int, secret: str) -> None:
         host = importlib.import_module("ray.util").get_node_ip_address()
         self._fork_server = ForkServer()
         self._slot = LocalSlot(self._fork_server, host, cpus, secret)
-        self._lock = threading.RLock()  # the watch does not look in the middle of a change
-        self._wanted = True
-        threading.Thread(target=self._watch, name="rr-keeper", daemon=True).start()
+        self._lock = threading.RLock()  # no poll falls in the middle of a change
+        self._should_run = True
+        watch(self._end_if_crashed)
 
     def where(self) -> tuple[str, int]:
-        self._end_if_crashed()  # then Ray asks the next keeper
+        self._end_if_crashed()  # then Ray asks the next actor
         return self._slot.where()
 
-    def signal(self, action: Action) -> bool:
+    def signal(self, action: Action) -> None:
         with self._lock:
-            self._wanted &= action not in ("kill", "stop")
-            return self._slot.signal(action)
+            self._should_run &= action not in ("kill", "stop")
+            self._slot.signal(action)
 
     def replace(self, same_address: bool) -> None:
         with self._lock:
             self._slot.replace(same_address)
-            self._wanted = True
+            self._should_run = True
 
     def close(self) -> None:
         with self._lock:
-            self._wanted = False
+            self._should_run = False
             self._fork_server.close()
-
-    def _watch(self) -> None:
-        while True:
-            time.sleep(0.5)
-            self._end_if_crashed()
 
     def _end_if_crashed(self) -> None:
         with self._lock:
             with suppress(Error):
-                if not self._wanted or self._slot.signal("look"):
+                if not self._should_run or self._slot.signal("poll"):
                     return
             os._exit(1)

@@ -1,4 +1,12 @@
-"""Joining Ray, or starting one that stays on loopback."""
+"""Joining Ray, or starting one that stays on loopback. Only this module uses Ray's private names.
+
+No public option does what they are used for:
+
+- Even with the dashboard and usage reports off, Ray starts the dashboard's process, and that asks the clouds'
+  metadata servers where it is.
+- Ray takes the address by which it would reach a public one, even if it is given 127.0.0.1. A variable of the
+  environment stops that, but is read when Ray is imported, which the program may have done already.
+"""
 
 from __future__ import annotations
 
@@ -11,8 +19,8 @@ from typing import Any
 
 from reference_runtime._base.errors import FailedPreconditionError, UnavailableError
 
-# Otherwise Ray reports usage, and listens on the address by which it would reach a public one.
-_PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+_SUPPORTED = "2.61."  # as in the `ray` extra
+_ENVIRONMENT = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}  # for its processes
 
 _lock = threading.Lock()  # guards the next two
 _users = 0
@@ -41,28 +49,33 @@ def ray_session(address: str | None) -> Iterator[Any]:
 
 
 def _initialise(ray: Any, address: str | None) -> None:
-    from unittest import mock  # here, since it imports asyncio
-
     try:
         if address is not None and address != "local":
             ray.init(address=address)
         else:
-            for name, value in _PRIVATE.items():
-                before = os.environ.get(name)
-                if before is None:
-                    _undo.callback(os.environ.pop, name, None)
-                else:
-                    _undo.callback(os.environ.__setitem__, name, before)
-                os.environ[name] = value
-            _undo.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
-            # Even with the dashboard and usage reports off, the dashboard's process starts, and asks the
-            # clouds' metadata servers where it is. No option stops that.
-            with mock.patch("ray._private.node.Node.start_api_server"):
-                ray.init(address="local", include_dashboard=False)
-    except AttributeError as error:
-        raise FailedPreconditionError(
-            f"cannot keep Ray {ray.__version__} on loopback; call ray.init first ({error})"
-        ) from None
+            _start_on_loopback(ray)
     except (OSError, ValueError, RuntimeError) as error:
         raise UnavailableError(f"cannot start or join Ray: {error}") from None
     _undo.callback(ray.shutdown)
+
+
+def _start_on_loopback(ray: Any) -> None:
+    """Ray's modules and the environment are as they were once this returns."""
+    if not ray.__version__.startswith(_SUPPORTED):
+        raise FailedPreconditionError(
+            f"RayCluster can start Ray {_SUPPORTED}x on loopback, but not Ray {ray.__version__}; "
+            "install the extra tensorproof[ray], or call ray.init first"
+        )
+    with ExitStack() as restore:
+        for owner, name, value in [
+            (ray._private.node.Node, "start_api_server", lambda node, **options: None),
+            (ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
+        ]:
+            restore.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        for name in _ENVIRONMENT:
+            if name in os.environ:
+                restore.callback(os.environ.update, {name: os.environ[name]})
+            restore.callback(os.environ.pop, name, None)
+        os.environ.update(_ENVIRONMENT)
+        ray.init(address="local", include_dashboard=False)

@@ -31,7 +31,7 @@ from reference_runtime._values import dtypes
 MAX_FRAME = 32 << 20
 MAX_INLINE = 16 << 10
 
-_DIALECT = f"reference_runtime wire {VERSION}, {sys.byteorder}-endian".encode()
+_PROTOCOL = f"reference_runtime wire {VERSION}, {sys.byteorder}-endian".encode()
 _NAMES = {dtype: dtype.name for dtype in dtypes.VALUES}
 _DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 _CHUNK = 64 << 10
@@ -99,7 +99,7 @@ class _Stream:
             self.progressed = time.monotonic()
 
     def await_data(self) -> None:
-        """Between frames a peer may be idle for as long as it likes, once it is admitted."""
+        """Between frames a peer may be idle for as long as it likes, after the handshake."""
         while not self._unread:
             try:
                 self._unread = memoryview(self._timed().recv(_CHUNK))
@@ -123,7 +123,7 @@ class _Stream:
 class Channel:
     """Every fault of the peer or the network is an `OSError`, after which the channel is of no use.
 
-    All reads and writes until `admit` share one `deadline`, on the monotonic clock.
+    All reads and writes until `end_handshake` share one `deadline`, on the monotonic clock.
     """
 
     def __init__(self, connected: socket.socket, deadline: float) -> None:
@@ -136,7 +136,7 @@ class Channel:
         self._encoder = msgspec.msgpack.Encoder(enc_hook=self._encode_array)
         self._decoder = msgspec.msgpack.Decoder(list[Item], dec_hook=self._decode_array)
         self._owner = os.getpid()
-        self._room = 0
+        self._memory_left = 0
         self._memory = physical_memory()
 
     @property
@@ -150,19 +150,19 @@ class Channel:
 
     def authenticate(self, secret: str, *, accepting: bool) -> None:
         """Each side proves the secret. The one that accepted answers no challenge until it has its proof."""
-        _tune(self._socket)
+        _set_options(self._socket)
         steps = [deliver_challenge, answer_challenge]
         try:
             for step in steps if accepting else reversed(steps):
                 step(self._stream, secret.encode())
         except (AuthenticationError, AssertionError):
             raise UnauthenticatedError("it has another secret, or is no worker") from None
-        self._stream.send_bytes(_DIALECT)
+        self._stream.send_bytes(_PROTOCOL)
         theirs = self._stream.recv_bytes(256)
-        if theirs != _DIALECT:
-            raise FailedPreconditionError(f"it speaks {theirs!r}, and this process {_DIALECT!r}")
+        if theirs != _PROTOCOL:
+            raise FailedPreconditionError(f"it speaks {theirs!r}, and this process {_PROTOCOL!r}")
 
-    def admit(self, stall: float) -> None:
+    def end_handshake(self, stall: float) -> None:
         """From now on only a frame or buffer that makes no progress for `stall` seconds is a fault."""
         self._stream.deadline = None
         self._socket.settimeout(stall)
@@ -183,7 +183,7 @@ class Channel:
 
     def receive(self) -> list[Item]:
         self._stream.await_data()
-        self._room = self._memory
+        self._memory_left = self._memory
         try:
             items: list[Item] = self._decoder.decode(self._stream.read_frame(MAX_FRAME))
             for array in self._incoming:
@@ -219,8 +219,8 @@ class Channel:
             raise ValueError("an array has no valid dtype and shape")
         if data is not None:
             return np.frombuffer(data, dtype).reshape(shape)
-        self._room -= math.prod(shape) * dtype.itemsize
-        if self._room < 0:
+        self._memory_left -= math.prod(shape) * dtype.itemsize
+        if self._memory_left < 0:
             raise ValueError("its arrays are larger than this machine's memory")
         self._incoming.append(np.empty(shape, dtype))
         return self._incoming[-1]
@@ -230,7 +230,7 @@ def _bytes_of(array: Array) -> memoryview:
     return array.reshape(-1).view(np.uint8).data  # bfloat16 has no buffer format of its own
 
 
-def _tune(connected: socket.socket) -> None:
+def _set_options(connected: socket.socket) -> None:
     connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # A host that vanishes closes nothing, and its sessions would stay for ever.
     connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)

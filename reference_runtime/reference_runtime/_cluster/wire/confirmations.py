@@ -1,4 +1,4 @@
-"""What is known of the notices that a link has posted. They are counted in order, releases aside."""
+"""What is known of the notices that a connection has posted. They are counted in order, releases aside."""
 
 from __future__ import annotations
 

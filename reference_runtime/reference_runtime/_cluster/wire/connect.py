@@ -9,37 +9,29 @@ from typing import TypeVar
 
 from reference_runtime._base.errors import DeadlineExceededError, Error, UnavailableError, attributed
 from reference_runtime._cluster.spec import split_address
+from reference_runtime._cluster.wire import messages
 from reference_runtime._cluster.wire.channel import Channel, ProtocolError
-from reference_runtime._cluster.wire.messages import (
-    MAX_TIMEOUT,
-    Failure,
-    Greeting,
-    Reply,
-    Report,
-    Request,
-    Status,
-)
 
 _A = TypeVar("_A")
 
 
-def dial(
-    task: str, address: str, secret: str, greeting: Greeting, expected: type[_A], timeout: float
+def connect(
+    task: str, address: str, secret: str, greeting: messages.Greeting, expected: type[_A], timeout: float
 ) -> tuple[Channel, _A]:
     """A channel to a worker, and its answer to the greeting. Every error names the task and the address."""
-    timeout = min(timeout, MAX_TIMEOUT)
+    timeout = min(timeout, messages.MAX_TIMEOUT)
     deadline, worker = time.monotonic() + timeout, f"{task} at {address}"
     try:
-        with ExitStack() as unless_it_works:
+        with ExitStack() as on_failure:
             channel = Channel(socket.create_connection(split_address(address), timeout), deadline)
-            unless_it_works.callback(channel.close)
+            on_failure.callback(channel.close)
             channel.authenticate(secret, accepting=False)
-            channel.send([Request(0, greeting)])
+            channel.send([messages.Request(0, greeting)])
             match channel.receive():
-                case [Reply(answer=Failure() as failure)]:
+                case [messages.Reply(answer=messages.Failure() as failure)]:
                     raise failure.error()
-                case [Reply(answer=answer)] if isinstance(answer, expected):
-                    unless_it_works.pop_all()
+                case [messages.Reply(answer=answer)] if isinstance(answer, expected):
+                    on_failure.pop_all()
                     return channel, answer
             raise ProtocolError("it did not answer the greeting")
     except TimeoutError:
@@ -50,7 +42,7 @@ def dial(
         raise attributed(error, worker) from None
 
 
-def ask_status(task: str, address: str, secret: str, timeout: float) -> Report:
-    channel, report = dial(task, address, secret, Status(), Report, timeout)
+def ask_status(task: str, address: str, secret: str, timeout: float) -> messages.Report:
+    channel, report = connect(task, address, secret, messages.Status(), messages.Report, timeout)
     channel.close()
     return report

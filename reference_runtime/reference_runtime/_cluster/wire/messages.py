@@ -1,6 +1,6 @@
 """Everything that crosses the wire. A change to any of it is a new `VERSION`.
 
-A frame is a MessagePack list of items. Tensors and programs on a worker go by numbers that the client
+A frame is a MessagePack list of items. Tensors and defined ops on a worker go by numbers that the client
 chooses, so it never waits to learn one.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from reference_runtime._base.errors import Error, error_for
 
-VERSION = 3
+VERSION = 4
 MAX_TIMEOUT = 1e6
 
 Array: TypeAlias = np.ndarray
@@ -37,8 +37,8 @@ class Open(_Message):
     timeout: _Seconds
 
 
-class Visit(_Message):
-    """Another worker comes to collect values from a session."""
+class Attach(_Message):
+    """Another worker connects to a session, to read its values."""
 
     session: str
 
@@ -55,8 +55,8 @@ class Peer(_Message):
     session: str
 
 
-class Roster(_Message):
-    """The client's own task, and news of its sessions on other workers. None is for one that has left."""
+class PeerUpdate(_Message):
+    """The client's own task, and its sessions on other workers. None is for one that has left."""
 
     client: str
     peers: dict[str, Peer | None]
@@ -75,7 +75,7 @@ class Function(_Message):
 
 
 class Define(_Message):
-    """A program: one op with its attributes, as a definition's only node, and the functions behind it."""
+    """One op with its attributes, as a definition's only node, and the functions behind it."""
 
     id: int
     device: _Index
@@ -86,7 +86,7 @@ class Define(_Message):
 class Run(_Message):
     """A question too, if the client waits for it."""
 
-    program: int
+    op: int
     inputs: list[int]
     outputs: list[int]
     cancellable: bool = False
@@ -97,7 +97,7 @@ class Cancel(_Message):
     request: int
 
 
-class Pulse(_Message):
+class Heartbeat(_Message):
     """Still working: tells a busy process from a frozen one."""
 
     advanced: bool = False
@@ -128,7 +128,7 @@ class Pull(_Message):
     source_id: int
 
 
-class Look(_Message):
+class Peek(_Message):
     """For the oldest value under a key whose serial number is not among `taken`. The value stays."""
 
     key: _Key
@@ -137,13 +137,13 @@ class Look(_Message):
     timeout: _Seconds
 
 
-class Collect(_Message):
-    """Look at the values that a task holds, and keep a copy as a tensor."""
+class CopySent(_Message):
+    """Peek at the values that a task has sent, and keep a copy as a tensor."""
 
     id: int
     device: _Index
     holder: str
-    look: Look
+    peek: Peek
 
 
 class Drop(_Message):
@@ -156,7 +156,7 @@ class Drop(_Message):
 class Share(_Message):
     device: str
     group_size: int
-    terms: str
+    description: str
     value: Array | None
 
 
@@ -196,7 +196,7 @@ class Sent(_Message):
     array: Array
 
 
-class Collected(_Message):
+class Copied(_Message):
     serial: int
     shape: tuple[int, ...]
 
@@ -220,9 +220,9 @@ class Failure(_Message):
         return error_for(self.code, self.message)
 
 
-Greeting: TypeAlias = Open | Visit | Status
-Question: TypeAlias = Greeting | Ping | Run | Fetch | Describe | Pull | Look | Collect | Drop | Exchange
-Answer: TypeAlias = Opened | Report | Done | Value | Sent | Collected | Shares | Failure
+Greeting: TypeAlias = Open | Attach | Status
+Question: TypeAlias = Greeting | Ping | Run | Fetch | Describe | Pull | Peek | CopySent | Drop | Exchange
+Answer: TypeAlias = Opened | Report | Done | Value | Sent | Copied | Shares | Failure
 
 
 class Request(_Message):
@@ -237,6 +237,6 @@ class Reply(_Message):
     answer: Answer
 
 
-Notice: TypeAlias = int | Roster | Put | Define | Run | Failure
-"""A bare number releases the tensor or program that has it."""
-Item: TypeAlias = Notice | Request | Reply | Cancel | Pulse
+Notice: TypeAlias = int | PeerUpdate | Put | Define | Run | Failure
+"""A bare number releases the tensor or defined op that has it."""
+Item: TypeAlias = Notice | Request | Reply | Cancel | Heartbeat

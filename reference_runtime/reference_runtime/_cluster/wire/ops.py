@@ -1,4 +1,4 @@
-"""An op or a function call, with all that a worker needs in order to run it. No code travels."""
+"""An op or a function call as a `Define`, with all that a worker needs to run it. No code is sent."""
 
 from __future__ import annotations
 
@@ -8,17 +8,13 @@ from functools import partial
 
 import numpy as np
 
-from reference_runtime._base.caches import remember
-from reference_runtime._base.errors import InvalidArgumentError, NotFoundError
+from reference_runtime._base.errors import NotFoundError
 from reference_runtime._cluster.wire.messages import Array, Define, Function
-from reference_runtime._devices.base import Device, Runner, Spec
-from reference_runtime._dispatch.plans import RUNNERS_KEPT, plan_op
 from reference_runtime._functions.body import Body
 from reference_runtime._functions.definition import FunctionDef, FunctionNode
 from reference_runtime._ops.binding import Binding, Node
 from reference_runtime._ops.definition import OPS, OpDef
 from reference_runtime._values.dtypes import DType
-from reference_runtime._values.tensor import Tensor
 
 
 def kernels_of(op: OpDef) -> Iterator[OpDef]:
@@ -47,36 +43,20 @@ def definition_of(id: int, device: int, node: Node, inputs: Sequence[DType]) -> 
     return Define(id, device, _packed(call), functions)
 
 
-class Program:
-    """The worker's side of a `Define`. It is checked like any op of a local caller's."""
-
-    def __init__(self, message: Define, device: Device) -> None:
-        functions: list[OpDef] = []
-        for function in message.functions:
-            callees = {name: functions[position] for name, position in function.callees.items()}
-            functions.append(Body(_unpacked(function.definition), partial(_find, callees)).as_op())
-        call = _unpacked(message.op)
-        (given,) = call.nodes
-        binding = Binding(functions[-1] if functions else _find({}, given.op))
-        for name, value in given.attrs.items():
-            binding.set_attr(name, value)
-        for dtype in call.parameters:
-            binding.add_input(dtype)
-        self._node = binding.finish(device.full_name)
-        self._dtypes = list(call.parameters)
-        self._placer = device.dispatcher.placer
-        self._runners: dict[tuple[Spec, ...], Runner] = {}
-        self.waits = may_wait(self._node.op)
-
-    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        specs = tuple([tensor._spec for tensor in inputs])
-        runner = self._runners.get(specs)
-        if runner is None:
-            if [spec.dtype for spec in specs] != self._dtypes:
-                raise InvalidArgumentError(f"{self._node.op.name} was defined for other inputs")
-            plan = plan_op(self._placer, self._node, inputs)
-            runner = remember(self._runners, specs, plan.perform, RUNNERS_KEPT)
-        return runner(*inputs)
+def node_of(message: Define, device: str) -> tuple[Node, list[DType]]:
+    """The op, and the dtypes of its inputs. It is checked like any op of a local caller's."""
+    functions: list[OpDef] = []
+    for function in message.functions:
+        callees = {name: functions[position] for name, position in function.callees.items()}
+        functions.append(Body(_unpacked(function.definition), partial(_find, callees)).as_op())
+    call = _unpacked(message.op)
+    (given,) = call.nodes
+    binding = Binding(functions[-1] if functions else _find({}, given.op))
+    for name, value in given.attrs.items():
+        binding.set_attr(name, value)
+    for dtype in call.parameters:
+        binding.add_input(dtype)
+    return binding.finish(device), list(call.parameters)
 
 
 def _bodies(op: OpDef, found: dict[Body, int]) -> dict[Body, int]:

@@ -1,4 +1,4 @@
-"""What a link has yet to write, in order. Any thread adds to it, and one takes from it."""
+"""What a connection has yet to write, in order. Any thread adds to it, and one takes from it."""
 
 from __future__ import annotations
 
@@ -15,37 +15,37 @@ _MAX_BATCH = 256
 
 
 class Call(Latch):
-    """A question that was asked, or a place in the outbox."""
+    """A question that was asked, or a place in the queue."""
 
-    __slots__ = ("answer", "id", "mark", "probe", "started", "waits")
+    __slots__ = ("answer", "id", "posted", "probe", "started", "waits")
 
-    def __init__(self, id: int, mark: int, waits: bool = False) -> None:
+    def __init__(self, id: int, posted: int, waits: bool = False) -> None:
         Latch.__init__(self)
         self.id = id
-        self.mark = mark
+        self.posted = posted  # how many notices went before it
         self.waits = waits
         self.started = time.monotonic()
         self.probe = False
-        """Whether a pulse will do for an answer."""
+        """Whether a heartbeat will do for an answer."""
         self.answer: Answer | None = None
 
 
 class _Release(weakref.ref[object]):
-    """It joins the outbox when its object is collected."""
+    """It joins the queue when its object is collected."""
 
-    __slots__ = ("bell", "id")
+    __slots__ = ("id", "wakeup")
 
-    bell: weakref.ref[object]
+    wakeup: weakref.ref[object]
     id: int
 
 
-class Outbox:
+class SendQueue:
     def __init__(self) -> None:
         self._items: deque[Item | Call | _Release] = deque()
         self._releases: dict[int, _Release] = {}  # a reference calls back only while it lives
         self._released = False  # whether one was written after the last ping
-        self._bell = SimpleQueue[object]()
-        self._idle = self._closed = False
+        self._wakeups = SimpleQueue[object]()
+        self._closed = False
 
     def __len__(self) -> int:
         return len(self._items)
@@ -53,20 +53,17 @@ class Outbox:
     def put(self, item: Item | Call) -> None:
         if not self._closed:
             self._items.append(item)
-            if self._idle:
-                self._idle = False
-                self._bell.put(None)
+            self._wakeups.put(None)
 
-    def release_after(self, owner: object, id: int, promptly: bool) -> None:
-        """Put the number once `owner` is collected. Unhurried, it goes with whatever is written next.
+    def release_after(self, owner: object, id: int) -> None:
+        """Put the number once `owner` is collected.
 
         The callbacks are built-in methods: Python discards a Ctrl-C that lands in a finalizer's own code.
         """
         if not self._closed:
             release = _Release(owner, self._items.append)
             release.id = id
-            if promptly:
-                release.bell = weakref.ref(owner, self._bell.put)
+            release.wakeup = weakref.ref(owner, self._wakeups.put)
             self._releases[id] = release
 
     @property
@@ -97,19 +94,17 @@ class Outbox:
 
     def wait(self, timeout: float) -> None:
         """Until there may be something to take."""
-        while not self._bell.empty():
-            self._bell.get_nowait()
-        self._idle = True
+        while not self._wakeups.empty():
+            self._wakeups.get_nowait()
         if not self._items and not self._closed:
             with suppress(Empty):
-                self._bell.get(timeout=timeout)
-        self._idle = False
+                self._wakeups.get(timeout=timeout)
 
     def close(self) -> None:
         """Accept no more, and end the wait."""
         self._closed = True
         self._releases.clear()
-        self._bell.put(None)
+        self._wakeups.put(None)
 
     def clear(self) -> None:
         self._items.clear()

@@ -1,75 +1,65 @@
-"""A session's links to the same client's sessions on other workers."""
+"""A session's connections to the same client's sessions on other workers."""
 
 from __future__ import annotations
 
 import threading
-from typing import NoReturn
 
 from reference_runtime._base.errors import UnavailableError
-from reference_runtime._cluster.wire.channel import ProtocolError
-from reference_runtime._cluster.wire.connect import dial
-from reference_runtime._cluster.wire.connection import Link
-from reference_runtime._cluster.wire.messages import Done, Peer, Roster, Visit
+from reference_runtime._cluster.wire.connect import connect
+from reference_runtime._cluster.wire.connection import Connection
+from reference_runtime._cluster.wire.messages import Attach, Done, Peer, PeerUpdate
 
 
 class Peers:
-    """Each link is made when it is first needed, and again if it was lost."""
+    """Each is made when it is first needed, and again if it was lost."""
 
-    def __init__(self, own_task: str, client: Link, secret: str) -> None:
+    def __init__(self, own_task: str, client: Connection, secret: str) -> None:
         self._own_task = own_task
         self._client = client
         self._secret = secret
-        self._lock = threading.Lock()  # guards the three below; never held while dialling
+        self._lock = threading.Lock()  # guards the three below; never held while connecting
         self._client_task = ""
         self._known: dict[str, Peer | None] = {}
-        self._links: dict[str, tuple[Peer, Link]] = {}
+        self._connections: dict[str, Connection] = {}
 
-    def change(self, roster: Roster) -> None:
+    def update(self, update: PeerUpdate) -> None:
         with self._lock:
-            self._client_task = roster.client
-            self._known |= roster.peers
-            for task, (peer, link) in list(self._links.items()):
-                if self._known[task] != peer:
-                    del self._links[task]
-                    link.end(_departed(task))
+            self._client_task = update.client
+            for task, peer in update.peers.items():
+                if task in self._connections and self._known[task] != peer:
+                    self._connections.pop(task).end(_left(task))
+            self._known |= update.peers
 
-    def link_to(self, task: str) -> Link | None:
+    def connection_to(self, task: str) -> Connection | None:
         with self._lock:
             if task == self._client_task:
                 return self._client
-            peer, link = self._known.get(task), self._live(task)
+            peer, connection = self._known.get(task), self._live(task)
         if peer is None or task == self._own_task:
             return None
-        return link or self._visit(task, peer)
+        return connection or self._connect(task, peer)
 
     def close(self) -> None:
-        self.change(Roster("", dict.fromkeys(self._known.copy())))
+        self.update(PeerUpdate("", dict.fromkeys(self._known.copy())))
 
-    def _live(self, task: str) -> Link | None:
-        _, link = self._links.get(task, (None, None))
-        return link if link is not None and link.lost is None else None
+    def _live(self, task: str) -> Connection | None:
+        connection = self._connections.get(task)
+        return connection if connection is not None and connection.lost is None else None
 
-    def _visit(self, task: str, peer: Peer) -> Link:
-        timeout = self._client.timeout
-        channel, _ = dial(task, peer.address, self._secret, Visit(peer.session), Done, timeout)
+    def _connect(self, task: str, peer: Peer) -> Connection:
+        timeout = self._client.deadlines.timeout
+        channel, _ = connect(task, peer.address, self._secret, Attach(peer.session), Done, timeout)
         with self._lock:
-            link = self._live(task)
-            if link is None and self._known[task] == peer:
-                link = Link(channel, f"{task} at {peer.address}", timeout, _AsksOnly()).start()
-                self._links[task] = peer, link
-                return link
+            connection = self._live(task)
+            if connection is None and self._known[task] == peer:
+                connection = Connection(channel, f"{task} at {peer.address}", timeout).start()
+                self._connections[task] = connection
+                return connection
         channel.close()
-        if link is None:
-            raise _departed(task)
-        return link
+        if connection is None:
+            raise _left(task)
+        return connection
 
 
-class _AsksOnly:
-    def notice(self, message: object) -> NoReturn:
-        raise ProtocolError(f"it sent a visitor {type(message).__name__}")
-
-    answer = notice
-
-
-def _departed(task: str) -> UnavailableError:
+def _left(task: str) -> UnavailableError:
     return UnavailableError(f"{task} was replaced, or has left the cluster")

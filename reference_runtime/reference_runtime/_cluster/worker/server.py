@@ -15,16 +15,16 @@ from reference_runtime._base.options import count, seconds
 from reference_runtime._cluster.spec import checked_secret, join_address
 from reference_runtime._cluster.wire import messages
 from reference_runtime._cluster.wire.channel import Channel, ProtocolError
-from reference_runtime._cluster.wire.connection import STALL_GRACE, Link
+from reference_runtime._cluster.wire.connection import STALL_GRACE, Connection
 from reference_runtime._cluster.wire.messages import Failure, Reply, Request
-from reference_runtime._cluster.worker.session import Session, Visitor
+from reference_runtime._cluster.worker.session import Cpu, Session
 from reference_runtime._devices.base import new_incarnation
 from reference_runtime._devices.cpu import physical_memory
 from reference_runtime._devices.local import MAX_DEVICES
 from reference_runtime._state.resources import VariableStore
 
 GREETING_TIMEOUT = 10.0
-MAX_STRANGERS = 128
+MAX_UNAUTHENTICATED = 128
 """Connections that have yet to prove the secret. One more ends the oldest, so silence locks nobody out."""
 
 _log = logging.getLogger("reference_runtime")
@@ -42,56 +42,54 @@ class Worker:
     def __init__(self, secret: str, cpus: int = 1, greeting_timeout: float = GREETING_TIMEOUT) -> None:
         self._secret = checked_secret(secret)
         self._greeting_timeout = seconds("greeting_timeout", greeting_timeout)
-        self._cpus = [
-            (new_incarnation(), VariableStore(STALL_GRACE))
-            for _ in range(count("cpus", cpus, 1, MAX_DEVICES))
-        ]
+        cpus = count("cpus", cpus, 1, MAX_DEVICES)
+        self._cpus = [Cpu(new_incarnation(), VariableStore(STALL_GRACE)) for _ in range(cpus)]
         self._lock = threading.Lock()  # guards the two tables
-        self._strangers: dict[Channel, None] = {}
+        self._unauthenticated: dict[Channel, None] = {}
         self._sessions: dict[str, Session] = {}
 
     def serve(self, listener: socket.socket) -> NoReturn:
         """Until the process ends, which is all that it takes to stop: a worker has nothing to save."""
         while True:
             try:
-                self._welcome(*listener.accept())
+                self._accept(*listener.accept())
             except (OSError, RuntimeError) as error:  # out of descriptors or threads, for now
                 _log.warning("cannot accept a connection: %s", error)
                 time.sleep(0.1)
 
-    def _welcome(self, connected: socket.socket, origin: tuple[str, int]) -> None:
+    def _accept(self, connected: socket.socket, origin: tuple[str, int]) -> None:
         channel = Channel(connected, time.monotonic() + self._greeting_timeout)
         with self._lock:
-            self._strangers[channel] = None
-            if len(self._strangers) > MAX_STRANGERS:
-                oldest = next(iter(self._strangers))
-                del self._strangers[oldest]
+            self._unauthenticated[channel] = None
+            if len(self._unauthenticated) > MAX_UNAUTHENTICATED:
+                oldest = next(iter(self._unauthenticated))
+                del self._unauthenticated[oldest]
                 oldest.shut_down()
-        threading.Thread(target=self._attend, args=[channel, origin], name="rr-worker", daemon=True).start()
+        threading.Thread(target=self._handle, args=[channel, origin], name="rr-worker", daemon=True).start()
 
-    def _attend(self, channel: Channel, origin: tuple[str, int]) -> None:
+    def _handle(self, channel: Channel, origin: tuple[str, int]) -> None:
         with closing(channel):
             try:
                 try:
                     channel.authenticate(self._secret, accepting=True)
                 finally:
                     with self._lock:
-                        self._strangers.pop(channel, None)
-                self._greet(channel)
+                        self._unauthenticated.pop(channel, None)
+                self._answer_greeting(channel)
             except (Error, OSError) as error:
                 _log.info("dropped the connection from %s: %s", join_address(*origin[:2]), error)
 
-    def _greet(self, channel: Channel) -> None:
+    def _answer_greeting(self, channel: Channel) -> None:
         greeting = channel.receive()
         try:
             match greeting:
                 case [Request(question=messages.Open() as opening)]:
-                    self._host(channel, Session(channel, opening, self._secret, self._cpus))
-                case [Request(question=messages.Visit(id))]:
+                    self._serve_session(channel, Session(channel, opening, self._secret, self._cpus))
+                case [Request(question=messages.Attach(id))]:
                     if (session := self._sessions.get(id)) is None:
                         raise UnavailableError("it has been restarted, or has lost its client")
                     channel.send([Reply(0, messages.Done())])
-                    Link(channel, "a visitor", session.timeout, Visitor(session)).serve()
+                    Connection(channel, "another worker", session.timeout, session.answer_peer).serve()
                 case [Request(question=messages.Status())]:
                     channel.send([Reply(0, self._report())])
                 case _:
@@ -100,13 +98,13 @@ class Worker:
             with suppress(OSError):
                 channel.send([Reply(0, Failure.of(error))])
 
-    def _host(self, channel: Channel, session: Session) -> None:
+    def _serve_session(self, channel: Channel, session: Session) -> None:
         try:
             with self._lock:
                 self._sessions[session.id] = session
-            incarnations = [life for life, _ in self._cpus]
+            incarnations = [cpu.incarnation for cpu in self._cpus]
             channel.send([Reply(0, messages.Opened(session.id, incarnations, physical_memory()))])
-            session.link.serve()
+            session.connection.serve()
         finally:
             session.close()
             with self._lock:
@@ -115,7 +113,7 @@ class Worker:
     def _report(self) -> messages.Report:
         with self._lock:
             sessions = list(self._sessions.values())
-        arrays = [array for _, shared in self._cpus for array in shared.values()]
+        arrays = [array for cpu in self._cpus for array in cpu.shared_variables.values()]
         arrays += [array for session in sessions for array in session.arrays()]
         held = sum({id(array): array.nbytes for array in arrays}.values())
         return messages.Report(os.getpid(), len(sessions), held, threading.active_count())

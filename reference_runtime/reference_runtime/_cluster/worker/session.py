@@ -1,4 +1,4 @@
-"""What a worker keeps for one client: tensors, programs, sent values and, if it is isolated, variables.
+"""What a worker keeps for one client: tensors, defined ops, sent values and, if isolated, variables.
 
 The thread that reads the connection runs the client's ops, in order. One that may wait for another gets a
 thread of its own; its caller waits for it, so nothing can refer to its outputs before they exist. An op that
@@ -10,16 +10,18 @@ from __future__ import annotations
 import itertools
 import secrets
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 from reference_runtime._base.errors import Error, InvalidArgumentError, UnavailableError, attributed
-from reference_runtime._cluster.client.rendezvous import ClientCollectives, hand_out, look_in
 from reference_runtime._cluster.wire import messages
-from reference_runtime._cluster.wire.channel import Channel, ProtocolError
-from reference_runtime._cluster.wire.connection import Link
+from reference_runtime._cluster.wire.channel import Channel
+from reference_runtime._cluster.wire.communication import RemoteCollectives, answer_peek, peek
+from reference_runtime._cluster.wire.connection import Connection, unexpected
 from reference_runtime._cluster.wire.messages import Answer, Array, Done, Failure, Notice, Question, Run
-from reference_runtime._cluster.wire.ops import Program
+from reference_runtime._cluster.wire.responder import Outcome
+from reference_runtime._cluster.worker.defined_op import DefinedOp
 from reference_runtime._cluster.worker.peers import Peers
 from reference_runtime._devices.cpu import CpuDevice
 from reference_runtime._devices.names import DeviceName, full_name
@@ -32,69 +34,66 @@ from reference_runtime._values import dtypes
 from reference_runtime._values.tensor import Tensor
 
 
+class Cpu(NamedTuple):
+    incarnation: int
+    shared_variables: VariableStore
+
+
 class _SessionCpu(CpuDevice):
     """One of the worker's CPUs, under the name that this client has for it."""
 
-    def __init__(
-        self, name: DeviceName, dispatcher: Dispatcher, incarnation: int, shared: VariableStore | None
-    ) -> None:
+    def __init__(self, name: DeviceName, dispatcher: Dispatcher, cpu: Cpu, isolated: bool) -> None:
         super().__init__(name, dispatcher)
-        self.incarnation = incarnation
+        self.incarnation = cpu.incarnation
         self._own = self.variables
-        self.variables = shared or self._own
+        self.variables = self._own if isolated else cpu.shared_variables
 
     def close(self) -> None:
         self._own.close()
 
 
 class Session:
-    def __init__(
-        self, channel: Channel, opening: messages.Open, secret: str, cpus: Sequence[tuple[int, VariableStore]]
-    ) -> None:
-        """`cpus` has each one's incarnation, and the variables that clients share on it."""
+    def __init__(self, channel: Channel, opening: messages.Open, secret: str, cpus: Sequence[Cpu]) -> None:
         task = full_name(f"{opening.task}/device:CPU:0").address_space
         self.id = secrets.token_hex(16)
         self.task = str(task)
         self.timeout = timeout = opening.timeout
         self._dispatcher = Dispatcher(Placer(Placement.SILENT, False), Executors(timeout, False, 0), timeout)
         self.devices = [
-            _SessionCpu(task.on_task("CPU", i), self._dispatcher, life, None if opening.isolated else shared)
-            for i, (life, shared) in enumerate(cpus)
+            _SessionCpu(task.on_task("CPU", i), self._dispatcher, cpu, opening.isolated)
+            for i, cpu in enumerate(cpus)
         ]
         self._dispatcher.change_devices(self.devices)
         self._lock = threading.Lock()  # a release and a late output do not cross
         self._objects: dict[int, Any] = {}
         self._serials = itertools.count(1)
         self._unfinished = Failure.of(InvalidArgumentError(f"the tensor on {self.task} is not finished"))
-        self.link = Link(channel, "the client", timeout, self)
-        self._peers = Peers(self.task, self.link, secret)
+        self.connection = Connection(channel, "the client", timeout, self.answer, self.notice)
+        self._peers = Peers(self.task, self.connection, secret)
         self._sent = self._dispatcher.rendezvous
-        self._dispatcher.collectives = ClientCollectives(self.link)
+        self._dispatcher.collectives = RemoteCollectives(self.connection)
 
     def notice(self, notice: Notice) -> Failure | None:
-        if type(notice) is int:  # these two come for every op, and `match` is slow
-            with self._lock:
-                self._objects.pop(notice, None)
-            return None
-        if type(notice) is Run:
-            outcome = self._run(notice, self._find(notice.program), [*map(self._find, notice.inputs)])
-            self._keep(notice.outputs, outcome)
-            return outcome if isinstance(outcome, Failure) else None
         match notice:
+            case int():
+                with self._lock:
+                    self._objects.pop(notice, None)
+            case Run():
+                outcome = self._run(notice, self._find(notice.op), [*map(self._find, notice.inputs)])
+                self._keep(notice.outputs, outcome)
+                return outcome if isinstance(outcome, Failure) else None
             case messages.Put(id, device, array):
                 self._objects[id] = self._tensor(device, array)
             case messages.Define(id, device):
                 try:
-                    self._objects[id] = Program(notice, self.devices[device])
+                    self._objects[id] = DefinedOp(notice, self.devices[device])
                 except Error as error:
                     self._objects[id] = self._failure(attributed(error, self.task))
-            case messages.Roster():
-                self._peers.change(notice)
+            case messages.PeerUpdate():
+                self._peers.update(notice)
         return None
 
-    def answer(self, question: Question) -> Answer | Callable[[], Answer]:
-        if type(question) is messages.Fetch:  # the most common
-            return self._fetch(question.id)
+    def answer(self, question: Question) -> Outcome:
         match question:
             case messages.Ping():
                 return Done()
@@ -102,28 +101,38 @@ class Session:
                 found = self._find(id)
                 return found if isinstance(found, Failure) else Done([found.shape])
             case Run():
-                program, inputs = self._find(question.program), [*map(self._find, question.inputs)]
-                work = self._filling(question.outputs, lambda: self._run(question, program, inputs))
-                waits = isinstance(program, Program) and program.waits
-                return work if waits or question.cancellable else work()
-            case messages.Pull():
-                return self._filling([question.id], lambda: self._pull(question))
-            case messages.Collect():
-                return self._collecting(question)
+                op, inputs = self._find(question.op), [*map(self._find, question.inputs)]
+                self._keep(question.outputs, self._unfinished)
+
+                def work() -> Answer:
+                    return self._finish(question.outputs, self._run(question, op, inputs))
+
+                return work if question.cancellable or (isinstance(op, DefinedOp) and op.waits) else work()
+            case messages.Pull(id):
+                self._keep([id], self._unfinished)
+                return partial(self._pull, question)
+            case messages.CopySent(id):
+                self._keep([id], self._unfinished)
+                return partial(self._copy_sent, question)
             case messages.Drop(key, serial):
                 self._sent.drop(Key(*key), serial)
                 return Done()
-        return self.lend(question)
+        return self.answer_peer(question)
 
-    def lend(self, question: Question) -> Answer | Callable[[], Answer]:
+    def answer_peer(self, question: Question) -> Outcome:
         """The questions that another worker may ask too, on its own thread."""
         match question:
             case messages.Fetch(id):
-                return self._fetch(id)
-            case messages.Look():
+                found = self._find(id)
+                if isinstance(found, Failure):
+                    return found
+                if found.dtype == dtypes.RESOURCE:
+                    return Failure.of(InvalidArgumentError(f"a variable's handle cannot leave {self.task}"))
+                return messages.Value(found._value)
+            case messages.Peek():
                 incarnations = {device.full_name: device.incarnation for device in self.devices}
-                return hand_out(question, self._sent, incarnations)
-        raise ProtocolError(f"{type(question).__name__} is out of place")
+                return partial(answer_peek, question, self._sent, incarnations)
+        return unexpected(question)
 
     def arrays(self) -> Iterator[Array]:
         """All that it holds. Several may be the same."""
@@ -141,23 +150,15 @@ class Session:
     def _find(self, id: int) -> Any:
         found = self._objects.get(id)
         if found is None:
-            return Failure.of(InvalidArgumentError(f"{self.task} has no tensor or program {id}"))
+            return Failure.of(InvalidArgumentError(f"{self.task} has no tensor or op {id}"))
         return found
 
-    def _fetch(self, id: int) -> Answer:
-        found = self._find(id)
-        if isinstance(found, Failure):
-            return found
-        if found.dtype == dtypes.RESOURCE:
-            return Failure.of(InvalidArgumentError(f"a variable's handle cannot leave {self.task}"))
-        return messages.Value(found._value)
-
-    def _run(self, run: Run, program: Any, inputs: list[Any]) -> list[Tensor] | Failure:
-        for each in program, *inputs:
+    def _run(self, run: Run, op: Any, inputs: list[Any]) -> list[Tensor] | Failure:
+        for each in op, *inputs:
             if type(each) is Failure:
                 return each
         try:
-            outputs: list[Tensor] = program.run(inputs)
+            outputs: list[Tensor] = op.run(inputs)
             if len(outputs) != len(run.outputs):
                 raise InvalidArgumentError(f"the op has {len(outputs)} outputs, not {len(run.outputs)}")
         except Error as error:
@@ -166,50 +167,33 @@ class Session:
             return self._failure(attributed(error, self.task))
         return outputs
 
-    def _pull(self, pull: messages.Pull) -> list[Tensor] | Failure:
+    def _pull(self, pull: messages.Pull) -> Answer:
         try:
-            source = self._peers.link_to(pull.source_task)
+            source = self._peers.connection_to(pull.source_task)
             if source is None:
                 raise UnavailableError(f"{pull.source_task} has left the cluster")
             value = source.call(messages.Fetch(pull.source_id), messages.Value)
         except Error as error:
-            return self._failure(attributed(error, f"copying to {self.task}"))
-        return [self._tensor(pull.device, value.array)]
+            return self._finish([pull.id], self._failure(attributed(error, f"copying to {self.task}")))
+        return self._finish([pull.id], [self._tensor(pull.device, value.array)])
 
-    def _collecting(self, collect: messages.Collect) -> Callable[[], Answer]:
-        serial = 0
+    def _copy_sent(self, copy: messages.CopySent) -> Answer:
+        try:
+            holder = self._peers.connection_to(copy.holder)
+            sent = holder.call(copy.peek, messages.Sent) if holder else peek(copy.peek, self._sent)
+        except Error as error:
+            return self._finish([copy.id], self._failure(error))
+        self._finish([copy.id], [self._tensor(copy.device, sent.array)])
+        return messages.Copied(sent.serial, sent.array.shape)
 
-        def copy() -> list[Tensor] | Failure:
-            nonlocal serial
-            try:
-                holder, look = self._peers.link_to(collect.holder), collect.look
-                sent = holder.call(look, messages.Sent) if holder else look_in(self._sent, look)
-            except Error as error:
-                return self._failure(error)
-            serial = sent.serial
-            return [self._tensor(collect.device, sent.array)]
-
-        def answer() -> Answer:
-            done = fill()
-            return messages.Collected(serial, done.shapes[0]) if isinstance(done, Done) else done
-
-        fill = self._filling([collect.id], copy)
-        return answer
-
-    def _filling(self, ids: list[int], work: Callable[[], list[Tensor] | Failure]) -> Callable[[], Answer]:
-        """A caller that gives up releases the outputs before they exist, and then they are not kept."""
-        self._keep(ids, self._unfinished)
-
-        def answer() -> Answer:
-            outcome = work()
-            with self._lock:
-                released = [id for id in ids if id not in self._objects]
-                self._keep(ids, outcome)
-                for id in released:
-                    self._objects.pop(id, None)
-            return outcome if isinstance(outcome, Failure) else Done([each.shape for each in outcome])
-
-        return answer
+    def _finish(self, ids: list[int], outcome: list[Tensor] | Failure) -> Answer:
+        """A caller that gives up has released the unfinished outputs, and then they are not kept."""
+        with self._lock:
+            released = [id for id in ids if id not in self._objects]
+            self._keep(ids, outcome)
+            for id in released:
+                self._objects.pop(id, None)
+        return outcome if isinstance(outcome, Failure) else Done([each.shape for each in outcome])
 
     def _keep(self, ids: list[int], outcome: list[Tensor] | Failure) -> None:
         values = itertools.repeat(outcome) if isinstance(outcome, Failure) else outcome
@@ -220,13 +204,3 @@ class Session:
 
     def _failure(self, error: Error) -> Failure:
         return Failure.of(error, next(self._serials))
-
-
-class Visitor:
-    """Handles another worker's link to a session."""
-
-    def __init__(self, session: Session) -> None:
-        self.answer = session.lend
-
-    def notice(self, notice: Notice) -> NoReturn:
-        raise ProtocolError("a visitor may only ask")

@@ -1,4 +1,4 @@
-"""Two links over a socket pair, for orders of events that real workers give only by chance."""
+"""Two connections over a socket pair, for orders of events that real workers give only by chance."""
 
 import math
 import socket
@@ -13,23 +13,23 @@ import pytest
 import reference_runtime as rr
 from reference_runtime._cluster.wire import channel as wire
 from reference_runtime._cluster.wire.channel import Channel
-from reference_runtime._cluster.wire.connection import Link
+from reference_runtime._cluster.wire.connection import Connection
 from reference_runtime._cluster.wire.messages import Done, Fetch, Ping, Put
 from reference_runtime._execution.progress import on_thread
 
 
 @pytest.fixture
 def pair():
-    links = []
+    connections = []
 
     def connect(*answers):
         for end, name, answer in zip(socket.socketpair(), ["the worker", "the client"], answers, strict=True):
-            links.append(Link(Channel(end, math.inf), name, 60, SimpleNamespace(answer=answer)).start())
-        return links
+            connections.append(Connection(Channel(end, math.inf), name, 60, answer).start())
+        return connections
 
     yield connect
-    for link in links:
-        link.close(rr.CancelledError("the test is over"))
+    for connection in connections:
+        connection.close(rr.CancelledError("the test is over"))
 
 
 @pytest.mark.parametrize("abandoned", [False, True])
@@ -78,7 +78,7 @@ def test_a_batch_that_is_too_long_for_one_frame_takes_several(monkeypatch):
     assert [put.array.tolist() for put in received] == [array.tolist() for array in arrays]
 
 
-def test_an_answer_of_the_wrong_kind_ends_the_link(pair):
+def test_an_answer_of_the_wrong_kind_ends_the_connection(pair):
     client, _ = pair(None, lambda question: Done())
     with pytest.raises(rr.UnavailableError, match="wrong kind"):
         client.call(Fetch(1), bytes)
