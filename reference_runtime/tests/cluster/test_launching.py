@@ -91,12 +91,21 @@ def test_closing_leaves_no_process_thread_or_descriptor(new_threads, eventually)
         cluster.replace(0)
 
 
+def test_a_worker_that_is_stopped_as_it_starts_ends_quietly(capfd):
+    with rr.LocalCluster() as cluster:
+        for _ in range(20):
+            cluster.replace(0)
+            cluster.stop(0)
+            assert not capfd.readouterr().err
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
 @pytest.mark.parametrize("last", ["thaw", "freeze"])
-def test_workers_end_with_their_fork_server(eventually, last):
+def test_workers_end_with_their_fork_server(eventually, last, ending):
     with rr.ForkServer() as server, rr.LocalCluster(workers=2, fork_server=server) as cluster:
         pids = [cluster.status(number).pid for number in cluster.numbers()]
         getattr(cluster, last)(1)
-        os.kill(server.pid, signal.SIGKILL)
+        os.kill(server.pid, ending)
         eventually(lambda: all(map(gone, pids)))
         with pytest.raises(rr.UnavailableError, match="fork server"):
             cluster.replace(0)

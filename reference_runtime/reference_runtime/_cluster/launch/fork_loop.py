@@ -10,7 +10,6 @@ from __future__ import annotations
 import os
 import signal
 import socket
-import sys
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -56,7 +55,7 @@ def send(control: socket.socket, message: object) -> None:
 def serve(descriptor: int, owner: int) -> NoReturn:
     control, unread = socket.socket(fileno=descriptor), b""
     workers: dict[int, Any] = {}
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # so that it ends a worker from the moment of the fork
     try:
         with suppress(OSError):
             while os.getppid() == owner:  # not on a thread, since this process forks
@@ -95,7 +94,6 @@ def _handle(data: bytes, workers: dict[int, Any], control: socket.socket) -> Out
 
 
 def _run_worker(listener: socket.socket, request: Start, control: socket.socket, parent: int) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     control.close()
     end_with_parent(parent)
     Worker(request.secret, request.cpus).serve(listener)
