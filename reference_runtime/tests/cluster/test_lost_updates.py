@@ -130,7 +130,7 @@ def test_an_interrupted_close_leaves_the_loss_to_the_next(queued, unconfirmed, m
 
     unconfirmed(queued)
     with monkeypatch.context() as patch:
-        patch.setattr(Connection, "settle", interrupt)
+        patch.setattr(Connection, "wait_until_done", interrupt)
         with pytest.raises(KeyboardInterrupt):
             queued.close()
     with pytest.raises(rr.Error, match=LOSS):

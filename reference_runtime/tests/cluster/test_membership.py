@@ -124,7 +124,7 @@ def test_frozen_workers_are_waited_for_at_once_and_reported_once(cluster, impati
     for number in cluster.numbers():
         cluster.freeze(number)
         ctx.tensor(1, cluster.device(number))
-    for name in "ask", "settle":
+    for name in "ask", "wait_until_done":
 
         def record(*arguments, name=name, method=getattr(Connection, name)):  # noqa: B008
             steps.append(name)
@@ -135,7 +135,7 @@ def test_frozen_workers_are_waited_for_at_once_and_reported_once(cluster, impati
         ctx.sync()
     ctx.sync()
     ctx.close()
-    assert steps == ["ask", "ask", "settle", "settle"]
+    assert steps == ["ask", "ask", "wait_until_done", "wait_until_done"]
 
 
 def test_sync_says_so_if_ops_died_with_their_worker(cluster, ctx):

@@ -49,7 +49,9 @@ class Pipeline:
             try:
                 if ping is not None:
                     # If an executor has just waited out the deadline, the caller is not made to wait again.
-                    connection.settle(ping, 0.0 if self._deadlines.overdue(since=began) else math.inf)
+                    connection.wait_until_done(
+                        ping, 0.0 if self._deadlines.overdue(since=began) else math.inf
+                    )
             except (DeadlineExceededError, FailedPreconditionError) as error:
                 cause = detached(error)
             if connection.lost and (notices.updates_in_doubt if self._closed else notices.ops_in_doubt):
@@ -83,7 +85,7 @@ class Pipeline:
             deadline = min(deadline, ping.started + self._deadlines.timeout)
         try:
             with CancellationManager().scope():  # the caller's must not cut updates off
-                connection.settle(ping, deadline)
+                connection.wait_until_done(ping, deadline)
         except DeadlineExceededError as error:
             self._timed_out = detached(error)
 

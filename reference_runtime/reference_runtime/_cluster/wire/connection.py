@@ -115,7 +115,7 @@ class Connection:
         return self.wait(self.ask(question, waits=waits), expected)
 
     def wait(self, call: Call, expected: type[_A], deadline: float = math.inf) -> _A:
-        self.settle(call, deadline)
+        self.wait_until_done(call, deadline)
         answer = call.answer
         if isinstance(answer, expected):
             return answer
@@ -125,7 +125,7 @@ class Connection:
         self.end(UnavailableError(f"{self.peer} gave an answer of the wrong kind"))
         raise self.reason()
 
-    def settle(self, call: Call, deadline: float) -> None:
+    def wait_until_done(self, call: Call, deadline: float) -> None:
         """Wait until it has its answer, or the connection is lost."""
         try:
             self._await(call, deadline)
@@ -145,7 +145,7 @@ class Connection:
         """Wait for an answer or a heartbeat, or for the loss. A side that is busy need not finish first."""
         call = self.ask(messages.Ping())
         call.probe = True
-        self.settle(call, deadline)
+        self.wait_until_done(call, deadline)
 
     def check(self) -> None:
         if self.lost is not None:
