@@ -28,14 +28,14 @@ from reference_runtime._dispatch.builder import Op
 from reference_runtime._dispatch.dispatcher import Dispatcher
 from reference_runtime._dispatch.placement import Placement, Placer, as_placement
 from reference_runtime._dispatch.state import ContextState
-from reference_runtime._execution.deferred import close_beside
+from reference_runtime._execution.deferred import close_during
 from reference_runtime._execution.executors import DEFAULT_IN_FLIGHT_LIMIT, Executor, Executors
 from reference_runtime._functions.builder import FunctionBuilder
 from reference_runtime._functions.traced import Function
 from reference_runtime._ops.user import user_op
 
 if TYPE_CHECKING:
-    from reference_runtime._cluster.membership import Membership
+    from reference_runtime._cluster.client.membership import Membership
     from reference_runtime._cluster.spec import Joinable
 
 _D = TypeVar("_D", bound=CustomDevice)
@@ -294,7 +294,9 @@ class Context:
         return self._cluster().check_alive(task, timeout)
 
     def _cluster(self) -> Membership:
-        from reference_runtime._cluster.membership import Membership  # most programs never need the wire
+        from reference_runtime._cluster.client.membership import (
+            Membership,  # most programs never need the wire
+        )
 
         self._state.check_open()
         with self._joining:
@@ -351,7 +353,7 @@ class Context:
         if exception is None:
             self.close()
         else:  # the Send that a queued Recv is waiting for may never have been reached
-            close_beside(exception, lambda: self._close(finish_effects=False))
+            close_during(exception, lambda: self._close(finish_effects=False))
 
     def __repr__(self) -> str:
         state = "closed" if self.closed else "open"

@@ -8,7 +8,7 @@ import pytest
 
 import reference_runtime as rr
 from reference_runtime._core.names import full_name
-from reference_runtime._resources.collectives import Collectives, Share
+from reference_runtime._resources.collectives import Collectives, Contribution
 
 
 @pytest.fixture
@@ -69,8 +69,8 @@ def test_a_function_whose_collective_times_out_gives_back(ctx, channel):
 def test_a_function_that_is_cancelled_after_its_recv_gives_back(ctx, channel, monkeypatch):
     gate, manager, rendezvous = channel(ctx), rr.CancellationManager(), ctx._state.rendezvous
     gate.send(1.0)
-    look = rendezvous.look
-    monkeypatch.setattr(rendezvous, "look", lambda *how: (look(*how), manager.cancel())[0])
+    peek = rendezvous.peek
+    monkeypatch.setattr(rendezvous, "peek", lambda *how: (peek(*how), manager.cancel())[0])
     with manager.scope(), pytest.raises(rr.CancelledError):
         ctx.function(lambda: -gate.receive())()
     assert float(gate.receive()) == 1
@@ -92,7 +92,7 @@ def test_the_share_of_a_cancelled_member_is_gone_before_its_thread_wakes(monkeyp
     monkeypatch.setattr(collectives._monitor, "wait_until", lambda *how: (waiting.set(), wait_until(*how)))
 
     def exchange(index, timeout):
-        share = Share(full_name(f"/job:a/replica:0/task:0/device:CPU:{index}"), 2, "", np.array(index))
+        share = Contribution(full_name(f"/job:a/replica:0/task:0/device:CPU:{index}"), 2, "", np.array(index))
         return collectives.exchange((1, 1), share, timeout)
 
     def abandoned():

@@ -13,7 +13,7 @@ from reference_runtime._core.errors import CancelledError, DeadlineExceededError
 _GRACE = 10.0
 
 
-def patience(timeout: float) -> float:
+def stall_timeout(timeout: float) -> float:
     """How long to wait for a thread that runs ops: long enough for an op's own deadline to come first."""
     return min(timeout + _GRACE, threading.TIMEOUT_MAX)
 
@@ -21,25 +21,25 @@ def patience(timeout: float) -> float:
 class Latch:
     """An event that is set once. Unlike `threading.Event` it costs next to nothing until someone waits."""
 
-    __slots__ = ("_sleepers", "is_set")
+    __slots__ = ("_waiters", "is_set")
 
     def __init__(self) -> None:
         self.is_set = False
-        self._sleepers: list[SimpleQueue[None]] = []
+        self._waiters: list[SimpleQueue[None]] = []
 
     def set(self) -> None:
         self.is_set = True
-        for sleeper in self._sleepers:
-            sleeper.put(None)
+        for waiter in self._waiters:
+            waiter.put(None)
 
     def wait(self, timeout: float) -> bool:
         """Whether it was set in time."""
         if not self.is_set:
-            sleeper: SimpleQueue[None] = SimpleQueue()
-            self._sleepers.append(sleeper)  # before looking again, so that `set` sees it or was seen
+            waiter: SimpleQueue[None] = SimpleQueue()
+            self._waiters.append(waiter)  # before looking again, so that `set` sees it or was seen
             if not self.is_set:
-                with on_cancel(lambda: sleeper.put(None)), suppress(Empty):
-                    sleeper.get(timeout=timeout)
+                with on_cancel(lambda: waiter.put(None)), suppress(Empty):
+                    waiter.get(timeout=timeout)
         if not self.is_set and is_cancelled():
             raise CancelledError("the wait for an earlier op was cancelled")
         return self.is_set

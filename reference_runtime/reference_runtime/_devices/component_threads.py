@@ -47,9 +47,9 @@ class _Round:
 
 
 class ComponentThreads:
-    def __init__(self, name: str, size: int, patience: float) -> None:
+    def __init__(self, name: str, size: int, stall_timeout: float) -> None:
         self._name = name
-        self._progress = Progress(patience)
+        self._progress = Progress(stall_timeout)
         self._lock = threading.RLock()  # guards the queue, `_stopping`, and each round's progress and error
         self._changed = threading.Condition(self._lock)
         self._rounds: deque[_Round] = deque()
@@ -83,7 +83,7 @@ class ComponentThreads:
                     self._changed.notify_all()
                 if not self._progress.wait(round.wait):
                     raise round.error or DeadlineExceededError(
-                        f"{self._name} has finished no op for {self._progress.patience:g} s; "
+                        f"{self._name} has finished no op for {self._progress.stall_timeout:g} s; "
                         "if one kernel waits that long, raise the context's timeout"
                     )
         except BaseException:  # Ctrl-C too: free the threads for the next round

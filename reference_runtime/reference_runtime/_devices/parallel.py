@@ -16,7 +16,7 @@ from reference_runtime._core.nodes import Node
 from reference_runtime._core.operators import Operand
 from reference_runtime._core.options import count
 from reference_runtime._core.tensor import Runner, Tensor
-from reference_runtime._core.waiting import patience
+from reference_runtime._core.waiting import stall_timeout
 from reference_runtime._devices.component_threads import ComponentThreads
 from reference_runtime._devices.custom import CustomDevice, HostedDevice
 from reference_runtime._dispatch.builder import Op
@@ -50,7 +50,7 @@ class ParallelDevice(CustomDevice):
         self._group = {"group_size": self.replicas, "group_key": next(_group_keys), "instance_key": 0}
         self._inline = Executor()
         self._threads = ComponentThreads(
-            f"the parallel device over {self._labels()}", len(found), patience(self._state.timeout)
+            f"the parallel device over {self._labels()}", len(found), stall_timeout(self._state.timeout)
         )
         weakref.finalize(self, self._threads.stop).atexit = False  # others' exit handlers may run ops
         self._threads.start()
@@ -116,10 +116,10 @@ class ParallelDevice(CustomDevice):
                 )
         inputs, policy = [tensor._ready()._value for tensor in tensors], state.placer.policy
         state.thread.executor.wait()  # the components' threads must not overtake the caller's queued ops
-        receipts = receiving.current.receipts
+        transaction = receiving.current.transaction
 
         def run(index: int) -> list[Tensor]:
-            receiving.current.receipts = receipts
+            receiving.current.transaction = transaction
             state.thread.use(self._inline)
             state.placer.thread.override = policy
             return self._dispatcher.execute(
@@ -131,7 +131,7 @@ class ParallelDevice(CustomDevice):
 
     def _rr_prepare(self, node: Node, run: Runner) -> Runner:
         if not is_step(node, replicas=self.replicas):
-            return receiving.giving_back(run) if node.op.receives else run
+            return receiving.transactional(run) if node.op.receives else run
         step = self._state.steps.guarded(run)
 
         def after_queued_ops(*tensors: Tensor) -> list[Tensor]:

@@ -62,7 +62,7 @@ def combined(errors: Iterable[Error]) -> Error | None:
     return error_for(codes[messages[0]], "; also ".join(messages[:_MAX_SHOWN]) + more)
 
 
-def close_beside(exception: BaseException, close: Callable[[], None]) -> None:
+def close_during(exception: BaseException, close: Callable[[], None]) -> None:
     """For a block that `exception` is leaving. Whoever catches that may never show its notes."""
     try:
         close()

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from reference_runtime._core.errors import InvalidArgumentError
 from reference_runtime._core.options import count, switch
 from reference_runtime._core.tensor import Device, Tensor
-from reference_runtime._core.waiting import patience
-from reference_runtime._execution.deferred import close_beside
+from reference_runtime._core.waiting import stall_timeout
+from reference_runtime._execution.deferred import close_during
 from reference_runtime._execution.op_queue import OpQueue
 from reference_runtime._execution.outstanding import Outstanding
 from reference_runtime._execution.plan import Plan
@@ -79,7 +79,7 @@ class Executor:
         if exception is None:
             self.close()
         else:
-            close_beside(exception, self.close)
+            close_during(exception, self.close)
 
     def __repr__(self) -> str:
         return f"<Executor, {'asynchronous' if self.asynchronous else 'synchronous'}>"
@@ -112,7 +112,7 @@ class Executors:
     """All the executors of one context."""
 
     def __init__(self, timeout: float, asynchronous: bool, in_flight_limit: int) -> None:
-        self._patience = patience(timeout)
+        self._stall_timeout = stall_timeout(timeout)
         self.outstanding = Outstanding()
         self._default = Executor()
         self.thread = ThreadState(self)
@@ -124,7 +124,7 @@ class Executors:
         if not switch("asynchronous", asynchronous):
             return Executor()
         on_start = partial(_run_ops_at_once, weakref.ref(self.thread))
-        return Executor(self.outstanding.new_queue(limit, self._patience, on_start))
+        return Executor(self.outstanding.new_queue(limit, self._stall_timeout, on_start))
 
     def use(self, executor: Executor | None) -> None:
         if executor is not None and not isinstance(executor, Executor):

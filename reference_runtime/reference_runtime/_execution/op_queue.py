@@ -73,7 +73,7 @@ class _Job(Promise):
 
     def __init__(self, queue: OpQueue, plan: Plan, inputs: Sequence[Tensor], status: _Status) -> None:
         self.is_set = False  # calling the two base constructors would slow every op
-        self._sleepers = []
+        self._waiters = []
         self._queue = queue
         self.tensor = self.failure = None
         self.plan = plan
@@ -85,12 +85,12 @@ class _Job(Promise):
 
 class OpQueue:
     def __init__(
-        self, limit: int, patience: float, defer: Callable[[Failure], None], on_start: Callable[[], None]
+        self, limit: int, stall_timeout: float, defer: Callable[[Failure], None], on_start: Callable[[], None]
     ) -> None:
         """`defer` leaves a failure with the context."""
         self._defer = defer
         self._limit = limit
-        self._progress = Progress(patience)
+        self._progress = Progress(stall_timeout)
         self._jobs: deque[_Job] = deque()
         self._status = _Status()
         self._lock = threading.RLock()  # no job is added after `stopping` is set
@@ -166,7 +166,7 @@ class OpQueue:
         shielded = cancellation.current.manager is not None and not cancellable
         with cancellation.CancellationManager().scope() if shielded else nullcontext():
             if not self._progress.wait(latch.wait, closing_since):
-                stalled = f"the executor has finished no op for {self._progress.patience:g} s"
+                stalled = f"the executor has finished no op for {self._progress.stall_timeout:g} s"
                 if closing_since:
                     raise DeadlineExceededError(f"{stalled}, so the ops behind that one will not run")
                 raise DeadlineExceededError(f"{stalled}; if one kernel waits that long, raise the timeout")
@@ -187,7 +187,7 @@ class OpQueue:
         self.stop()
         stuck = self._wait_or_skip(self._last_job(lambda plan: True), closing_since)
         if not stuck and self._thread.is_alive() and self._thread is not threading.current_thread():
-            self._thread.join(self._progress.patience)
+            self._thread.join(self._progress.stall_timeout)
         return stuck
 
     def skip_the_rest(self, reason: Error | None = None) -> Failure:

@@ -66,9 +66,9 @@ class Outstanding:
         weakref.finalize(self, _log_unless_forked, self.unraised, self._process).atexit = False
         _everything.add(self)
 
-    def new_queue(self, limit: int, patience: float, on_start: Callable[[], None]) -> OpQueue:
+    def new_queue(self, limit: int, stall_timeout: float, on_start: Callable[[], None]) -> OpQueue:
         # It refers to this object, and not only to `unraised`, so as to keep it alive.
-        queue = OpQueue(limit, patience, lambda failure: self.unraised.add(failure), on_start)
+        queue = OpQueue(limit, stall_timeout, lambda failure: self.unraised.add(failure), on_start)
         self.queues.add(queue)
         return queue
 

@@ -12,15 +12,15 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-_LOOKS = 8  # at the threads' processor time, within one `patience`
+_LOOKS = 8  # at the threads' processor time, within one `stall_timeout`
 _LEAST_WORK = 0.01  # the share of a processor that tells computing from polling
 
 
 class Progress:
     """That of an executor's thread, or of all the threads of a parallel device."""
 
-    def __init__(self, patience: float) -> None:
-        self.patience = patience
+    def __init__(self, stall_timeout: float) -> None:
+        self.stall_timeout = stall_timeout
         self._process = os.getpid()
         self._finished = self._busy = self._used = 0.0
         self._clocks: list[int] = []
@@ -45,15 +45,15 @@ class Progress:
         self._finished, self._busy = max(self._finished, finished), time.monotonic()
 
     def wait(self, finished: Callable[[float], bool], closing_since: float | None = None) -> bool:
-        """Repeat `finished(timeout)` until it is true. False once the threads have stalled for `patience`."""
+        """Repeat `finished(timeout)` until true. False after `stall_timeout` with no progress."""
         waiter, since = on_thread.progress or Progress(0), closing_since or time.monotonic()
-        left = 0.0 if closing_since else self.patience
+        left = 0.0 if closing_since else self.stall_timeout
         try:
             waiter._awaited.append(self)
-            while not finished(min(left, self.patience / _LOOKS)):
+            while not finished(min(left, self.stall_timeout / _LOOKS)):
                 now = time.monotonic()  # first, so that an op which finishes meanwhile counts
                 signs = (each._finished if closing_since else each._active(now) for each in self._reached())
-                left = max(since, *signs) + self.patience - now
+                left = max(since, *signs) + self.stall_timeout - now
                 if left <= 0:
                     return False
             return True
@@ -72,7 +72,7 @@ class Progress:
         """When they last finished an op, or were seen at work on one."""
         with suppress(OSError):  # a thread has ended
             used = sum(map(time.clock_gettime, self._clocks)) if self._clocks else 0.0
-            if used - self._used > self.patience * _LEAST_WORK:
+            if used - self._used > self.stall_timeout * _LEAST_WORK:
                 self._used, self._busy = used, now
         return max(self._finished, self._busy)
 

@@ -19,7 +19,7 @@ from reference_runtime._core.cancellation import CancellationManager
 from reference_runtime._core.dtypes import RESOURCE
 from reference_runtime._core.errors import DeadlineExceededError
 from reference_runtime._core.nodes import Node
-from reference_runtime._core.waiting import Monitor, patience
+from reference_runtime._core.waiting import Monitor, stall_timeout
 
 _R = TypeVar("_R")
 
@@ -45,7 +45,7 @@ class StepGate:
     """A step takes no lock: it enters `_running` and then looks for a pause, which does the reverse."""
 
     def __init__(self, timeout: float) -> None:
-        self._patience = patience(timeout)
+        self._stall_timeout = stall_timeout(timeout)
         self._running: set[int] = set()
         self._reset()
         _gates.add(self)
@@ -83,7 +83,7 @@ class StepGate:
     @contextmanager
     def paused(self) -> Iterator[None]:
         """No other thread is in a step until the block ends."""
-        me, deadline, wait = get_ident(), time.monotonic() + self._patience, _FIRST_TRY
+        me, deadline, wait = get_ident(), time.monotonic() + self._stall_timeout, _FIRST_TRY
         try:
             while not self._pause(me, wait):
                 # A user's kernel or hook may be waiting for a step that was held back.
@@ -91,7 +91,7 @@ class StepGate:
                 wait = min(2 * wait, deadline - time.monotonic())
                 if wait <= 0:
                     raise DeadlineExceededError(
-                        f"another thread's function, save or restore has taken {self._patience:g} s; "
+                        f"another thread's function, save or restore has taken {self._stall_timeout:g} s; "
                         "if it needs longer, raise the context's timeout"
                     )
             yield
@@ -125,7 +125,7 @@ class StepGate:
                     self._waiting.add(me)
                     self._running.discard(me)
                     self._monitor.notify()
-                    limit = patience(4 * self._patience)
+                    limit = stall_timeout(4 * self._stall_timeout)
                     self._monitor.wait_until(lambda: me in self._running, limit, lambda: "a save or restore")
                 finally:
                     self._waiting.discard(me)

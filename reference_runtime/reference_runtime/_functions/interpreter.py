@@ -15,7 +15,7 @@ from reference_runtime._dispatch.dispatcher import Dispatcher
 from reference_runtime._dispatch.planning import RUNNERS_KEPT
 from reference_runtime._execution.progress import on_thread
 from reference_runtime._functions.fusion import BeforeNode, FusedNodes, can_fuse
-from reference_runtime._resources.receiving import giving_back, keeping
+from reference_runtime._resources.receiving import committing, transactional
 
 
 def interpreter(body: Body, device: Device, dispatcher: Dispatcher) -> Runner:
@@ -41,7 +41,7 @@ def interpreter(body: Body, device: Device, dispatcher: Dispatcher) -> Runner:
                 plan = planner.plan(replace(node, device=node.device or device.full_name), inputs)
                 runner = plan.perform
                 if receives and node.op.has_effects and not node.op.receives:
-                    runner = keeping(runner, if_it_fails=not node.op.waits)  # a collective is withdrawn
+                    runner = committing(runner, if_it_fails=not node.op.waits)  # a collective is withdrawn
                 if plan.reusable and specs == tuple(plan.inputs):
                     remember(runners[position], specs, runner, RUNNERS_KEPT)
             values[first_output : first_output + len(node.output_dtypes)] = runner(*inputs)
@@ -61,7 +61,7 @@ def interpreter(body: Body, device: Device, dispatcher: Dispatcher) -> Runner:
                     run_node(each, values)
         return [values[number] for number in body.results]
 
-    return giving_back(run) if receives else run
+    return transactional(run) if receives else run
 
 
 def _before_node(body: Body) -> BeforeNode | None:

@@ -14,7 +14,7 @@ from reference_runtime._ops.attributes import ANY_TYPE, SHAPE, choice, flag, int
 from reference_runtime._ops.definition import Call, define
 from reference_runtime._ops.elementwise import divide
 from reference_runtime._ops.overflow import merge_all
-from reference_runtime._resources.collectives import Share
+from reference_runtime._resources.collectives import Contribution
 from reference_runtime._resources.rendezvous import Key
 
 
@@ -59,14 +59,16 @@ define(
 )
 
 
-def _exchange(call: Call, terms: str, x: Array) -> list[Share]:
+def _exchange(call: Call, description: str, x: Array) -> list[Contribution]:
     attrs, device = call.attrs, call.device
     if attrs["group_size"] < 1:
         raise InvalidArgumentError(f"group_size must be at least 1, not {attrs['group_size']}")
     timeout = seconds("timeout_seconds", attrs["timeout_seconds"] or device.state.timeout)
     _check_not_cancelled()
-    share = Share(device.name, attrs["group_size"], terms, None if x is None else device.download(x))
-    return device.state.collectives.exchange((attrs["group_key"], attrs["instance_key"]), share, timeout)
+    member = Contribution(
+        device.name, attrs["group_size"], description, None if x is None else device.download(x)
+    )
+    return device.state.collectives.exchange((attrs["group_key"], attrs["instance_key"]), member, timeout)
 
 
 _MERGES = {"Add": "add", "Mul": "multiply", "Min": "minimum", "Max": "maximum"}
@@ -77,17 +79,17 @@ def _reduce(call: Call, x: Array) -> Array:
     xp, merge, final = call.xp, call.attrs["merge_op"], call.attrs["final_op"]
     if x.dtype in COMPLEX and merge in ("Min", "Max"):
         raise InvalidArgumentError(f"{x.dtype} has no order, so merge_op cannot be {merge}")
-    shares = _exchange(call, f"a reduction ({merge}, {final}) of {x.dtype} {x.shape}", x)
+    members = _exchange(call, f"a reduction ({merge}, {final}) of {x.dtype} {x.shape}", x)
     working = FLOAT32 if x.dtype in HALVES else x.dtype
-    values = (xp.asarray(share.value).astype(working, copy=False) for share in shares)
+    values = (xp.asarray(member.value).astype(working, copy=False) for member in members)
     if working in INEXACT and merge in ("Add", "Mul"):
-        merged = merge_all(xp, list(values), merge, len(shares) if final == "Div" else 1)
+        merged = merge_all(xp, list(values), merge, len(members) if final == "Div" else 1)
         return merged.astype(x.dtype, copy=False)
     total = functools.reduce(getattr(xp, _MERGES[merge]), values)
     if final == "Div" and x.dtype in INTEGERS:
         total = total.astype("uint64" if x.dtype.kind == "u" else "int64")  # the size may not fit the dtype
     if final == "Div":
-        total = divide(call, total, xp.asarray(len(shares), total.dtype))
+        total = divide(call, total, xp.asarray(len(members), total.dtype))
     return total.astype(x.dtype, copy=False)
 
 
@@ -98,10 +100,10 @@ def _gathered_shape(attrs: Attrs, shape: Shape) -> Shape:
 
 
 def _gather(call: Call, x: Array) -> Array:
-    shares = _exchange(call, f"a gather of {x.dtype} {x.shape}", x)
-    if len({share.device for share in shares}) < len(shares):
+    members = _exchange(call, f"a gather of {x.dtype} {x.shape}", x)
+    if len({member.device for member in members}) < len(members):
         raise InvalidArgumentError("two members are on one device, so their parts have no order")
-    return call.xp.concatenate([call.xp.asarray(share.value) for share in shares])
+    return call.xp.concatenate([call.xp.asarray(member.value) for member in members])
 
 
 def _broadcast_shape(attrs: Attrs, *sent: Shape) -> Shape:
@@ -114,8 +116,8 @@ def _broadcast_shape(attrs: Attrs, *sent: Shape) -> Shape:
 
 
 def _broadcast(call: Call, x: Array = None) -> Array:
-    shares = _exchange(call, f"a broadcast of {call.attrs['T']} {call.shape}", x)
-    sent = [share.value for share in shares if share.value is not None]
+    members = _exchange(call, f"a broadcast of {call.attrs['T']} {call.shape}", x)
+    sent = [member.value for member in members if member.value is not None]
     if len(sent) != 1:
         raise InvalidArgumentError(f"a broadcast needs one sender, but has {len(sent)}")
     return call.xp.asarray(sent[0])

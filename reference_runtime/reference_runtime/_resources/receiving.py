@@ -1,10 +1,10 @@
 """How a Recv takes a value, so that one which raises has taken nothing.
 
-- A Recv only looks: it copies the oldest value that is not known to be taken. Looking changes nothing, so it
-  does not matter when, or whether, a worker gets to a look that its caller has given up.
+- A Recv only peeks: it copies the oldest value that is not known to be taken. That changes nothing, so it
+  does not matter when, or whether, a worker answers a peek that its caller has given up.
 - Every Recv is started by the client, where those of one key take turns. So the client alone decides what is
   taken, once it has the copy, and then tells the value's holder to drop it.
-- In a function or on a parallel device that decision is put off until the call ends or has an effect.
+- The Recvs of a function or a parallel op are one transaction, committed when the call ends or has an effect.
 """
 
 from __future__ import annotations
@@ -22,42 +22,42 @@ _K = TypeVar("_K", bound=Hashable)
 _T = TypeVar("_T")
 _P = ParamSpec("_P")
 
-Look: TypeAlias = Callable[[list[int], float], tuple[int, _T]]
+Peek: TypeAlias = Callable[[list[int], float], tuple[int, _T]]
 """Given the serial numbers that are taken, and a timeout: that of the oldest other value, and its copy."""
 
 
-class _Receipt(NamedTuple):
+class _Received(NamedTuple):
     reserve: Callable[[], object]
-    keep: Callable[[], object]
-    give_back: Callable[[], object]
+    commit: Callable[[], object]
+    roll_back: Callable[[], object]
 
 
-class _Receipts:
+class _Transaction:
     """What one call has received, and may yet give back. The components of a parallel op share it."""
 
     def __init__(self) -> None:
         self.recv_failed = False
         self._lock = threading.RLock()  # guards the two below
-        self._open: deque[_Receipt] = deque()
+        self._open: deque[_Received] = deque()
         self._abandoned = False
 
-    def add(self, receipt: _Receipt) -> None:
+    def add(self, received: _Received) -> None:
         with self._lock:
             self._check()
-            self._open.append(receipt)
-            receipt.reserve()
+            self._open.append(received)
+            received.reserve()
 
-    def keep(self) -> None:
+    def commit(self) -> None:
         with self._lock:
             self._check()
             while self._open:
-                self._open.popleft().keep()
+                self._open.popleft().commit()
 
-    def give_back(self) -> None:
+    def roll_back(self) -> None:
         with self._lock:
             self._abandoned = True
             while self._open:
-                self._open.popleft().give_back()
+                self._open.popleft().roll_back()
 
     def _check(self) -> None:
         if self._abandoned:  # a component may outlast its caller's Ctrl-C
@@ -65,55 +65,55 @@ class _Receipts:
 
 
 class _Current(threading.local):
-    receipts: _Receipts | None = None
+    transaction: _Transaction | None = None
 
 
 current = _Current()
-"""Those of the calling thread's outermost call. Whoever runs a part of it on another thread carries them."""
+"""That of the calling thread's outermost call. Whoever runs a part of it on another thread passes it on."""
 
 
-def giving_back(run: Callable[_P, _T]) -> Callable[_P, _T]:
+def transactional(run: Callable[_P, _T]) -> Callable[_P, _T]:
     """`run`, which gives back what it has received if it is cut short, or if one of its Recvs fails.
 
     Any other error may be about the values, and a second call would only meet them again.
     """
 
     def call(*arguments: _P.args, **options: _P.kwargs) -> _T:
-        if current.receipts is not None:
+        if current.transaction is not None:
             return run(*arguments, **options)
-        receipts = _Receipts()
+        transaction = _Transaction()
         try:
-            current.receipts = receipts
+            current.transaction = transaction
             result = run(*arguments, **options)
         except BaseException as error:
             cut_short = CancelledError, DeadlineExceededError, UnavailableError, KeyboardInterrupt
-            if receipts.recv_failed or isinstance(error, cut_short):
-                receipts.give_back()
+            if transaction.recv_failed or isinstance(error, cut_short):
+                transaction.roll_back()
             else:
-                receipts.keep()
+                transaction.commit()
             raise
         finally:
-            current.receipts = None
-        receipts.keep()
+            current.transaction = None
+        transaction.commit()
         return result
 
     return call
 
 
-def keeping(run: Callable[_P, _T], *, if_it_fails: bool) -> Callable[_P, _T]:
+def committing(run: Callable[_P, _T], *, if_it_fails: bool) -> Callable[_P, _T]:
     """For a node with an effect: a value that was given back after it could have that effect twice."""
 
     def call(*arguments: _P.args, **options: _P.kwargs) -> _T:
-        receipts = current.receipts
-        assert receipts is not None
+        transaction = current.transaction
+        assert transaction is not None
         try:
-            current.receipts = None  # a user's kernel keeps what it receives
+            current.transaction = None  # a user's kernel keeps what it receives
             if if_it_fails:
-                receipts.keep()
+                transaction.commit()
             result = run(*arguments, **options)
         finally:
-            current.receipts = receipts
-        receipts.keep()
+            current.transaction = transaction
+        transaction.commit()
         return result
 
     return call
@@ -125,13 +125,13 @@ class Receivers:
     def __init__(self) -> None:
         self._monitor = Monitor()  # guards the two tables
         self._turns: dict[Hashable, object] = {}
-        self._taken: dict[int, Latch] = {}  # by serial number: a look passes over each until it is set
+        self._taken: dict[int, Latch] = {}  # by serial number: a peek passes over each until it is set
 
-    @giving_back
-    def take(self, key: _K, timeout: float, look: Look[_T], drop: Callable[[_K, int], Latch]) -> _T:
+    @transactional
+    def take(self, key: _K, timeout: float, peek: Peek[_T], drop: Callable[[_K, int], Latch]) -> _T:
         """`drop(key, serial)` tells the holder, and gives a latch that is set once the value is gone."""
-        receipts, turn, deadline = current.receipts, object(), time.monotonic() + timeout
-        assert receipts is not None
+        transaction, turn, deadline = current.transaction, object(), time.monotonic() + timeout
+        assert transaction is not None
         try:
             with self._monitor.lock:
                 if self._turns.setdefault(key, turn) is not turn:
@@ -140,17 +140,17 @@ class Receivers:
                     timeout = max(0.001, deadline - time.monotonic())
                 self._taken = {serial: until for serial, until in self._taken.items() if not until.is_set}
                 taken = list(self._taken)
-            serial, copy = look(taken, timeout)
-            receipts.add(
-                _Receipt(
+            serial, copy = peek(taken, timeout)
+            transaction.add(
+                _Received(
                     reserve=lambda: self._mark(serial, Latch()),
-                    keep=lambda: self._mark(serial, drop(key, serial)),
-                    give_back=lambda: self._mark(serial, ALREADY),
+                    commit=lambda: self._mark(serial, drop(key, serial)),
+                    roll_back=lambda: self._mark(serial, ALREADY),
                 )
             )
             return copy
         except BaseException:
-            receipts.recv_failed = True
+            transaction.recv_failed = True
             raise
         finally:
             with self._monitor.lock:

@@ -46,13 +46,13 @@ class Rendezvous:
     def receive(self, key: Key, dtype: DType, timeout: float, place: Callable[[NDArray[Any]], _T]) -> _T:
         """The oldest value, as `place` has put it on its device. A receiver that fails takes nothing."""
 
-        def look(taken: list[int], timeout: float) -> tuple[int, _T]:
-            serial, value = self.look(key, dtype, taken, timeout)
+        def peek(taken: list[int], timeout: float) -> tuple[int, _T]:
+            serial, value = self.peek(key, dtype, taken, timeout)
             return serial, place(value)
 
-        return self.receivers.take(key, timeout, look, self.drop)
+        return self.receivers.take(key, timeout, peek, self.drop)
 
-    def look(
+    def peek(
         self, key: Key, dtype: DType, taken: Collection[int], timeout: float
     ) -> tuple[int, NDArray[Any]]:
         """The oldest value whose serial number is not among `taken`, with that number. It stays."""

@@ -203,7 +203,7 @@ def test_no_variable_stays_locked_after_a_failure(join, cluster, prefix, pool, l
             last.error = rr.InternalError("planted")
             last.proceed.set()
         elif failure == "connection":  # As when the client is killed.
-            variables["a"].handle._spec.device.task.link.end(rr.UnavailableError("cut"))
+            variables["a"].handle._spec.device.task.connection.end(rr.UnavailableError("cut"))
         else:
             cluster.kill(1)
         pool.submit(theirs.assign_add, 1).result(instants.LONGEST_HOLD / 2)
@@ -316,7 +316,7 @@ def test_a_step_that_waits_for_one_that_was_held_back(ctx, prefix, pool, monkeyp
 
 def test_a_step_that_never_ends_fails_the_save_and_stops_nothing_else(ctx, prefix, pool):
     stop, w = Stop(ctx), ctx.variable(0)
-    ctx._state.steps._patience = 0.01
+    ctx._state.steps._stall_timeout = 0.01
     stuck = pool.submit(ctx.function(lambda: [w.assign_add(1), *ctx.execute("Stop", device="CPU:1")]))
     assert stop.reached.wait(PATIENCE)
     with pytest.raises(rr.DeadlineExceededError, match="another thread's function"):

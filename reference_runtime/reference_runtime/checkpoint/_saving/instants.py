@@ -19,7 +19,7 @@ import msgspec
 from reference_runtime._core.cancellation import CancellationManager, on_cancel
 from reference_runtime._core.errors import CancelledError, DeadlineExceededError
 from reference_runtime._core.tensor import Device
-from reference_runtime._resources.collectives import Share
+from reference_runtime._resources.collectives import Contribution
 
 LONGEST_HOLD = 30.0
 """Well within the minute for which another client's update waits for a worker's variable."""
@@ -43,7 +43,7 @@ def all_holding(turn: Turn, device: Device, locks: AbstractContextManager[None])
     """The block starts, under `locks`, once there has been an instant at which every holder had its own."""
 
     def meet(instance: int, size: int, awaited: str) -> None:
-        dispatcher, share = device.dispatcher, Share(device.name, size, "a checkpoint", None)
+        dispatcher, share = device.dispatcher, Contribution(device.name, size, "a checkpoint", None)
         try:
             dispatcher.state.collectives.exchange((turn.key, instance), share, dispatcher.state.timeout)
         except DeadlineExceededError as error:

@@ -1,10 +1,10 @@
-"""What is known of the notices that a link has posted. They are counted in order, releases aside."""
+"""What is known of the notices that a connection has posted. They are counted in order, releases aside."""
 
 from __future__ import annotations
 
 import threading
 
-from reference_runtime._cluster.messages import Failure
+from reference_runtime._cluster.wire.messages import Failure
 from reference_runtime._core.errors import Error, detached
 
 
