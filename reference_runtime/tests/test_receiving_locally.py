@@ -86,7 +86,7 @@ def test_a_function_that_fails_on_a_value_does_not_meet_it_again(ctx, channel):
     assert int(divide()) == 3
 
 
-def test_the_share_of_a_cancelled_member_is_gone_before_its_thread_wakes(monkeypatch):
+def test_the_contribution_of_a_cancelled_member_is_gone_before_its_thread_wakes(monkeypatch):
     collectives, manager, waiting = Collectives(), rr.CancellationManager(), threading.Event()
     wait_until = collectives._monitor.wait_until
     monkeypatch.setattr(collectives._monitor, "wait_until", lambda *how: (waiting.set(), wait_until(*how)))
@@ -107,4 +107,4 @@ def test_the_share_of_a_cancelled_member_is_gone_before_its_thread_wakes(monkeyp
             with pytest.raises(rr.DeadlineExceededError):
                 exchange(1, 0.01)
         assert isinstance(member.exception(60), rr.CancelledError)
-    assert collectives._meetings == {}
+    assert collectives._instances == {}
