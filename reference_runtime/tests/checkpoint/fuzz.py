@@ -23,7 +23,7 @@ import numpy as np
 
 import reference_runtime as rr
 from reference_runtime.checkpoint._format import state, table
-from reference_runtime.checkpoint._format.wire import Damaged
+from reference_runtime.checkpoint._format.primitives import Damaged
 from reference_runtime.checkpoint._reading.locating import Found
 from reference_runtime.checkpoint._stores.local import LocalStorage
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from reference_runtime.checkpoint._format import datatypes, slices, table
 from reference_runtime.checkpoint._format.index import Entry, write_entry
-from reference_runtime.checkpoint._format.wire import extend_crc, mask, varint
+from reference_runtime.checkpoint._format.primitives import extend_crc, mask, varint
 
 HEADER = bytes.fromhex("08011a020801")
 BIG_ENDIAN_HEADER = bytes.fromhex("080110011a020801")

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import reference_runtime as rr
-from reference_runtime.checkpoint._format import table
+from reference_runtime.checkpoint._format import slices, table
 from reference_runtime.checkpoint._format.index import Entry, write_entry
-from reference_runtime.checkpoint._format.wire import varint
+from reference_runtime.checkpoint._format.primitives import varint
 from reference_runtime.checkpoint._reading.locating import Found
 
 DATA = "m.data-00000-of-00001"
@@ -101,6 +101,13 @@ def slices_on_the_same_bytes():
     return index, data[: 4 * 4096]
 
 
+def start_slice_at_minus_two(rows):
+    extent = handmade.message(1, b"\x08" + varint(2**64 - 2) + b"\x10\x02")
+    rows[b"w"] = rows[b"w"][:-8] + handmade.message(7, extent)
+    prefix = slices.key_prefix(b"w", 1)
+    rows[prefix + slices.key_suffix(((-2, 2),))] = rows.pop(prefix + slices.key_suffix(((2, 2),)))
+
+
 def growing_keys():
     first = b"\0" + varint(20_000) + b"\0" + b"k" * 20_000
     rest = b"".join(varint(20_000 + n) + b"\1\0k" for n in range(3000))
@@ -113,14 +120,15 @@ HOSTILE = {
     "strings past the size": lambda: with_entry(STRING, (2**40,), 0, 0, 64),
     "variants past the size": lambda: with_entry(VARIANT, (2**40,), 0, 0, 64),
     "empty but vast": lambda: with_entry(FLOAT32, (0, 2**62, 2**62)),
-    "negative dimension": lambda: with_entry(FLOAT32, (2**64 - 1,)),
-    "negative offset": lambda: with_entry(FLOAT32, (), 0, 2**64 - 4, 4),
+    "negative dimension": lambda: with_entry(FLOAT32, (-1,)),
+    "negative offset": lambda: with_entry(FLOAT32, (), 0, -4, 4),
     "endless rank": lambda: with_entry(FLOAT32, (1,) * 300, 0, 0, 4),
     "no such shard": lambda: with_entry(FLOAT32, (), 1, 0, 4),
     "no dtype": lambda: with_entry(0, ()),
     "gap between slices": lambda: with_slices([((0, 1),), ((2, 2),)]),
     "overlap that hides a gap": lambda: with_slices([((0, 2),), ((1, 2),)]),
     "slice outside": lambda: with_slices([((0, 2),), ((3, 2),)]),
+    "slice before the start": lambda: with_slices([((0, 2),), ((2, 2),)], 4, start_slice_at_minus_two),
     "slice missing": lambda: with_slices([((0, 2),), ((2, 2),)], 4, lambda rows: rows.pop(sorted(rows)[1])),
     "slices on the same bytes": slices_on_the_same_bytes,
     "Snappy bomb": lambda: (handmade.sealed([varint(2**31) + b"\0x"], 1), b""),

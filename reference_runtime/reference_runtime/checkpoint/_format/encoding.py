@@ -13,7 +13,8 @@ from reference_runtime._base.errors import InvalidArgumentError, UnimplementedEr
 from reference_runtime._values.dtypes import DType, Shape
 from reference_runtime.checkpoint._format import datatypes
 from reference_runtime.checkpoint._format.index import Entry
-from reference_runtime.checkpoint._format.wire import Bytes, Damaged, extend_crc, mask, read_varint, varint
+from reference_runtime.checkpoint._format.primitives import Damaged, extend_crc, mask, read_varint, varint
+from reference_runtime.checkpoint._stores.storage import Bytes
 
 NDArray: TypeAlias = npt.NDArray[Any]
 ByteOrder: TypeAlias = Literal["little", "big"]

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from reference_runtime._values.dtypes import Shape
-from reference_runtime.checkpoint._format.wire import Damaged
+from reference_runtime.checkpoint._format.primitives import Damaged
 
 WHOLE = -1
 Extents: TypeAlias = tuple[tuple[int, int], ...]
@@ -46,7 +46,7 @@ def region(extents: Extents, shape: Shape) -> Region:
         slice(start, start + (size if length == WHOLE else length))
         for (start, length), size in zip(extents, shape, strict=True)
     )
-    if any(span.stop > size for span, size in zip(spans, shape, strict=True)):
+    if not all(0 <= span.start <= span.stop <= size for span, size in zip(spans, shape, strict=True)):
         raise Damaged(f"a slice reaches outside the shape {list(shape)}")
     return spans
 

@@ -7,7 +7,7 @@ be the one spelling of its handles. Work and memory are linear in the size of th
 import struct
 from collections.abc import Iterable
 
-from reference_runtime.checkpoint._format.wire import Damaged, extend_crc, mask, read_varint, varint
+from reference_runtime.checkpoint._format.primitives import Damaged, extend_crc, mask, read_varint, varint
 
 MAGIC = bytes.fromhex("57fb808b247547db")
 FOOTER_SIZE = 48

@@ -18,8 +18,8 @@ from reference_runtime._base.errors import DataLossError, Error, UnimplementedEr
 from reference_runtime.checkpoint._format import datatypes, encoding, foreign, naming, slices
 from reference_runtime.checkpoint._format.encoding import ByteOrder, NDArray
 from reference_runtime.checkpoint._format.index import Entry, Header
-from reference_runtime.checkpoint._format.wire import Bytes, Damaged, extend_crc
-from reference_runtime.checkpoint._stores.storage import File, Storage, as_status
+from reference_runtime.checkpoint._format.primitives import Damaged, extend_crc
+from reference_runtime.checkpoint._stores.storage import Bytes, File, Storage, as_status
 
 T = TypeVar("T")
 Fetched: TypeAlias = Mapping[tuple[int, int, int], Bytes]

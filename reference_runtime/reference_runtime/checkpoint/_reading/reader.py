@@ -22,7 +22,7 @@ from reference_runtime._values.dtypes import DType, Shape
 from reference_runtime.checkpoint._format import datatypes, foreign, naming, table
 from reference_runtime.checkpoint._format.encoding import NDArray
 from reference_runtime.checkpoint._format.index import Entry, Index
-from reference_runtime.checkpoint._format.wire import Damaged
+from reference_runtime.checkpoint._format.primitives import Damaged
 from reference_runtime.checkpoint._reading.data import NOTHING_FETCHED, DataFiles, Fetched, Progress
 from reference_runtime.checkpoint._reading.locating import Found, locate, typing_hint
 from reference_runtime.checkpoint._reading.sources import Source

@@ -8,8 +8,7 @@ import stat
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from reference_runtime.checkpoint._format.wire import Bytes
-from reference_runtime.checkpoint._stores.storage import MISSING, Storage, is_url
+from reference_runtime.checkpoint._stores.storage import MISSING, Bytes, Storage, is_url
 
 
 class LocalFile:

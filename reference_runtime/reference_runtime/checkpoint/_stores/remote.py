@@ -17,9 +17,8 @@ import numpy as np
 
 import blockfs
 from reference_runtime._base.errors import InvalidArgumentError
-from reference_runtime.checkpoint._format.wire import Bytes
 from reference_runtime.checkpoint._stores.credentials import Secrets, without_credentials
-from reference_runtime.checkpoint._stores.storage import MISSING, Options, Storage, is_url
+from reference_runtime.checkpoint._stores.storage import MISSING, Bytes, Options, Storage, is_url
 
 _S = TypeVar("_S", bound="RemoteFile | RemoteStorage")
 _P = ParamSpec("_P")

@@ -10,13 +10,14 @@ from typing import Any, BinaryIO, Protocol, TypeAlias, TypeVar
 from urllib.parse import unquote
 
 import numpy as np
+import numpy.typing as npt
 
 from reference_runtime._base import errors
 from reference_runtime._base.threads import side_by_side
-from reference_runtime.checkpoint._format.wire import Bytes
 
 T = TypeVar("T")
 R = TypeVar("R")
+Bytes: TypeAlias = npt.NDArray[np.uint8]
 Location: TypeAlias = str | os.PathLike[str]
 Options: TypeAlias = Mapping[str, Any] | None
 
