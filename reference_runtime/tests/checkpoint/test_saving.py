@@ -8,7 +8,6 @@ import pytest
 
 import reference_runtime as rr
 from reference_runtime.checkpoint._saving import slots
-from reference_runtime.checkpoint._writing import staging
 
 save, restore = rr.checkpoint.save, rr.checkpoint.restore
 PATIENCE = 60
@@ -83,15 +82,15 @@ def test_one_snapshot_covers_every_device_of_the_process(prefix):
 
 
 def test_updates_go_on_while_the_snapshot_is_written(ctx, prefix, monkeypatch):
-    variables, write_shard = spread(ctx, 1), staging.write_shard
+    variables, write_shards = spread(ctx, 1), slots.write_shards
 
     def update_then_write(*arguments):
         with ThreadPoolExecutor(1) as pool:
             list(pool.map(lambda variable: variable.assign_add(1), variables.values(), timeout=PATIENCE))
         ctx.sync()
-        return write_shard(*arguments)
+        return write_shards(*arguments)
 
-    monkeypatch.setattr(staging, "write_shard", update_then_write)
+    monkeypatch.setattr(slots, "write_shards", update_then_write)
     save(prefix, variables)
 
     assert (list(stored(prefix).values()), values(variables)) == ([1] * 3, [2] * 3)

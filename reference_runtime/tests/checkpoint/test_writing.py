@@ -9,7 +9,7 @@ import pytest
 import reference_runtime as rr
 from reference_runtime.checkpoint._format import datatypes, state
 from reference_runtime.checkpoint._writing import staging
-from reference_runtime.checkpoint._writing.drafts import Draft, Shard
+from reference_runtime.checkpoint._writing.drafts import Draft, Shard, write_shards
 
 
 def round_trip(tmp_path, value):
@@ -160,19 +160,21 @@ def test_another_file_named_checkpoint_is_not_overwritten(place):
     assert place.files()["checkpoint"] == b"precious"
 
 
+def write_shard(draft, number, tensors, options=None):
+    return write_shards(draft, [number], tensors, options)[0]
+
+
 def test_workers_write_shards_and_a_coordinator_publishes(place):
     def sent(value, kind):
         return msgspec.json.decode(msgspec.json.encode(value), type=kind)
 
     failed = staging.begin(f"{place.url}/m", 2, place.options)
     draft = staging.begin(f"{place.url}/m", 2, place.options)
-    shards = [
-        sent(staging.write_shard(sent(draft, Draft), n, {f"w{n}": n}, place.options), Shard) for n in (1, 0)
-    ]
+    shards = [sent(write_shard(sent(draft, Draft), n, {f"w{n}": n}, place.options), Shard) for n in (1, 0)]
     with pytest.raises(rr.NotFoundError):
         rr.checkpoint.open(place.url, place.options)
     staging.publish(draft, shards, place.options)
-    staging.write_shard(failed, 0, {"w0": 99}, place.options)  # A straggler.
+    write_shard(failed, 0, {"w0": 99}, place.options)  # A straggler.
 
     assert dict(rr.checkpoint.open(place.url, place.options)) == {"w0": 0, "w1": 1}
     staging.abandon(failed, place.options)
@@ -181,8 +183,8 @@ def test_workers_write_shards_and_a_coordinator_publishes(place):
 
 def test_publishing_refuses_shards_that_make_no_whole(tmp_path):
     draft = staging.begin(tmp_path / "m", 2)
-    first, same_name = (staging.write_shard(draft, number, {"w": 1}) for number in (0, 1))
-    foreign = staging.write_shard(staging.begin(tmp_path / "m", 2), 1, {"v": 1})
+    first, same_name = (write_shard(draft, number, {"w": 1}) for number in (0, 1))
+    foreign = write_shard(staging.begin(tmp_path / "m", 2), 1, {"v": 1})
     for shards in [first], [first, first], [first, foreign], [first, same_name]:
         with pytest.raises(rr.InvalidArgumentError):
             staging.publish(draft, shards)

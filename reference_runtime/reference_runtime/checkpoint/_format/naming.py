@@ -41,7 +41,8 @@ def new_stage(prefix: str) -> str:
 
 def stage_id(path: str) -> str:
     """That of a stage or a staged file. Otherwise, the empty string."""
-    return str(["", *re.findall(_STAGE, path.rpartition("/")[2])][-1])
+    ids: list[str] = re.findall(_STAGE, path.rpartition("/")[2])
+    return ids[-1] if ids else ""
 
 
 def unstaged(prefix: str) -> str:

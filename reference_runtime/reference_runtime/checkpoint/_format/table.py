@@ -4,6 +4,7 @@ Reading accounts for every byte: the blocks must tile the file, each under its c
 be the one spelling of its handles. Work and memory are linear in the size of the file.
 """
 
+import os.path
 import struct
 from collections.abc import Iterable
 
@@ -137,7 +138,7 @@ class _Block:
     def add(self, key: bytes, value: bytes) -> None:
         shared = 0
         if self.count % self._interval:
-            shared = _shared_length(self.last_key, key)
+            shared = len(os.path.commonprefix([self.last_key, key]))
         elif self.count:
             self._restarts.append(len(self._entries))
         self._entries += (
@@ -175,13 +176,8 @@ def write_table(rows: Iterable[tuple[bytes, bytes]], block_size: int = BLOCK_SIZ
     return bytes(table) + footer
 
 
-def _shared_length(first: bytes, second: bytes) -> int:
-    differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differing, min(len(first), len(second)))
-
-
 def _key_between(last: bytes, following: bytes) -> bytes:
-    at = _shared_length(last, following)
+    at = len(os.path.commonprefix([last, following]))
     if at < len(last) and last[at] + 1 < following[at]:
         return last[:at] + bytes([last[at] + 1])
     return last

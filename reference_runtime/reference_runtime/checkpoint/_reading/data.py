@@ -95,10 +95,8 @@ class DataFiles:
             yield from zip(batch, itertools.repeat(self._fetch(entries)))
 
     def _fetch(self, entries: Iterable[Entry]) -> Fetched:
-        """The small ones among these, in few requests. What is damaged or missing is left to `read`."""
-        spans = {
-            (e.shard, e.offset, e.size) for entry in entries for e in entry.stored() if 0 < e.size <= MAX_RUN
-        }
+        """In few requests. What is damaged or missing is left to `read`."""
+        spans = {(entry.shard, entry.offset, entry.size) for entry in entries if entry.size}
         runs: list[list[tuple[int, int, int]]] = []
         start, follows = 0, None
         for shard, offset, size in sorted(spans):
@@ -179,48 +177,42 @@ class DataFiles:
         return array
 
     def _verify_stored(self, entry: Entry, fetched: Fetched, progress: Progress) -> None:
-        file = self._file_with(entry)
-        if entry.dtype == datatypes.STRING:
-            encoding.decode_strings(entry, self._bytes(file, entry, fetched), self._order)
+        file, is_fixed = self._file_with(entry), entry.dtype in datatypes.FIXED_WIDTH
+        if entry.dtype == datatypes.STRING or (is_fixed and entry.size <= MAX_RUN):
+            self._read_stored(entry, fetched)
         elif entry.dtype == datatypes.VARIANT:
             encoding.check_variants(entry, self._bytes(file, entry, fetched), self._order)
-        elif entry.dtype not in datatypes.FIXED_WIDTH:
+        elif not is_fixed:
             raise UnimplementedError(f"the layout of the dtype {datatypes.name_of(entry.dtype)} is not known")
-        elif entry.size <= MAX_RUN:
-            self._read_stored(entry, fetched)
         else:
-            crc, buffer = 0, np.empty(min(entry.size, self._storage.chunk_size), np.uint8)
-            for start in range(0, entry.size, len(buffer)):
-                chunk = buffer[: entry.size - start]
-                file.read_into(chunk, entry.offset + start)
-                crc = extend_crc(crc, chunk)
-                progress(len(chunk))
-            encoding.check_crc(entry, crc)
+            buffer = np.empty(min(entry.size, self._storage.chunk_size), np.uint8)
+            encoding.check_crc(entry, self._fill(buffer, file, entry, fetched, progress))
 
     def _bytes(self, file: File, entry: Entry, fetched: Fetched) -> bytes:
         buffer = np.empty(entry.size, np.uint8)
         self._fill(buffer, file, entry, fetched)
         return buffer.tobytes()
 
-    def _fill(self, buffer: Bytes, file: File, entry: Entry, fetched: Fetched) -> int:
-        """Returns the CRC of the bytes."""
-        step = self._storage.chunk_size
+    def _fill(
+        self, buffer: Bytes, file: File, entry: Entry, fetched: Fetched, progress: Progress | None = None
+    ) -> int:
+        """Returns the CRC of the bytes. A buffer of one chunk is used over and over."""
         if fetched and (ahead := fetched.get((entry.shard, entry.offset, entry.size))) is not None:
             buffer[:] = ahead
-        elif entry.size <= step:
-            file.read_into(buffer, entry.offset)
-        else:
-            crc = 0
-            for start in range(0, entry.size, step):
-                chunk = buffer[start : start + step]
-                file.read_into(chunk, entry.offset + start)
-                crc = extend_crc(crc, chunk)
-            return crc
-        return extend_crc(0, buffer)
+            return extend_crc(0, buffer)
+        crc, step = 0, self._storage.chunk_size
+        for start in range(0, entry.size, step):
+            at = start % len(buffer)
+            chunk = buffer[at : at + min(step, entry.size - start)]
+            file.read_into(chunk, entry.offset + start)
+            crc = extend_crc(crc, chunk)
+            if progress:
+                progress(len(chunk))
+        return crc
 
     def _file_with(self, entry: Entry) -> File:
         encoding.check_size(entry)
-        file = self._files.get(entry.shard) or self._file(entry.shard)
+        file = self._file(entry.shard)
         if entry.offset + entry.size > file.size:
             raise Damaged(
                 f"the file is truncated: it has {file.size} bytes, "

@@ -30,8 +30,8 @@ def locate(storage: Storage, path: str, *, folder_first: bool) -> Found:
         raise NotFoundError(f"{storage.describe(path)} has no state file and no .index file at its top")
     if found := _first(storage, naming.prefix_of(path), path):
         return found
-    if name in (naming.STATE_FILE, *_SAVED_MODEL_FILES) and (file := storage.open_if_any(path)):
-        _refuse_foreign(storage, path, file)
+    if name in (naming.STATE_FILE, *_SAVED_MODEL_FILES) and storage.open_if_any(path):
+        _refuse_foreign(storage, path)
         found = _in_folder(storage, folder)
     elif not folder_first:
         found = _in_folder(storage, path)
@@ -136,8 +136,7 @@ def _explain(storage: Storage, path: str) -> NoReturn:
             )
     if files := sorted(_names(storage, path)):
         for name in [name for name in files if name.lower().endswith(foreign.SUFFIXES)][:_MAX_NAMED]:
-            if file := storage.open_if_any(posixpath.join(path, name)):
-                _refuse_foreign(storage, posixpath.join(path, name), file)
+            _refuse_foreign(storage, posixpath.join(path, name))
         if any(name in files for name in _SAVED_MODEL_FILES):
             raise NotFoundError(f"the SavedModel {shown} has no variables/variables.index")
         if naming.STATE_FILE in files and storage.open_if_any(posixpath.join(path, naming.STATE_FILE)):
@@ -156,12 +155,11 @@ def _refuse_v1(storage: Storage, path: str) -> None:
     folder, name = posixpath.split(_V1_SHARD.sub("", path))
     shards = sorted(file for file in _names(storage, folder) if _V1_SHARD.sub("", file) == name)
     for candidate in [path, *(posixpath.join(folder, shard) for shard in shards[:1])]:
-        if file := storage.open_if_any(candidate):
-            _refuse_foreign(storage, candidate, file)
+        _refuse_foreign(storage, candidate)
 
 
-def _refuse_foreign(storage: Storage, path: str, file: File) -> None:
-    if what := foreign.identify(file):
+def _refuse_foreign(storage: Storage, path: str) -> None:
+    if (file := storage.open_if_any(path)) and (what := foreign.identify(file)):
         raise InvalidArgumentError(
             f"{storage.describe(path)} is not a TensorFlow V2 checkpoint. It is {what}"
         )
@@ -178,9 +176,8 @@ def _neighbours(storage: Storage, prefix: str) -> str:
 
 def _names(storage: Storage, folder: str) -> list[str]:
     """A listing only widens the search, so it is done without where it is not allowed."""
-    if (
-        folder or "::" in storage.describe("").partition("://")[2]
-    ):  # The root of an archive, but not a list of buckets.
+    # With no folder, list the root of an archive, but not a store's buckets.
+    if folder or "::" in storage.describe("").partition("://")[2]:
         with contextlib.suppress(PermissionError):
             return storage.names(folder)
     return []

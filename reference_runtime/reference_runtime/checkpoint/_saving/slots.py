@@ -24,7 +24,7 @@ from reference_runtime.checkpoint._reading.sources import Source, read_source
 from reference_runtime.checkpoint._saving.instants import Turn, all_holding
 from reference_runtime.checkpoint._stores.storage import Options
 from reference_runtime.checkpoint._writing import staging
-from reference_runtime.checkpoint._writing.drafts import Draft, Shard
+from reference_runtime.checkpoint._writing.drafts import Draft, Shard, write_shards
 
 
 class Slot(NamedTuple):
@@ -60,7 +60,7 @@ def save(
             _check_not_cancelled()
             yield name, device.download(value)
 
-    shard = staging.write_shard(draft, number, on_host(), options)
+    (shard,) = write_shards(draft, [number], on_host(), options)
     if is_cancelled():  # The client may have given up, and tidied up, before the file appeared.
         staging.abandon(draft, options)
         _check_not_cancelled()

@@ -6,11 +6,10 @@ nothing. Its cache is off, since whole blocks would make a tensor cost more than
 
 import contextlib
 import errno
-import functools
 import posixpath
 import re
-from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO, Concatenate, ParamSpec, TypeVar
+from collections.abc import Iterator
+from typing import Any, BinaryIO
 
 import fsspec
 import numpy as np
@@ -19,10 +18,6 @@ import blockfs
 from reference_runtime._base.errors import InvalidArgumentError
 from reference_runtime.checkpoint._stores.credentials import Secrets, without_credentials
 from reference_runtime.checkpoint._stores.storage import MISSING, Bytes, Options, Storage, is_url
-
-_S = TypeVar("_S", bound="RemoteFile | RemoteStorage")
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
 
 _REQUEST_SIZE = 8 * 2**20
 _VERSION_KEYS = ("generation", "ETag", "etag", "LastModified", "mtime", "created")
@@ -54,20 +49,10 @@ def _plain(error: Exception, secrets: Secrets) -> OSError:
     return plain
 
 
-def _calls_the_store(method: Callable[Concatenate[_S, _P], _R]) -> Callable[Concatenate[_S, _P], _R]:
-    @functools.wraps(method)
-    def guarded(self: _S, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
-        with _os_errors(self.secrets):
-            return method(self, *args, **kwargs)
-
-    return guarded
-
-
 class RemoteFile:
     def __init__(self, storage: "RemoteStorage", path: str) -> None:
         self._storage = storage
         self._path = path
-        self.secrets = storage.secrets
         # A handle has a position, so each serves one thread at a time. They hold nothing that needs closing.
         self._idle = [self._open()]
         self.size: int = self._idle[0].size
@@ -79,22 +64,22 @@ class RemoteFile:
             range(0, len(buffer), _REQUEST_SIZE),
         )
 
-    @_calls_the_store
     def _open(self) -> Any:
-        return self._storage.fs.open(self._path, "rb")
+        with _os_errors(self._storage.secrets):
+            return self._storage.fs.open(self._path, "rb")
 
-    @_calls_the_store
     def _fetch(self, buffer: Bytes, offset: int) -> None:
         try:
             handle = self._idle.pop()
         except IndexError:
             handle = self._open()
         if handle.size != self.size:
-            raise blockfs.ObjectChanged(
-                f"{self._storage.describe(self._path)} was replaced after it was opened"
+            raise OSError(
+                errno.ESTALE, f"{self._storage.describe(self._path)} was replaced after it was opened"
             )
-        handle.seek(offset)
-        buffer[:] = np.frombuffer(handle.read(len(buffer)), np.uint8)
+        with _os_errors(self._storage.secrets):
+            handle.seek(offset)
+            buffer[:] = np.frombuffer(handle.read(len(buffer)), np.uint8)
         self._idle.append(handle)
 
 
@@ -138,23 +123,21 @@ class RemoteStorage(Storage):
     def open(self, path: str) -> RemoteFile:
         return RemoteFile(self, path)
 
-    @_calls_the_store
     def names(self, folder: str) -> list[str]:
-        try:
+        paths = []
+        with _os_errors(self.secrets), contextlib.suppress(*MISSING):
             paths = [path.rstrip("/") for path in self.fs.ls(folder, detail=False)]
-        except MISSING:
-            return []
         return [posixpath.basename(path) for path in paths if path != folder]
 
-    @_calls_the_store
     def is_folder(self, path: str) -> bool:
-        return bool(self.fs.isdir(path))
+        with _os_errors(self.secrets):
+            return bool(self.fs.isdir(path))
 
-    @_calls_the_store
     def make_folder(self, path: str) -> None:
         # Stores whose paths start with a bucket need no folders, and s3fs would make a misspelt bucket.
         if path.startswith("/"):
-            self.fs.makedirs(path, exist_ok=True)
+            with _os_errors(self.secrets):
+                self.fs.makedirs(path, exist_ok=True)
 
     @contextlib.contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:
@@ -165,19 +148,18 @@ class RemoteStorage(Storage):
             with _os_errors(self.secrets):
                 file.close()
 
-    @_calls_the_store
     def put(self, path: str, data: bytes, scratch: str) -> None:
-        self.fs.pipe_file(path, data)
+        with _os_errors(self.secrets):
+            self.fs.pipe_file(path, data)
 
-    @_calls_the_store
     def copy(self, source: str, target: str, *, keep_source: bool) -> None:
-        try:
-            self.fs.cp_file(source, target)
-        except NotImplementedError:
-            with self.fs.open(target, "wb") as file:
-                self.fs.get_file(source, outfile=file)
+        with _os_errors(self.secrets):
+            try:
+                self.fs.cp_file(source, target)
+            except NotImplementedError:
+                with self.fs.open(target, "wb") as file:
+                    self.fs.get_file(source, outfile=file)
 
-    @_calls_the_store
     def remove(self, path: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
+        with _os_errors(self.secrets), contextlib.suppress(FileNotFoundError):
             self.fs.rm_file(path)

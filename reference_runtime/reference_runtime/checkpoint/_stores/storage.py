@@ -165,7 +165,7 @@ def absolute(location: Location) -> str:
             f"drops the second slash. For a local folder of that name, write ./{mangled[0]}"
         )
     # Not abspath, which would resolve ".." without regard to symbolic links.
-    path = os.path.join(os.getcwd(), text) if text[:1] not in ("/", "~") else os.path.expanduser(text)
+    path = os.path.expanduser(text)
     return re.sub(r"/(\.?/)*(\.$)?", "/", path if os.path.isabs(path) else os.path.join(os.getcwd(), path))
 
 

@@ -1,6 +1,7 @@
 """A checkpoint that is being written, and the writing of its data files."""
 
 import contextlib
+import math
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping
 from types import TracebackType
@@ -12,7 +13,8 @@ from reference_runtime._base.errors import Error, InvalidArgumentError
 from reference_runtime.checkpoint._format import encoding, naming
 from reference_runtime.checkpoint._format.encoding import Encoded
 from reference_runtime.checkpoint._format.index import Entry, key_of
-from reference_runtime.checkpoint._stores.storage import Storage, reporting
+from reference_runtime.checkpoint._stores.connect import connect
+from reference_runtime.checkpoint._stores.storage import Options, Storage, reporting
 
 Tensors: TypeAlias = Mapping[str, object] | Iterable[tuple[str, object]]
 
@@ -49,7 +51,27 @@ class Shard(msgspec.Struct):
     entries: dict[str, Entry] = {}
 
 
-class ShardWriter:
+def write_shards(
+    draft: Draft, numbers: Iterable[int], tensors: Tensors, options: Options = None, limit: float = math.inf
+) -> list[Shard]:
+    """Each tensor goes to the smallest of these data files, or to a new one if that would pass `limit`."""
+    storage, _ = connect(draft.url, options, draft.timeout)
+    with contextlib.ExitStack() as stack:
+        writers = [stack.enter_context(_ShardWriter(storage, draft, number)) for number in numbers]
+        shards = [writer.shard for writer in writers]
+        for name, tensor in _encoded(tensors):
+            writer = min(writers, key=lambda writer: writer.shard.size)
+            if writer.shard.size and writer.shard.size + tensor.size > limit:
+                stack.close()
+                writer = stack.enter_context(_ShardWriter(storage, draft, len(shards)))
+                writers = [writer]
+                shards.append(writer.shard)
+            writer.add(name, tensor)
+            del tensor
+    return shards
+
+
+class _ShardWriter:
     def __init__(self, storage: Storage, draft: Draft, number: int) -> None:
         self.shard = Shard(draft.stage, number)
         self._creating = storage.create(draft.shard_file(number))
@@ -76,7 +98,7 @@ class ShardWriter:
             self._creating.__exit__(kind, error, traceback)
 
 
-def encoded(tensors: Tensors) -> Iterator[tuple[str, Encoded]]:
+def _encoded(tensors: Tensors) -> Iterator[tuple[str, Encoded]]:
     """Lets go of each tensor before it asks for the next, so that only one need be in memory."""
     if isinstance(tensors, str | bytes) or not isinstance(tensors, Iterable):
         raise InvalidArgumentError(f"expected a mapping of names to arrays, not a {type(tensors).__name__}")

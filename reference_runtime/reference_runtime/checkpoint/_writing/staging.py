@@ -1,6 +1,6 @@
 """Writing a checkpoint in steps that different processes can take, safely whichever of them dies.
 
-A coordinator calls `begin`, each worker `write_shard`, and the coordinator `publish` or `abandon`. Drafts and
+A coordinator calls `begin`, each worker `shards.write_shards`, and the coordinator `publish` or `abandon`. Drafts and
 shards are plain data, without storage options. These hold after every change to the storage:
 
 1. An index exists only beside all of the data that it describes. It is written last and removed first.
@@ -31,7 +31,7 @@ from reference_runtime.checkpoint._stores.storage import (
     afresh,
     reporting,
 )
-from reference_runtime.checkpoint._writing.drafts import Draft, Shard, ShardWriter, Tensors, encoded
+from reference_runtime.checkpoint._writing.drafts import Draft, Shard
 from reference_runtime.checkpoint._writing.locking import FolderLock
 
 logger = logging.getLogger("reference_runtime.checkpoint")
@@ -67,18 +67,6 @@ def begin(
         storage.make_folder(posixpath.dirname(prefix))
         storage.put_unsynced(draft.stage + naming.BEGUN, b"0")
     return draft
-
-
-def write_shard(draft: Draft, number: int, tensors: Tensors, storage_options: Options = None) -> Shard:
-    """Writes one data file, holding one tensor at a time. Each number is written once for a draft."""
-    if not 0 <= number < (draft.shards or naming.MAX_SHARDS):
-        raise InvalidArgumentError(f"the draft has no shard {number}")
-    storage, _ = connect(draft.url, storage_options, draft.timeout)
-    with ShardWriter(storage, draft, number) as writer:
-        for name, tensor in encoded(tensors):
-            writer.add(name, tensor)
-            del tensor
-    return writer.shard
 
 
 def publish(draft: Draft, shards: Sequence[Shard], storage_options: Options = None) -> str:

@@ -1,13 +1,12 @@
 """Writing a whole checkpoint from one process."""
 
-import contextlib
+import math
 from numbers import Real
 
 from reference_runtime._base.errors import InvalidArgumentError
-from reference_runtime.checkpoint._stores.connect import connect
-from reference_runtime.checkpoint._stores.storage import DEFAULT_TIMEOUT, Location, Options, Storage
+from reference_runtime.checkpoint._stores.storage import DEFAULT_TIMEOUT, Location, Options
 from reference_runtime.checkpoint._writing import staging
-from reference_runtime.checkpoint._writing.drafts import Draft, Shard, ShardWriter, Tensors, encoded
+from reference_runtime.checkpoint._writing.drafts import Tensors, write_shards
 
 
 def write(
@@ -37,36 +36,11 @@ def write(
     ):
         raise InvalidArgumentError(f"max_shard_bytes must be a number, 1 or more, not {max_shard_bytes!r}")
     draft = staging.begin(url, shards, storage_options, update_state=update_state, timeout=timeout)
-    storage, _ = connect(draft.url, storage_options, timeout)
     try:
-        if max_shard_bytes is None:
-            written = _spread(storage, draft, tensors)
-        else:
-            written = _fill_in_turn(storage, draft, tensors, max_shard_bytes)
+        written = write_shards(
+            draft, range(draft.shards or 1), tensors, storage_options, max_shard_bytes or math.inf
+        )
     except BaseException:
         staging.abandon(draft, storage_options)
         raise
     return staging.publish(draft, written, storage_options)
-
-
-def _spread(storage: Storage, draft: Draft, tensors: Tensors) -> list[Shard]:
-    with contextlib.ExitStack() as stack:
-        writers = [stack.enter_context(ShardWriter(storage, draft, n)) for n in range(draft.shards or 1)]
-        for name, tensor in encoded(tensors):
-            min(writers, key=lambda writer: writer.shard.size).add(name, tensor)
-            del tensor
-    return [writer.shard for writer in writers]
-
-
-def _fill_in_turn(storage: Storage, draft: Draft, tensors: Tensors, limit: float) -> list[Shard]:
-    with contextlib.ExitStack() as stack:
-        writer = stack.enter_context(ShardWriter(storage, draft, 0))
-        written = [writer.shard]
-        for name, tensor in encoded(tensors):
-            if writer.shard.size and writer.shard.size + tensor.size > limit:
-                stack.close()
-                writer = stack.enter_context(ShardWriter(storage, draft, len(written)))
-                written.append(writer.shard)
-            writer.add(name, tensor)
-            del tensor
-    return written
