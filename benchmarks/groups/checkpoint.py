@@ -90,14 +90,14 @@ def _against_tensorflow(bench: Bench, stored: Tensors, wanted: Tensors, rounds: 
 
 
 @row(faster(1), needs=TENSORFLOW)
-def large(bench: Bench) -> Measurement:
-    """Reading 64 tensors of 4 MiB, checksums verified."""
+def open_and_read_large_tensors(bench: Bench) -> Measurement:
+    """Opening a checkpoint of 64 tensors of 4 MiB and reading them all."""
     tensors = _tensors(64, LARGE)
     return _against_tensorflow(bench, tensors, tensors, rounds=6)
 
 
 @row(faster(0.5), needs=TENSORFLOW)
-def many_small(bench: Bench) -> Measurement:
+def open_and_read_small_tensors(bench: Bench) -> Measurement:
     """Opening a checkpoint of 5,000 small tensors and reading them all.
 
     The margin is thin, and some runs miss it. Of our time a tenth is opening, a quarter decoding entries, a
@@ -108,7 +108,7 @@ def many_small(bench: Bench) -> Measurement:
 
 
 @row(faster(0.5), needs=TENSORFLOW)
-def one_of_many(bench: Bench) -> Measurement:
+def open_and_read_one_tensor(bench: Bench) -> Measurement:
     """Opening a checkpoint of 5,000 small tensors and reading one.
 
     Opening decodes every row of the index, so that names out of order, or a row that does not fit, are
@@ -122,7 +122,7 @@ def one_of_many(bench: Bench) -> Measurement:
 
 
 @row(flat())
-def tensors_in_a_checkpoint(bench: Bench) -> Measurement:
+def time_for_each_tensor(bench: Bench) -> Measurement:
     """Opening and reading, for each tensor, among ten times as many."""
     usual, larger = _tensors(MANY, SMALL), _tensors(10 * MANY, SMALL)
     with _saved(usual, rr.checkpoint.write) as first, _saved(larger, rr.checkpoint.write) as second:

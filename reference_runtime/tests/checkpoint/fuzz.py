@@ -18,7 +18,7 @@ if __name__ == "__main__":
     with atheris.instrument_imports(include=["reference_runtime.checkpoint"]):
         import reference_runtime.checkpoint
 
-import handmade
+import builders
 import numpy as np
 
 import reference_runtime as rr
@@ -31,7 +31,7 @@ INDEX, BLOCK, SNAPPY, DATA, STATE = range(5)
 MEMORY_CAP = 2**30
 REFUSALS = (rr.DataLossError, rr.InvalidArgumentError, rr.NotFoundError, rr.UnimplementedError)
 
-BUNDLE, ARRAYS = handmade.assorted()
+BUNDLE, ARRAYS = builders.assorted()
 BUNDLE.add_variants(b"variant", [b"one", b""])
 GOOD_INDEX = table.write_table(sorted(BUNDLE.rows.items()), block_size=100)
 GOOD_STATE = rb"""model_checkpoint_path: "/old/\303\251\x41\"-2" # latest
@@ -41,8 +41,8 @@ last_preserved_timestamp: 3
 SEEDS = [
     bytes([INDEX]) + GOOD_INDEX,
     bytes([BLOCK]) + BUNDLE.block(),
-    bytes([BLOCK]) + handmade.assorted("big")[0].block(),
-    bytes([SNAPPY]) + handmade.snappy(BUNDLE.block()),
+    bytes([BLOCK]) + builders.assorted("big")[0].block(),
+    bytes([SNAPPY]) + builders.snappy(BUNDLE.block()),
     bytes([DATA]) + BUNDLE.data,
     bytes([STATE]) + GOOD_STATE,
 ]
@@ -74,7 +74,9 @@ def check(case):
     kind, payload = case[0] % 5 if case else INDEX, case[1:]
     if kind == STATE:
         return check_state(payload)
-    index = {INDEX: payload, DATA: GOOD_INDEX}.get(kind) or handmade.sealed([payload], int(kind == SNAPPY))
+    index = {INDEX: payload, DATA: GOOD_INDEX}.get(kind) or builders.index_around(
+        [payload], int(kind == SNAPPY)
+    )
     data = payload if kind == DATA else BUNDLE.data
     storage = MemoryStorage({"m.index": index, "m.data-00000-of-00001": data})
     try:

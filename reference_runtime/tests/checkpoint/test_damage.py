@@ -1,7 +1,7 @@
 import tracemalloc
 
+import builders
 import fuzz
-import handmade
 import numpy as np
 import pytest
 
@@ -45,7 +45,7 @@ def test_a_damaged_later_block_says_which_tensors_it_lists():
 
 
 @pytest.mark.parametrize("bits", [0x01, 0x80])
-def test_every_flipped_data_byte_is_charged_to_its_tensor_alone(bits):
+def test_every_flipped_data_byte_fails_its_tensor_alone(bits):
     for at in range(len(fuzz.BUNDLE.data)):
         ckpt, name = opened(data=flipped(fuzz.BUNDLE.data, at, bits)), owner_of(at)
 
@@ -77,17 +77,17 @@ def test_a_git_lfs_pointer_is_named():
 
 
 def test_a_later_format_is_refused():
-    header = b"\x08\x01" + handmade.message(3, b"\x08\x02\x10\x02")
+    header = b"\x08\x01" + builders.message(3, b"\x08\x02\x10\x02")
     with pytest.raises(rr.InvalidArgumentError, match=r"m\.index.*later format"):
         opened(table.write_table([(b"", header)]))
 
 
 def with_entry(*fields):
-    return table.write_table([(b"", handmade.HEADER), (b"w", write_entry(Entry(*fields)))]), bytes(64)
+    return table.write_table([(b"", builders.HEADER), (b"w", write_entry(Entry(*fields)))]), bytes(64)
 
 
 def with_slices(cuts, size=4, change=lambda rows: None):
-    bundle = handmade.Bundle().add_sliced(b"w", np.zeros(size, "float32"), cuts)
+    bundle = builders.Bundle().add_sliced(b"w", np.zeros(size, "float32"), cuts)
     change(bundle.rows)
     return table.write_table(sorted(bundle.rows.items())), bundle.data
 
@@ -102,8 +102,8 @@ def slices_on_the_same_bytes():
 
 
 def start_slice_at_minus_two(rows):
-    extent = handmade.message(1, b"\x08" + varint(2**64 - 2) + b"\x10\x02")
-    rows[b"w"] = rows[b"w"][:-8] + handmade.message(7, extent)
+    extent = builders.message(1, b"\x08" + varint(2**64 - 2) + b"\x10\x02")
+    rows[b"w"] = rows[b"w"][:-8] + builders.message(7, extent)
     prefix = slices.key_prefix(b"w", 1)
     rows[prefix + slices.key_suffix(((-2, 2),))] = rows.pop(prefix + slices.key_suffix(((2, 2),)))
 
@@ -111,7 +111,7 @@ def start_slice_at_minus_two(rows):
 def growing_keys():
     first = b"\0" + varint(20_000) + b"\0" + b"k" * 20_000
     rest = b"".join(varint(20_000 + n) + b"\1\0k" for n in range(3000))
-    return handmade.sealed([first + rest + bytes(4) + b"\1\0\0\0"]), b""
+    return builders.index_around([first + rest + bytes(4) + b"\1\0\0\0"]), b""
 
 
 HOSTILE = {
@@ -131,15 +131,15 @@ HOSTILE = {
     "slice before the start": lambda: with_slices([((0, 2),), ((2, 2),)], 4, start_slice_at_minus_two),
     "slice missing": lambda: with_slices([((0, 2),), ((2, 2),)], 4, lambda rows: rows.pop(sorted(rows)[1])),
     "slices on the same bytes": slices_on_the_same_bytes,
-    "Snappy bomb": lambda: (handmade.sealed([varint(2**31) + b"\0x"], 1), b""),
+    "Snappy bomb": lambda: (builders.index_around([varint(2**31) + b"\0x"], 1), b""),
     "key bomb": growing_keys,
-    "restart count": lambda: (handmade.sealed([b"\xff" * 8]), b""),
+    "restart count": lambda: (builders.index_around([b"\xff" * 8]), b""),
     "no header": lambda: (table.write_table([(b"w", b"")]), b""),
 }
 
 
 @pytest.mark.parametrize("case", HOSTILE)
-def test_lies_under_right_checksums_are_data_loss_and_cost_little(case):
+def test_false_claims_under_right_checksums_are_data_loss_and_cost_little(case):
     index, data = HOSTILE[case]()
     tracemalloc.start()
     try:

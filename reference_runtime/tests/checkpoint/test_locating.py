@@ -6,7 +6,7 @@ import shutil
 import threading
 import zipfile
 
-import handmade
+import builders
 import numpy as np
 import pytest
 
@@ -149,7 +149,7 @@ def test_a_broken_state_file_names_the_cause(tmp_path, text, cause):
     ("name", "data", "what"),
     [
         ("model.ckpt", table.write_table([(b"", b"\x0a\x00")]), "V1 checkpoint"),
-        ("renamed.ckpt", table.write_table([(b"", handmade.HEADER)]), "under another name"),
+        ("renamed.ckpt", table.write_table([(b"", builders.HEADER)]), "under another name"),
         ("model.h5", b"\x89HDF\r\n\x1a\n" + bytes(99), "Keras HDF5"),
         ("model.keras", zipped("config.json", "model.weights.h5"), "Keras"),
         ("model.pt", zipped("model/data.pkl"), "PyTorch"),

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-import handmade
+import builders
 import pytest
 
 from reference_runtime.checkpoint._format import state, table
@@ -15,7 +15,7 @@ RECORD = bytes.fromhex("0801 1206 12020802 1200 20f0a204 2808 35ffffffff")
 
 
 def entry_of(record):
-    return Index(table.write_table([(b"", handmade.HEADER), (b"w", record)])).entry("w")
+    return Index(table.write_table([(b"", builders.HEADER), (b"w", record)])).entry("w")
 
 
 def test_an_entry_is_written_without_its_zeros():
@@ -29,7 +29,7 @@ def test_an_entry_is_written_without_its_zeros():
         RECORD,
         RECORD[2:] + RECORD[:2],
         b"\x08\x03" + RECORD,
-        RECORD + handmade.message(99, b"\xff") + b"\x40\x01",
+        RECORD + builders.message(99, b"\xff") + b"\x40\x01",
     ],
     ids=["usual", "reordered", "field twice", "unknown fields"],
 )

@@ -3,14 +3,14 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import handmade
+import builders
 import msgspec
 import numpy as np
 import pytest
 
 import reference_runtime as rr
 from reference_runtime.checkpoint._format import slices
-from reference_runtime.checkpoint._reading import sources
+from reference_runtime.checkpoint._reading.data import Source, read_source
 from reference_runtime.checkpoint._stores import remote
 from tensorproof.gcs import CutBody, FlipBit, Stall, Status
 
@@ -38,15 +38,15 @@ def stored(server):
 @pytest.mark.parametrize("order", ["little", "big"])
 @pytest.mark.parametrize("compressed", [False, True])
 def test_either_byte_order_and_compression(tmp_path, order, compressed):
-    bundle, arrays = handmade.assorted(order)
-    index = handmade.sealed([handmade.snappy(bundle.block())], 1) if compressed else None
+    bundle, arrays = builders.assorted(order)
+    index = builders.index_around([builders.snappy(bundle.block())], 1) if compressed else None
 
     assert plain(rr.checkpoint.open(bundle.save(tmp_path / "m", index))) == plain(arrays)
 
 
 def test_partitioned_strings_are_put_together(tmp_path):
     strings = np.array([b"a", b"bc", b""], object)
-    handmade.Bundle().add_sliced(b"s\xff", strings, [((1, 2),), ((0, 1),)]).save(tmp_path / "m")
+    builders.Bundle().add_sliced(b"s\xff", strings, [((1, 2),), ((0, 1),)]).save(tmp_path / "m")
 
     assert plain(rr.checkpoint.open(tmp_path)) == plain({"s\udcff": strings})
 
@@ -59,7 +59,7 @@ def test_slice_keys_are_tensorflows():
 
 
 def test_a_variant_is_listed_and_verified_but_not_read(tmp_path):
-    ckpt = rr.checkpoint.open(handmade.Bundle().add_variants(b"it", [b"x", b"y"]).save(tmp_path / "m"))
+    ckpt = rr.checkpoint.open(builders.Bundle().add_variants(b"it", [b"x", b"y"]).save(tmp_path / "m"))
 
     assert (list(ckpt), ckpt.dtype_name("it"), ckpt.shape("it"), ckpt.verify()) == (
         ["it"],
@@ -140,7 +140,7 @@ def test_a_large_tensor_is_read_and_verified_in_pieces(place, monkeypatch):
 
 
 @pytest.mark.parametrize("fault", [Status(503), CutBody(), FlipBit()], ids=lambda f: type(f).__name__)
-def test_a_passing_fault_is_outlived(server, stored, fault):
+def test_a_passing_fault_is_retried(server, stored, fault):
     with server.inject(fault, operation="read", times=1) as rule:
         assert set(stored["b"]) == {1}
     assert rule.hits == 1
@@ -169,13 +169,13 @@ def test_a_checkpoint_replaced_while_open_is_not_called_damaged(place):
 
 
 def test_a_tensor_is_read_from_plain_data_alone(tmp_path):
-    bundle, arrays = handmade.assorted("big")
+    bundle, arrays = builders.assorted("big")
     source = rr.checkpoint.open(bundle.save(tmp_path / "m"))._source(["grid"])
     (tmp_path / "m.index").unlink()
-    sent = msgspec.msgpack.decode(msgspec.msgpack.encode(source), type=sources.Source)
+    sent = msgspec.msgpack.decode(msgspec.msgpack.encode(source), type=Source)
 
     assert sent == pickle.loads(pickle.dumps(source))
-    assert [array.tolist() for array in sources.read_source(sent, ["grid"])] == [arrays["grid"].tolist()]
+    assert [array.tolist() for array in read_source(sent, ["grid"])] == [arrays["grid"].tolist()]
 
 
 def test_local_use_imports_neither_fsspec_nor_blockfs(tmp_path):

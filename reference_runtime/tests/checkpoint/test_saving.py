@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import reference_runtime as rr
-from reference_runtime.checkpoint._saving import slots
+from reference_runtime.checkpoint._saving import in_process
 
 save, restore = rr.checkpoint.save, rr.checkpoint.restore
 PATIENCE = 60
@@ -82,7 +82,7 @@ def test_one_snapshot_covers_every_device_of_the_process(prefix):
 
 
 def test_updates_go_on_while_the_snapshot_is_written(ctx, prefix, monkeypatch):
-    variables, write_shards = spread(ctx, 1), slots.write_shards
+    variables, write_shards = spread(ctx, 1), in_process.write_shards
 
     def update_then_write(*arguments):
         with ThreadPoolExecutor(1) as pool:
@@ -90,7 +90,7 @@ def test_updates_go_on_while_the_snapshot_is_written(ctx, prefix, monkeypatch):
         ctx.sync()
         return write_shards(*arguments)
 
-    monkeypatch.setattr(slots, "write_shards", update_then_write)
+    monkeypatch.setattr(in_process, "write_shards", update_then_write)
     save(prefix, variables)
 
     assert (list(stored(prefix).values()), values(variables)) == ([1] * 3, [2] * 3)
@@ -98,7 +98,7 @@ def test_updates_go_on_while_the_snapshot_is_written(ctx, prefix, monkeypatch):
 
 def test_a_variable_reshaped_during_a_restore_stops_it(ctx, prefix, monkeypatch):
     save(prefix, spread(ctx, 1))
-    targets, load = spread(ctx, 0), slots.load
+    targets, load = spread(ctx, 0), in_process.load
 
     def load_then_reshape(*arguments):
         loaded = load(*arguments)
@@ -106,7 +106,7 @@ def test_a_variable_reshaped_during_a_restore_stops_it(ctx, prefix, monkeypatch)
         ctx.sync()
         return loaded
 
-    monkeypatch.setattr(slots, "load", load_then_reshape)
+    monkeypatch.setattr(in_process, "load", load_then_reshape)
     with pytest.raises(rr.InvalidArgumentError, match=r"'SIMULATED:0': it has shape \(2,\)"):
         restore(prefix, targets)
     assert values(targets) == [0, 0, [5, 5]]
@@ -141,8 +141,10 @@ def test_a_variable_without_a_value_is_held_to_its_declared_shape(ctx, prefix, d
 
 def test_a_checkpoint_replaced_during_a_restore_is_not_called_damaged(ctx, prefix, monkeypatch):
     rr.checkpoint.write(prefix, {"w": 1})
-    load = slots.load
-    monkeypatch.setattr(slots, "load", lambda *given: rr.checkpoint.write(prefix, {"w": 2}) and load(*given))
+    load = in_process.load
+    monkeypatch.setattr(
+        in_process, "load", lambda *given: rr.checkpoint.write(prefix, {"w": 2}) and load(*given)
+    )
 
     with pytest.raises(rr.AbortedError, match="replaced"):
         restore(prefix, {"w": ctx.variable(0)})

@@ -1,6 +1,6 @@
 """Real TensorFlow as the judge, where it is installed."""
 
-import handmade
+import builders
 import numpy as np
 import pytest
 
@@ -77,8 +77,8 @@ def test_a_checkpoint_manager_restores_an_edited_checkpoint(tmp_path):
 
 
 @pytest.mark.parametrize("order", ["little", "big"])
-def test_tensorflow_agrees_about_the_handmade_files(tmp_path, order):
-    bundle, arrays = handmade.assorted(order)
+def test_tensorflow_agrees_about_the_built_files(tmp_path, order):
+    bundle, arrays = builders.assorted(order)
     reader = tf.train.load_checkpoint(str(bundle.save(tmp_path / "m")))
 
     assert {name: reader.get_tensor(name).tolist() for name in arrays} == {

@@ -35,7 +35,7 @@ def clock(monkeypatch):
     clock = Clock()
     monkeypatch.setattr(locking, "monotonic", lambda: clock.now)
     monkeypatch.setattr(locking, "sleep", clock.sleep)
-    monkeypatch.setattr(locking, "_RENEWALS_IN_A_LEASE", 0.01)  # Only a test renews a claim.
+    monkeypatch.setattr(locking, "_RENEWALS_IN_A_LEASE", 0.01)  # Only a test renews a lock file.
     monkeypatch.setattr(Storage, "map", lambda self, call, items: list(map(call, items)))
     monkeypatch.setattr(os, "fsync", os.fstat)
     return clock
@@ -51,7 +51,7 @@ def version_of(place, name=""):
     return version
 
 
-def claims(place):
+def lock_files(place):
     return [name for name in place.files() if ".lock-" in name and not name.endswith(".expired")]
 
 
@@ -102,7 +102,7 @@ def outcome(action):
 
 def test_a_writer_waits_for_one_that_is_alive(place, clock):
     write(place, OLD)
-    clock.on_sleep = lambda: [place.put(name, b"%d" % clock.now) for name in claims(place)]
+    clock.on_sleep = lambda: [place.put(name, b"%d" % clock.now) for name in lock_files(place)]
     prefix, seen = f"{place.url}/m", set()
     for results in at_each_call(
         place, CHANGES, lambda: write(place, FIRST), lambda: write(place, SECOND, timeout=5)
@@ -116,7 +116,7 @@ def test_a_writer_waits_for_one_that_is_alive(place, clock):
 
 
 @pytest.mark.parametrize("is_new", [False, True])
-def test_a_suspended_writer_mends_what_its_late_change_spoils(place, is_new):
+def test_a_suspended_writer_repairs_what_its_late_change_breaks(place, is_new):
     """The second has the old number of shards, which the first is about to remove as surplus."""
     write(place, OLD, "other" if is_new else "m")
     shards, succeeded = 1 if is_new else 2, []
@@ -131,9 +131,9 @@ def test_a_suspended_writer_mends_what_its_late_change_spoils(place, is_new):
         )
         assert state.parse(files["checkpoint"]).latest == "m"
         assert "m.index" in files
-        assert not claims(place)
+        assert not lock_files(place)
 
-    # It is refused only if the second comes between its staging and its claim.
+    # It is refused only if the second comes between its staging and its lock file.
     assert [value for value, _ in itertools.groupby(succeeded)] == [True, False, True]
 
 
@@ -167,12 +167,12 @@ def test_a_writer_that_died_on_another_host_delays_the_next_for_one_lease(place,
     assert version_of(place) == version_of(place, "m") == FIRST
 
     write(place, SECOND)
-    assert locking.LEASE <= clock.now < 2 * locking.LEASE
+    assert locking.LEASE_SECONDS <= clock.now < 2 * locking.LEASE_SECONDS
     assert version_of(place) == version_of(place, "m") == SECOND
     assert any(".staged-" in name for name in place.files())
 
     clock.now = 0
-    monkeypatch.setattr(locking, "time", lambda: time.time() + locking.KEEP + 1)
+    monkeypatch.setattr(locking, "time", lambda: time.time() + locking.KEEP_STAGED_SECONDS + 1)
     write(place, OLD)
     assert (clock.now, list(place.files())) == (0, ["checkpoint", "m.data-00000-of-00001", "m.index"])
 
@@ -187,10 +187,10 @@ def test_a_writer_that_was_cut_off_here_delays_nobody(server, clock):
     assert (clock.now, server.names("bucket", "checkpoint.lock-")) == (0, [])
 
 
-def test_a_slow_writer_renews_its_claim(place, monkeypatch):
+def test_a_slow_writer_renews_its_lock_file(place, monkeypatch):
     def await_two_renewals():
         deadline = time.monotonic() + 60
-        while int(place.files()[claims(place)[0]] or 0) < 2:
+        while int(place.files()[lock_files(place)[0]] or 0) < 2:
             assert time.monotonic() < deadline
             time.sleep(0.005)
 
@@ -199,7 +199,7 @@ def test_a_slow_writer_renews_its_claim(place, monkeypatch):
     write(place, FIRST)
 
     assert waited
-    assert not claims(place)
+    assert not lock_files(place)
     assert "checkpoint-lock" not in [thread.name for thread in threading.enumerate()]
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import reference_runtime as rr
 from reference_runtime._cluster import wire
-from reference_runtime.checkpoint._saving import holders
+from reference_runtime.checkpoint._saving import groups
 from tensorproof.gcs import Stall, Status
 
 save, restore = rr.checkpoint.save, rr.checkpoint.restore
@@ -177,13 +177,13 @@ def test_a_worker_killed_in_mid_write_fails_the_save_at_once(ctx, cluster, serve
 
 
 def test_a_worker_lost_while_assigning_is_said_to_leave_a_mixture(cluster, tmp_path, monkeypatch):
-    def fail(self, turn):
+    def fail(self, position):
         raise rr.UnavailableError("task:1 is gone")
 
     with rr.Context(gpus=0, cluster=cluster, isolate_session_state=True) as ctx:
         variables = spread(ctx, cluster, 1)
         save(tmp_path / "m", variables)
-        monkeypatch.setattr(holders.OnWorker, "assign", fail)
+        monkeypatch.setattr(groups.WorkerGroup, "assign", fail)
         with pytest.raises(rr.UnavailableError, match=r"gone\. Variables on other devices may have changed"):
             restore(tmp_path, variables)
 

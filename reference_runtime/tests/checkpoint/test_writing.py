@@ -9,7 +9,7 @@ import pytest
 import reference_runtime as rr
 from reference_runtime.checkpoint._format import datatypes, state
 from reference_runtime.checkpoint._writing import staging
-from reference_runtime.checkpoint._writing.drafts import Draft, Shard, write_shards
+from reference_runtime.checkpoint._writing.shard_files import PendingCheckpoint, Shard, write_shards
 
 
 def round_trip(tmp_path, value):
@@ -160,8 +160,8 @@ def test_another_file_named_checkpoint_is_not_overwritten(place):
     assert place.files()["checkpoint"] == b"precious"
 
 
-def write_shard(draft, number, tensors, options=None):
-    return write_shards(draft, [number], tensors, options)[0]
+def write_shard(pending, number, tensors, options=None):
+    return write_shards(pending, [number], tensors, options)[0]
 
 
 def test_workers_write_shards_and_a_coordinator_publishes(place):
@@ -169,12 +169,15 @@ def test_workers_write_shards_and_a_coordinator_publishes(place):
         return msgspec.json.decode(msgspec.json.encode(value), type=kind)
 
     failed = staging.begin(f"{place.url}/m", 2, place.options)
-    draft = staging.begin(f"{place.url}/m", 2, place.options)
-    shards = [sent(write_shard(sent(draft, Draft), n, {f"w{n}": n}, place.options), Shard) for n in (1, 0)]
+    pending = staging.begin(f"{place.url}/m", 2, place.options)
+    shards = [
+        sent(write_shard(sent(pending, PendingCheckpoint), n, {f"w{n}": n}, place.options), Shard)
+        for n in (1, 0)
+    ]
     with pytest.raises(rr.NotFoundError):
         rr.checkpoint.open(place.url, place.options)
-    staging.publish(draft, shards, place.options)
-    write_shard(failed, 0, {"w0": 99}, place.options)  # A straggler.
+    staging.publish(pending, shards, place.options)
+    write_shard(failed, 0, {"w0": 99}, place.options)  # A late worker.
 
     assert dict(rr.checkpoint.open(place.url, place.options)) == {"w0": 0, "w1": 1}
     staging.abandon(failed, place.options)
@@ -182,13 +185,13 @@ def test_workers_write_shards_and_a_coordinator_publishes(place):
 
 
 def test_publishing_refuses_shards_that_make_no_whole(tmp_path):
-    draft = staging.begin(tmp_path / "m", 2)
-    first, same_name = (write_shard(draft, number, {"w": 1}) for number in (0, 1))
-    foreign = write_shard(staging.begin(tmp_path / "m", 2), 1, {"v": 1})
-    for shards in [first], [first, first], [first, foreign], [first, same_name]:
+    pending = staging.begin(tmp_path / "m", 2)
+    first, same_name = (write_shard(pending, number, {"w": 1}) for number in (0, 1))
+    of_another = write_shard(staging.begin(tmp_path / "m", 2), 1, {"v": 1})
+    for shards in [first], [first, first], [first, of_another], [first, same_name]:
         with pytest.raises(rr.InvalidArgumentError):
-            staging.publish(draft, shards)
+            staging.publish(pending, shards)
     with pytest.raises(rr.FailedPreconditionError, match="same storage"):
-        staging.publish(draft, [first, Shard(draft.stage, 1, size=3)])
+        staging.publish(pending, [first, Shard(pending.stage, 1, size=3)])
 
     assert not list(tmp_path.glob("*.index"))

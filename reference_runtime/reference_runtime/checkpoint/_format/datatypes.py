@@ -1,6 +1,6 @@
 """TensorFlow's dtype numbers, with their names and NumPy dtypes."""
 
-import ml_dtypes  # noqa: F401  Teaches NumPy the names of bfloat16 and the narrow types.
+import ml_dtypes  # noqa: F401  Registers bfloat16 and the narrow types with NumPy.
 import numpy as np
 
 from reference_runtime._values.dtypes import DType

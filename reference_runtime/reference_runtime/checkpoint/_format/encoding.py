@@ -36,7 +36,7 @@ class Encoded(NamedTuple):
 
 
 def check_size(entry: Entry) -> None:
-    """Ties the shape to the size, so that a tensor which fits in its file has few enough elements."""
+    """Checks the shape against the size, so that a tensor which fits in its file has few enough elements."""
     count = math.prod(entry.shape)
     dtype = datatypes.FIXED_WIDTH.get(entry.dtype)
     if entry.size < count if dtype is None else entry.size != count * dtype.itemsize:
@@ -78,8 +78,8 @@ def decode_strings(entry: Entry, data: bytes, order: ByteOrder) -> NDArray:
     lengths, at = list(data[:count]), count
     if not data[:count].isascii():  # Some length takes more than a byte.
         at = 0
-        for place in range(count):
-            lengths[place], at = read_varint(data, at)
+        for element in range(count):
+            lengths[element], at = read_varint(data, at)
     start = at + _CHECKSUM_SIZE
     if start + sum(lengths) != len(data):
         raise Damaged(f"the lengths of its strings do not add up to its {len(data)} bytes")

@@ -67,9 +67,9 @@ def check_tiling(regions: Sequence[Region], shape: Shape) -> None:
         sorted({0, size, *(edge for spans in regions for edge in (spans[axis].start, spans[axis].stop))})
         for axis, size in enumerate(shape)
     ]
-    places = [{cut: place for place, cut in enumerate(axis)} for axis in cuts]
+    positions = [{cut: position for position, cut in enumerate(axis)} for axis in cuts]
     covered = np.zeros([len(axis) - 1 for axis in cuts], bool)
     for spans in regions:
-        covered[tuple(slice(at[s.start], at[s.stop]) for s, at in zip(spans, places, strict=True))] = True
+        covered[tuple(slice(at[s.start], at[s.stop]) for s, at in zip(spans, positions, strict=True))] = True
     if not covered.all():
         raise Damaged("its slices overlap and leave a gap")

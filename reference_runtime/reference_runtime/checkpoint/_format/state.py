@@ -36,12 +36,10 @@ class State:
 
     def with_latest(self, name: str) -> "State":
         """Earlier mentions of that checkpoint, staged or not, are dropped."""
-        kept = [
-            place for place, path in enumerate(self.history) if not refers_to(path, naming.unstaged(name))
-        ]
+        kept = [at for at, path in enumerate(self.history) if not refers_to(path, naming.unstaged(name))]
         timed = self.times and len(self.times) == len(self.history)
-        times = [*(self.times[place] for place in kept), time.time()] if timed else []
-        return State(name, [*(self.history[place] for place in kept), name], times, self.preserved)
+        times = [*(self.times[at] for at in kept), time.time()] if timed else []
+        return State(name, [*(self.history[at] for at in kept), name], times, self.preserved)
 
 
 def is_absolute(path: str) -> bool:

@@ -1,10 +1,9 @@
 """The LevelDB-style table that an index file is: sorted keys and their values, in checksummed blocks.
 
 Reading accounts for every byte: the blocks must tile the file, each under its checksum, and the footer must
-be the one spelling of its handles. Work and memory are linear in the size of the file.
+be the shortest encoding of its handles. Work and memory are linear in the size of the file.
 """
 
-import os.path
 import struct
 from collections.abc import Iterable
 
@@ -19,7 +18,7 @@ _PLAIN, _SNAPPY = 0, 1
 _RESTART_INTERVAL = 16
 # Snappy's densest element makes 64 bytes of 3.
 _MAX_SNAPPY_RATIO = 22
-# Keys share prefixes only between restarts, so an honest block's keys come to at most 16 times its size.
+# Keys share prefixes only between restarts, so a valid block's keys come to at most 16 times its size.
 _MAX_KEY_RATIO = 2 * _RESTART_INTERVAL
 
 Handle = tuple[int, int]
@@ -106,18 +105,18 @@ def _read_rows(block: bytes) -> Rows:
     if end < 0:
         raise Damaged("its restart points do not fit")
     rows: Rows = []
-    key, at, allowance = b"", 0, _MAX_KEY_RATIO * len(block)
+    key, at, key_bytes_left = b"", 0, _MAX_KEY_RATIO * len(block)
     while at < end:
-        shared, fresh, size = block[at], block[at + 1], block[at + 2]
-        if shared | fresh | size < 0x80:
+        shared, unshared, size = block[at], block[at + 1], block[at + 2]
+        if shared | unshared | size < 0x80:
             at += 3
         else:
             shared, at = read_varint(block, at)
-            fresh, at = read_varint(block, at)
+            unshared, at = read_varint(block, at)
             size, at = read_varint(block, at)
-        middle = at + fresh
-        allowance -= shared
-        if shared > len(key) or middle + size > end or allowance < 0:
+        middle = at + unshared
+        key_bytes_left -= shared
+        if shared > len(key) or middle + size > end or key_bytes_left < 0:
             raise Damaged("an entry does not fit")
         previous, key = key, key[:shared] + block[at:middle]
         if key <= previous and rows:
@@ -138,7 +137,7 @@ class _Block:
     def add(self, key: bytes, value: bytes) -> None:
         shared = 0
         if self.count % self._interval:
-            shared = len(os.path.commonprefix([self.last_key, key]))
+            shared = _shared_length(self.last_key, key)
         elif self.count:
             self._restarts.append(len(self._entries))
         self._entries += (
@@ -176,8 +175,13 @@ def write_table(rows: Iterable[tuple[bytes, bytes]], block_size: int = BLOCK_SIZ
     return bytes(table) + footer
 
 
+def _shared_length(first: bytes, second: bytes) -> int:
+    differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differing, min(len(first), len(second)))
+
+
 def _key_between(last: bytes, following: bytes) -> bytes:
-    at = len(os.path.commonprefix([last, following]))
+    at = _shared_length(last, following)
     if at < len(last) and last[at] + 1 < following[at]:
         return last[:at] + bytes([last[at] + 1])
     return last

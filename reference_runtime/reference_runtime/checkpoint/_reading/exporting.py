@@ -20,7 +20,7 @@ from reference_runtime.checkpoint._format.encoding import NDArray
 from reference_runtime.checkpoint._reading.data import Progress
 from reference_runtime.checkpoint._reading.reader import Checkpoint
 from reference_runtime.checkpoint._stores.local import LocalStorage
-from reference_runtime.checkpoint._stores.storage import Location, absolute, is_url, reporting
+from reference_runtime.checkpoint._stores.storage import Location, absolute, is_url, raising_status
 
 _SAFETENSORS_DTYPES = {
     "bool": "BOOL",
@@ -91,7 +91,7 @@ def export(
             if progress:
                 progress(checkpoint.nbytes(name))
 
-    with reporting(f"cannot write {path}"), _replacing(path) as file:
+    with raising_status(f"cannot write {path}"), _replacing(path) as file:
         if is_npz:
             _write_npz(file, arrays(), result)
         else:

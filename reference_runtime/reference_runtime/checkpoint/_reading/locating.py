@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple, NoReturn
 
 from reference_runtime._base.errors import AbortedError, DataLossError, InvalidArgumentError, NotFoundError
-from reference_runtime.checkpoint._format import foreign, naming, state
+from reference_runtime.checkpoint._format import naming, other_formats, state
 from reference_runtime.checkpoint._stores.storage import READ_ATTEMPTS, File, Storage
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
@@ -24,21 +24,21 @@ class Found(NamedTuple):
 def locate(storage: Storage, path: str, *, folder_first: bool) -> Found:
     """The usual cases need no listing, which is slow in a large folder and impossible on a web server."""
     folder, name = posixpath.split(path)
-    if (folder_first or storage.is_origin(path)) and (found := _in_folder(storage, path)):
+    if (folder_first or storage.is_host_or_bucket(path)) and (found := _in_folder(storage, path)):
         return found
-    if storage.is_origin(path):
+    if storage.is_host_or_bucket(path):
         raise NotFoundError(f"{storage.describe(path)} has no state file and no .index file at its top")
-    if found := _first(storage, naming.prefix_of(path), path):
+    if found := _find_index(storage, naming.prefix_of(path), path):
         return found
     if name in (naming.STATE_FILE, *_SAVED_MODEL_FILES) and storage.open_if_any(path):
-        _refuse_foreign(storage, path)
+        _refuse_other_format(storage, path)
         found = _in_folder(storage, folder)
     elif not folder_first:
         found = _in_folder(storage, path)
     found = found or _staged(storage, naming.prefix_of(path))
     if not found and name.strip(".*") and (finished := _UNFINISHED.sub("", path)) != path:
-        found = _first(storage, finished)
-    return found or _explain(storage, path)
+        found = _find_index(storage, finished)
+    return found or _raise_not_found(storage, path)
 
 
 def typing_hint(given: str) -> str:
@@ -50,7 +50,7 @@ def typing_hint(given: str) -> str:
     return ". The path has backslashes, where folders are separated by /" if "\\" in given else ""
 
 
-def _first(storage: Storage, *prefixes: str) -> Found | None:
+def _find_index(storage: Storage, *prefixes: str) -> Found | None:
     for prefix in dict.fromkeys(prefixes):
         if index := storage.open_if_any(prefix + naming.INDEX):
             return Found(prefix, index)
@@ -58,13 +58,13 @@ def _first(storage: Storage, *prefixes: str) -> Found | None:
 
 
 def _staged(storage: Storage, prefix: str) -> Found | None:
-    """While a checkpoint is being replaced it has no index, and its successor is whole under another name."""
+    """While a checkpoint is being replaced it has no index, and the new one is whole under another name."""
     folder, name = posixpath.split(prefix)
     missed = set()
     for _ in range(READ_ATTEMPTS):
         # A listing that spans the end of a replacement can show neither index.
         listed = naming.checkpoints_among(_names(storage, folder)).get(name)
-        found = _first(storage, posixpath.join(folder, listed or name), prefix)
+        found = _find_index(storage, posixpath.join(folder, listed or name), prefix)
         if found or not listed:
             return found
         missed.add(listed)
@@ -76,9 +76,9 @@ def _staged(storage: Storage, prefix: str) -> Found | None:
 def _in_folder(storage: Storage, folder: str) -> Found | None:
     recorded = state.load(storage, posixpath.join(folder, naming.STATE_FILE))
     if recorded and recorded.latest:
-        return _follow(storage, folder, recorded.latest)
+        return _follow_state_file(storage, folder, recorded.latest)
     variables = posixpath.join(folder, "variables", "variables")
-    if found := _first(storage, variables):
+    if found := _find_index(storage, variables):
         return found
     files = _names(storage, folder)
     if "variables" in files and (found := _staged(storage, variables)):
@@ -87,35 +87,37 @@ def _in_folder(storage: Storage, folder: str) -> Found | None:
     if len(checkpoints) > 1:
         raise InvalidArgumentError(
             f"{storage.describe(folder)} has several checkpoints, and no state file that names the latest. "
-            f"Give one of them: {_some(list(checkpoints))}"
+            f"Give one of them: {_abbreviated(list(checkpoints))}"
         )
     if not checkpoints:
         return None
     ((name, listed),) = checkpoints.items()
-    return _first(storage, posixpath.join(folder, listed)) or _staged(storage, posixpath.join(folder, name))
+    return _find_index(storage, posixpath.join(folder, listed)) or _staged(
+        storage, posixpath.join(folder, name)
+    )
 
 
-def _follow(storage: Storage, folder: str, latest: str) -> Found:
+def _follow_state_file(storage: Storage, folder: str, latest: str) -> Found:
     """An absolute path is tried last: in a folder that was copied, it leads to the original."""
     beside = posixpath.join(folder, state.last_part(latest))
-    tidy = re.sub(r"(?<![:/])/{2,}", "/", latest)
+    normalized = re.sub(r"(?<![:/])/{2,}", "/", latest)
     if state.is_absolute(latest):
-        paths = [beside, storage.path_of(tidy, folder)]
+        paths = [beside, storage.path_of(normalized, folder)]
     else:
-        paths = [_descend(storage, folder, tidy), beside]
+        paths = [_join_relative(storage, folder, normalized), beside]
     prefixes = [form for path in paths if path for form in (path, naming.prefix_of(path))]
     # A writer may have begun or finished replacing it since the state file was read.
     published = naming.unstaged(beside)
-    if found := _first(storage, *prefixes, published) or _staged(storage, published):
+    if found := _find_index(storage, *prefixes, published) or _staged(storage, published):
         return found
     _refuse_v1(storage, beside)
     raise NotFoundError(
         f"{storage.describe(posixpath.join(folder, naming.STATE_FILE))} names {latest!r} as the latest "
-        f"checkpoint, but there is no {storage.describe(beside + naming.INDEX)}{_neighbours(storage, beside)}"
+        f"checkpoint, but {_no_index(storage, beside)}"
     )
 
 
-def _descend(storage: Storage, folder: str, relative: str) -> str | None:
+def _join_relative(storage: Storage, folder: str, relative: str) -> str | None:
     if not storage.remote:
         return posixpath.join(folder, relative.removeprefix("./"))
     relative = posixpath.normpath(relative)
@@ -126,7 +128,7 @@ def _descend(storage: Storage, folder: str, relative: str) -> str | None:
     return None if relative == ".." else posixpath.join(folder, relative)
 
 
-def _explain(storage: Storage, path: str) -> NoReturn:
+def _raise_not_found(storage: Storage, path: str) -> NoReturn:
     shown, prefix = storage.describe(path), naming.prefix_of(path)
     if prefix == path:
         _refuse_v1(storage, path)
@@ -135,19 +137,16 @@ def _explain(storage: Storage, path: str) -> NoReturn:
                 f"{shown} is not a TensorFlow checkpoint: that is a PREFIX.index with its PREFIX.data-* files"
             )
     if files := sorted(_names(storage, path)):
-        for name in [name for name in files if name.lower().endswith(foreign.SUFFIXES)][:_MAX_NAMED]:
-            _refuse_foreign(storage, posixpath.join(path, name))
+        for name in [name for name in files if name.lower().endswith(other_formats.SUFFIXES)][:_MAX_NAMED]:
+            _refuse_other_format(storage, posixpath.join(path, name))
         if any(name in files for name in _SAVED_MODEL_FILES):
             raise NotFoundError(f"the SavedModel {shown} has no variables/variables.index")
         if naming.STATE_FILE in files and storage.open_if_any(posixpath.join(path, naming.STATE_FILE)):
             raise DataLossError(f"{shown} has no .index file, and its state file names no checkpoint")
         raise NotFoundError(
-            f"the folder {shown} has no state file and no .index file. It has: {_some(files)}"
+            f"the folder {shown} has no state file and no .index file. It has: {_abbreviated(files)}"
         )
-    raise NotFoundError(
-        f"no checkpoint at {shown}: there is no {storage.describe(prefix + naming.INDEX)}"
-        f"{_neighbours(storage, prefix)}"
-    )
+    raise NotFoundError(f"no checkpoint at {shown}: {_no_index(storage, prefix)}")
 
 
 def _refuse_v1(storage: Storage, path: str) -> None:
@@ -155,23 +154,24 @@ def _refuse_v1(storage: Storage, path: str) -> None:
     folder, name = posixpath.split(_V1_SHARD.sub("", path))
     shards = sorted(file for file in _names(storage, folder) if _V1_SHARD.sub("", file) == name)
     for candidate in [path, *(posixpath.join(folder, shard) for shard in shards[:1])]:
-        _refuse_foreign(storage, candidate)
+        _refuse_other_format(storage, candidate)
 
 
-def _refuse_foreign(storage: Storage, path: str) -> None:
-    if (file := storage.open_if_any(path)) and (what := foreign.identify(file)):
+def _refuse_other_format(storage: Storage, path: str) -> None:
+    if (file := storage.open_if_any(path)) and (what := other_formats.identify(file)):
         raise InvalidArgumentError(
             f"{storage.describe(path)} is not a TensorFlow V2 checkpoint. It is {what}"
         )
 
 
-def _neighbours(storage: Storage, prefix: str) -> str:
+def _no_index(storage: Storage, prefix: str) -> str:
+    """The end of an error's message: what is missing, and what is there instead."""
     folder, name = posixpath.split(prefix)
-    files = _names(storage, folder)
+    files, missing = _names(storage, folder), f"there is no {storage.describe(prefix + naming.INDEX)}"
     if any(file.startswith(f"{name}.data-") for file in files):
-        return ". Its data is there, so the index was not copied, or its writer did not finish"
+        return f"{missing}. Its data is there, so the index was not copied, or its writer did not finish"
     others = list(naming.checkpoints_among(files))
-    return f". The folder has: {_some(others)}" if others else ""
+    return f"{missing}. The folder has: {_abbreviated(others)}" if others else missing
 
 
 def _names(storage: Storage, folder: str) -> list[str]:
@@ -183,6 +183,6 @@ def _names(storage: Storage, folder: str) -> list[str]:
     return []
 
 
-def _some(names: list[str]) -> str:
+def _abbreviated(names: list[str]) -> str:
     more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
     return ", ".join(map(repr, names[:_MAX_NAMED])) + more

@@ -19,13 +19,12 @@ from reference_runtime._base.errors import (
     detached,
 )
 from reference_runtime._values.dtypes import DType, Shape
-from reference_runtime.checkpoint._format import datatypes, foreign, naming, table
+from reference_runtime.checkpoint._format import datatypes, naming, other_formats, table
 from reference_runtime.checkpoint._format.encoding import NDArray
 from reference_runtime.checkpoint._format.index import Entry, Index
 from reference_runtime.checkpoint._format.primitives import Damaged
-from reference_runtime.checkpoint._reading.data import NOTHING_FETCHED, DataFiles, Fetched, Progress
+from reference_runtime.checkpoint._reading.data import NO_PREFETCH, DataFiles, Prefetched, Progress, Source
 from reference_runtime.checkpoint._reading.locating import Found, locate, typing_hint
-from reference_runtime.checkpoint._reading.sources import Source
 from reference_runtime.checkpoint._stores.connect import connect
 from reference_runtime.checkpoint._stores.storage import (
     DEFAULT_TIMEOUT,
@@ -34,9 +33,9 @@ from reference_runtime.checkpoint._stores.storage import (
     Options,
     Storage,
     absolute,
-    afresh,
+    raising_status,
     read,
-    reporting,
+    retry_if_replaced,
 )
 
 _LARGE_INDEX = 4 * 2**20
@@ -67,8 +66,8 @@ def open(url: Location, storage_options: Options = None, *, timeout: float = DEF
             raise detached(error, typing_hint(os.fspath(given))) from None
         return Checkpoint(url, storage, found, timeout)
 
-    with reporting(f"cannot open {storage.describe(path)}"):
-        return afresh(attempt)
+    with raising_status(f"cannot open {storage.describe(path)}"):
+        return retry_if_replaced(attempt)
 
 
 class Checkpoint(Mapping[str, NDArray]):
@@ -94,7 +93,7 @@ class Checkpoint(Mapping[str, NDArray]):
             data = _read_index(found.index_file)
             self._index = Index(data)
         except Damaged as damage:
-            hint = foreign.lfs_hint(found.index_file)
+            hint = other_formats.lfs_hint(found.index_file)
             raise DataLossError(f"{self._index_name} is damaged: {damage}{hint}") from None
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"cannot read {self._index_name}: {error}") from None
@@ -123,7 +122,7 @@ class Checkpoint(Mapping[str, NDArray]):
         return sum(part.size for part in self._entry(name).stored())
 
     def __getitem__(self, name: str) -> NDArray:
-        return self._read(name, self._entry(name), NOTHING_FETCHED)
+        return self._read(name, self._entry(name), NO_PREFETCH)
 
     def get(self, name: str, default: Any = None, /) -> Any:
         """The tensor, or `default` if there is none of that name. A damaged one still raises."""
@@ -131,8 +130,8 @@ class Checkpoint(Mapping[str, NDArray]):
 
     def read_many(self, names: Iterable[str]) -> Iterator[tuple[str, NDArray]]:
         """Names and arrays, in the order given. From a remote store, small tensors share requests."""
-        for name, fetched in self._fetching_ahead(names):
-            yield name, self._read(name, self._entry(name), fetched)
+        for name, prefetched in self._prefetching(names):
+            yield name, self._read(name, self._entry(name), prefetched)
 
     def verify(
         self, names: Iterable[str] | None = None, progress: Progress | None = None
@@ -142,9 +141,9 @@ class Checkpoint(Mapping[str, NDArray]):
         `progress` is called with the number of bytes checked since its last call.
         """
         problems: dict[str, Error] = {}
-        for name, fetched in self._fetching_ahead(self if names is None else names):
+        for name, prefetched in self._prefetching(self if names is None else names):
             try:
-                self._verify(name, fetched, progress or (lambda count: None))
+                self._verify(name, prefetched, progress or (lambda count: None))
             except MissingTensorError:
                 raise
             except (DataLossError, NotFoundError, UnimplementedError) as error:
@@ -207,11 +206,11 @@ class Checkpoint(Mapping[str, NDArray]):
         try:
             return self._index.entry(name)
         except KeyError:
-            self._refuse_name(name)
+            self._raise_missing(name)
         except Damaged as damage:
             raise DataLossError(f"tensor {name!r} in {self._index_name} is damaged: {damage}") from None
 
-    def _refuse_name(self, name: object) -> NoReturn:
+    def _raise_missing(self, name: object) -> NoReturn:
         similar: list[str] = []
         if isinstance(name, str) and 0 < len(name) < 200:
             similar = list(itertools.islice((known for known in self if name.lower() in known.lower()), 3))
@@ -220,15 +219,15 @@ class Checkpoint(Mapping[str, NDArray]):
         hint = f". Did you mean {' or '.join(map(repr, similar))}?" if similar else ""
         raise MissingTensorError(f"no tensor {name!r} in {self.prefix}{hint}") from None
 
-    def _read(self, name: str, entry: Entry, fetched: Fetched) -> NDArray:
+    def _read(self, name: str, entry: Entry, prefetched: Prefetched) -> NDArray:
         self._check_open()
         try:
-            return self._data.read(name, entry, fetched)
+            return self._data.read(name, entry, prefetched)
         except (DataLossError, NotFoundError):
             self._check_not_replaced()
             raise
 
-    def _verify(self, name: str, fetched: Fetched, progress: Progress) -> None:
+    def _verify(self, name: str, prefetched: Prefetched, progress: Progress) -> None:
         self._check_open()
         left = self.nbytes(name)
 
@@ -239,15 +238,15 @@ class Checkpoint(Mapping[str, NDArray]):
             progress(count)
 
         try:
-            self._data.verify(name, self._entry(name), fetched, advance)
+            self._data.verify(name, self._entry(name), prefetched, advance)
         finally:
             advance(left)
 
-    def _fetching_ahead(self, names: Iterable[str]) -> Iterator[tuple[str, Fetched]]:
+    def _prefetching(self, names: Iterable[str]) -> Iterator[tuple[str, Prefetched]]:
         if isinstance(names, str):
             raise InvalidArgumentError(f"expected several names, not the one string {names!r}")
         self._check_open()
-        return self._data.fetching_ahead(names, self._index.entry)
+        return self._data.prefetching(names, self._index.entry)
 
     def _check_open(self) -> None:
         if self._closed:
@@ -261,7 +260,7 @@ def _read_index(file: File) -> bytes:
 
 
 def _version_of(index: File, data: bytes) -> object:
-    """The bytes alone would not do: a checkpoint can be replaced by another, and then by its like."""
+    """The bytes alone would not do: a checkpoint can be replaced by another, and then by an equal one."""
     return index.version, hashlib.sha256(data).digest()
 
 

@@ -1,4 +1,4 @@
-"""What a client asks of a worker, and the kernels that do it there."""
+"""The requests that a client sends to a worker as a tensor of bytes, and the kernels that serve them."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -10,31 +10,31 @@ from reference_runtime._base.errors import InvalidArgumentError
 from reference_runtime._ops.definition import Call
 from reference_runtime._values.dtypes import Array, Shape
 from reference_runtime.checkpoint._format.encoding import NDArray
-from reference_runtime.checkpoint._reading.sources import Source
-from reference_runtime.checkpoint._saving import slots
-from reference_runtime.checkpoint._saving.instants import Turn
-from reference_runtime.checkpoint._saving.slots import Slot
-from reference_runtime.checkpoint._writing.drafts import Draft
+from reference_runtime.checkpoint._reading.data import Source
+from reference_runtime.checkpoint._saving import in_process
+from reference_runtime.checkpoint._saving.in_process import LocalVariable
+from reference_runtime.checkpoint._saving.joint_lock import LockPosition
+from reference_runtime.checkpoint._writing.shard_files import PendingCheckpoint
 
 T = TypeVar("T")
 
 
-class Job(msgspec.Struct, frozen=True):
+class Request(msgspec.Struct, frozen=True):
     variables: list[tuple[str, Shape | None]]
     """Names and declared shapes, in the order of the op's handles or values."""
 
 
-class Hold(Job, frozen=True):
-    turn: Turn
+class LockRequest(Request, frozen=True):
+    position: LockPosition
 
 
-class Save(Job, frozen=True):
-    draft: Draft
+class SaveRequest(Request, frozen=True):
+    pending: PendingCheckpoint
     number: int
     options: dict[str, Any]
 
 
-class Load(Job, frozen=True):
+class LoadRequest(Request, frozen=True):
     source: Source
     options: dict[str, Any]
 
@@ -53,27 +53,27 @@ def unpacked(array: NDArray, kind: type[T]) -> T:
         raise InvalidArgumentError("the op is only for rr.checkpoint.save and restore to use") from None
 
 
-def snapshot(call: Call, request: Array, *handles: Array) -> list[Array]:
-    job = unpacked(call.device.download(request), Hold)
-    return slots.snapshot(_slots(call, job, handles), job.turn)
+def snapshot(call: Call, encoded: Array, *handles: Array) -> list[Array]:
+    request = unpacked(call.device.download(encoded), LockRequest)
+    return in_process.snapshot(_local_variables(call, request, handles), request.position)
 
 
-def save(call: Call, request: Array, *values: Array) -> NDArray:
-    job = unpacked(call.device.download(request), Save)
-    named = [(name, call.device, value) for (name, _), value in zip(job.variables, values, strict=True)]
-    return packed(slots.save(named, job.draft, job.number, job.options))
+def save(call: Call, encoded: Array, *values: Array) -> NDArray:
+    request = unpacked(call.device.download(encoded), SaveRequest)
+    named = [(name, call.device, value) for (name, _), value in zip(request.variables, values, strict=True)]
+    return packed(in_process.save(named, request.pending, request.number, request.options))
 
 
-def load(call: Call, request: Array, *handles: Array) -> list[Array]:
-    job = unpacked(call.device.download(request), Load)
-    return slots.load(_slots(call, job, handles), job.source, job.options)
+def load(call: Call, encoded: Array, *handles: Array) -> list[Array]:
+    request = unpacked(call.device.download(encoded), LoadRequest)
+    return in_process.load(_local_variables(call, request, handles), request.source, request.options)
 
 
-def assign(call: Call, request: Array, *inputs: Array) -> None:
-    job, count = unpacked(call.device.download(request), Hold), call.attrs["N"]
-    slots.assign(_slots(call, job, inputs[:count]), inputs[count:], job.turn)
+def assign(call: Call, encoded: Array, *inputs: Array) -> None:
+    request, count = unpacked(call.device.download(encoded), LockRequest), call.attrs["N"]
+    in_process.assign(_local_variables(call, request, inputs[:count]), inputs[count:], request.position)
 
 
-def _slots(call: Call, job: Job, handles: Sequence[Array]) -> list[Slot]:
-    pairs = zip(job.variables, handles, strict=True)
-    return [Slot(name, declared, call.device, handle.item()) for (name, declared), handle in pairs]
+def _local_variables(call: Call, request: Request, handles: Sequence[Array]) -> list[LocalVariable]:
+    pairs = zip(request.variables, handles, strict=True)
+    return [LocalVariable(name, declared, call.device, handle.item()) for (name, declared), handle in pairs]

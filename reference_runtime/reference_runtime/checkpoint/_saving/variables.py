@@ -15,10 +15,16 @@ from reference_runtime._base.errors import (
 from reference_runtime._values.variable import Variable
 from reference_runtime.checkpoint._reading import reader
 from reference_runtime.checkpoint._reading.reader import Checkpoint
-from reference_runtime.checkpoint._saving.holders import Part, at_one_instant, holders_of, on_each, replicas
+from reference_runtime.checkpoint._saving.groups import (
+    Replica,
+    groups_of,
+    on_each,
+    on_each_in_lock_order,
+    physical_handles,
+)
 from reference_runtime.checkpoint._stores.storage import DEFAULT_TIMEOUT, Location, Options
 from reference_runtime.checkpoint._writing import staging
-from reference_runtime.checkpoint._writing.drafts import check_name
+from reference_runtime.checkpoint._writing.shard_files import check_name
 
 Variables: TypeAlias = Mapping[str, Variable] | Iterable[Variable]
 
@@ -39,21 +45,21 @@ def save(
     variables: a mapping from names to variables of one context, or variables that have names.
     worker_storage_options: what workers are sent in place of `storage_options`.
     """
-    parts = [
-        part._replace(name=_replica_name(part.name, number))
-        for copies in _parts(variables)
-        for number, part in enumerate(copies)
+    replicas = [
+        replica._replace(name=_replica_name(replica.name, number))
+        for copies in _replicas(variables)
+        for number, replica in enumerate(copies)
     ]
-    _check_names(part.name for part in parts)
-    holders = holders_of(parts, storage_options, worker_storage_options)
-    draft = staging.begin(url, len(holders), storage_options, update_state=update_state, timeout=timeout)
+    _check_names(replica.name for replica in replicas)
+    groups = groups_of(replicas, storage_options, worker_storage_options)
+    pending = staging.begin(url, len(groups), storage_options, update_state=update_state, timeout=timeout)
     try:
-        at_one_instant(holders, lambda holder, turn: holder.snapshot(turn))
-        shards = on_each(holders, lambda holder, number: holder.save(draft, number))
+        on_each_in_lock_order(groups, lambda group, position: group.snapshot(position))
+        shards = on_each(groups, lambda group, number: group.save(pending, number))
     except BaseException:
-        staging.abandon(draft, storage_options)
+        staging.abandon(pending, storage_options)
         raise
-    return staging.publish(draft, shards, storage_options)
+    return staging.publish(pending, shards, storage_options)
 
 
 def restore(
@@ -69,26 +75,26 @@ def restore(
     Workers read their own tensors. No variable changes until every value has been read and checked, and then
     all change at one instant.
     """
-    wanted = _parts(variables)
+    wanted = _replicas(variables)
     with reader.open(url, storage_options, timeout=timeout) as checkpoint:
-        parts = [part for copies in wanted for part in _as_stored(copies, checkpoint)]
-        holders = holders_of(parts, storage_options, worker_storage_options)
-        sources = [checkpoint._source(holder.names) for holder in holders]
+        replicas = [replica for copies in wanted for replica in _with_stored_names(copies, checkpoint)]
+        groups = groups_of(replicas, storage_options, worker_storage_options)
+        sources = [checkpoint._source(group.names) for group in groups]
         try:
-            on_each(holders, lambda holder, number: holder.load(sources[number]))
+            on_each(groups, lambda group, number: group.load(sources[number]))
         except (DataLossError, NotFoundError):
             checkpoint._check_not_replaced()
             raise
     try:
-        at_one_instant(holders, lambda holder, turn: holder.assign(turn))
+        on_each_in_lock_order(groups, lambda group, position: group.assign(position))
     except Error as error:
-        if len(holders) == 1:
+        if len(groups) == 1:
             raise
         raise detached(error, ". Variables on other devices may have changed: restore again") from None
     return checkpoint.prefix
 
 
-def _parts(variables: Variables) -> list[list[Part]]:
+def _replicas(variables: Variables) -> list[list[Replica]]:
     """The replicas of each variable, once the ops that this thread has queued are done."""
     named = _named(variables)
     dispatchers = {variable.handle._spec.device.dispatcher for _, variable in named}
@@ -104,12 +110,13 @@ def _parts(variables: Variables) -> list[list[Part]]:
             "flag, and save between two steps"
         )
     dispatcher.thread.executor.wait()
-    parts = []
+    replicas = []
     for name, variable in named:
         # No dimensions is also what a handle has that was given no shape.
         declared = tuple(-1 if size is None else int(size) for size in variable._declared_shape) or None
-        parts.append([Part(name, declared, variable.dtype, part) for part in replicas(name, variable.handle)])
-    return parts
+        handles = physical_handles(name, variable.handle)
+        replicas.append([Replica(name, declared, variable.dtype, handle) for handle in handles])
+    return replicas
 
 
 def _named(variables: Variables) -> list[tuple[str, Variable]]:
@@ -144,7 +151,7 @@ def _replica_name(name: str, number: int) -> str:
     return f"{name}/.REPLICA/{number}" if number else name
 
 
-def _as_stored(copies: list[Part], checkpoint: Checkpoint) -> list[Part]:
+def _with_stored_names(copies: list[Replica], checkpoint: Checkpoint) -> list[Replica]:
     """One value goes to every replica, and a variable without replicas takes the first."""
     name = copies[0].name
     stored = next(count for count in itertools.count(1) if _replica_name(name, count) not in checkpoint)
@@ -155,4 +162,4 @@ def _as_stored(copies: list[Part], checkpoint: Checkpoint) -> list[Part]:
             f"cannot restore variable {name!r}: "
             f"it has {len(copies)} replicas, and the checkpoint has {stored}"
         )
-    return [part._replace(name=_replica_name(name, number)) for number, part in enumerate(copies)]
+    return [replica._replace(name=_replica_name(name, number)) for number, replica in enumerate(copies)]

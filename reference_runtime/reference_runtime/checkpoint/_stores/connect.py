@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from reference_runtime._base.errors import InvalidArgumentError, UnimplementedError
 from reference_runtime._base.options import seconds
-from reference_runtime.checkpoint._stores.credentials import without_credentials
 from reference_runtime.checkpoint._stores.local import LocalStorage
-from reference_runtime.checkpoint._stores.storage import Options, Storage, is_url, reporting
+from reference_runtime.checkpoint._stores.redaction import without_credentials
+from reference_runtime.checkpoint._stores.storage import Options, Storage, is_url, raising_status
 
 
 def connect(url: str, options: Options, timeout: float) -> tuple[Storage, str]:
@@ -24,6 +24,6 @@ def connect(url: str, options: Options, timeout: float) -> tuple[Storage, str]:
     # Only a URL pays for importing fsspec and blockfs.
     from reference_runtime.checkpoint._stores.remote import RemoteStorage
 
-    with reporting(f"cannot reach {without_credentials(url)}"):
+    with raising_status(f"cannot reach {without_credentials(url)}"):
         storage = RemoteStorage(url, options, timeout)
     return storage, storage.path.rstrip("/") or storage.path

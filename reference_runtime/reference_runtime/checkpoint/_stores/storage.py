@@ -109,7 +109,7 @@ class Storage(ABC):
     def remove(self, path: str) -> None:
         """A missing file is no error."""
 
-    def is_origin(self, path: str) -> bool:
+    def is_host_or_bucket(self, path: str) -> bool:
         """Whether the path is a bare host or bucket, which a suffix would turn into another."""
         return False
 
@@ -120,7 +120,7 @@ class Storage(ABC):
             return None
 
     def map(self, call: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """Side by side, where there is latency to hide."""
+        """In parallel, where there is latency to hide."""
         if not self.remote or len(items) < 2:
             return [call(item) for item in items]
         return side_by_side(call, items, _PARALLEL_REQUESTS)
@@ -133,7 +133,7 @@ def read(file: File, offset: int, size: int) -> bytes:
     return buffer.tobytes()
 
 
-def afresh(reading: Callable[[], T]) -> T:
+def retry_if_replaced(reading: Callable[[], T]) -> T:
     """Starts again if a file is replaced between its opening and its reading."""
     for _ in range(READ_ATTEMPTS - 1):
         try:
@@ -158,11 +158,11 @@ def absolute(location: Location) -> str:
         if protocol != "local":
             return f"{protocol}://{rest}"
         text = rest
-    elif mangled := _ONE_SLASH.match(text):
+    elif start := _ONE_SLASH.match(text):
         # Taken as a path, it would put a checkpoint that is meant for a bucket on the local disk.
         raise errors.InvalidArgumentError(
-            f"a URL starts with {mangled[0]}/, not {mangled[0]}: pass it as a string, since a pathlib.Path "
-            f"drops the second slash. For a local folder of that name, write ./{mangled[0]}"
+            f"a URL starts with {start[0]}/, not {start[0]}: pass it as a string, since a pathlib.Path "
+            f"drops the second slash. For a local folder of that name, write ./{start[0]}"
         )
     # Not abspath, which would resolve ".." without regard to symbolic links.
     path = os.path.expanduser(text)
@@ -182,7 +182,7 @@ def as_status(error: OSError | MemoryError, doing: str) -> errors.Error:
 
 
 @contextlib.contextmanager
-def reporting(doing: str) -> Iterator[None]:
+def raising_status(doing: str) -> Iterator[None]:
     try:
         yield
     except (OSError, MemoryError) as error:

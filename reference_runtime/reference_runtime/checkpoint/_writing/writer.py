@@ -6,7 +6,7 @@ from numbers import Real
 from reference_runtime._base.errors import InvalidArgumentError
 from reference_runtime.checkpoint._stores.storage import DEFAULT_TIMEOUT, Location, Options
 from reference_runtime.checkpoint._writing import staging
-from reference_runtime.checkpoint._writing.drafts import Tensors, write_shards
+from reference_runtime.checkpoint._writing.shard_files import Tensors, write_shards
 
 
 def write(
@@ -35,12 +35,11 @@ def write(
         isinstance(max_shard_bytes, Real) and max_shard_bytes >= 1
     ):
         raise InvalidArgumentError(f"max_shard_bytes must be a number, 1 or more, not {max_shard_bytes!r}")
-    draft = staging.begin(url, shards, storage_options, update_state=update_state, timeout=timeout)
+    pending = staging.begin(url, shards, storage_options, update_state=update_state, timeout=timeout)
     try:
-        written = write_shards(
-            draft, range(draft.shards or 1), tensors, storage_options, max_shard_bytes or math.inf
-        )
+        numbers = range(pending.shards or 1)
+        written = write_shards(pending, numbers, tensors, storage_options, max_shard_bytes or math.inf)
     except BaseException:
-        staging.abandon(draft, storage_options)
+        staging.abandon(pending, storage_options)
         raise
-    return staging.publish(draft, written, storage_options)
+    return staging.publish(pending, written, storage_options)

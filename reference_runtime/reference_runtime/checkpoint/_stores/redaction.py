@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from urllib.parse import quote, unquote
 
 _MASK = "***"
-_SHORTEST = 4
-_DEEPEST = 8
+_MIN_LENGTH = 4
+_MAX_DEPTH = 8
 _IN_URL = re.compile(r"(?<=://)[^/]*:[^/]*@|\?.*=.*")
 _PASSWORD = re.compile(r"://[^/:]*:([^/]*)@")
 _PARAMETER = re.compile(r"[?&][^=&]*=([^&]*)")
@@ -19,7 +19,7 @@ def without_credentials(url: str) -> str:
     return _IN_URL.sub("", url)
 
 
-class Secrets:
+class Redactor:
     """Clients and servers quote what they were given, so their messages pass through here."""
 
     def __init__(self, url: str, options: object) -> None:
@@ -29,7 +29,7 @@ class Secrets:
             for text in found
             for form in (text, unquote(text), quote(text, safe="", errors="replace"), repr(text)[1:-1])
         }
-        self._texts = sorted((form for form in forms if len(form) >= _SHORTEST), key=len, reverse=True)
+        self._texts = sorted((form for form in forms if len(form) >= _MIN_LENGTH), key=len, reverse=True)
 
     def hide(self, text: str) -> str:
         for secret in self._texts:
@@ -50,9 +50,9 @@ def _in_options(value: object, secret: bool, depth: int) -> Iterator[str]:
     if isinstance(value, str):
         # A header's value may be a scheme and then the secret.
         yield from [value, value.rpartition(" ")[2]] if secret else _in_url(value)
-    elif depth < _DEEPEST and isinstance(value, Mapping):
+    elif depth < _MAX_DEPTH and isinstance(value, Mapping):
         for key, inner in value.items():
             yield from _in_options(inner, secret or bool(_SECRET_NAME.search(str(key))), depth + 1)
-    elif depth < _DEEPEST and isinstance(value, list | tuple):
+    elif depth < _MAX_DEPTH and isinstance(value, list | tuple):
         for inner in value:
             yield from _in_options(inner, secret, depth + 1)

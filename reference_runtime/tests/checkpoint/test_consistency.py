@@ -12,7 +12,7 @@ import pytest
 
 import reference_runtime as rr
 from reference_runtime._execution import steps
-from reference_runtime.checkpoint._saving import holders, instants, slots
+from reference_runtime.checkpoint._saving import groups, in_process, joint_lock
 from reference_runtime.checkpoint._writing import staging
 
 save, restore = rr.checkpoint.save, rr.checkpoint.restore
@@ -58,15 +58,15 @@ def await_true(condition):
         time.sleep(0.002)
 
 
-class LastHolder:
+class LastGroup:
     """Keeps the client from locking its own variables, once every worker has locked theirs."""
 
     def __init__(self, monkeypatch):
         self.reached, self.proceed, self.error = threading.Event(), threading.Event(), None
         monkeypatch.setattr(
-            slots,
-            "all_holding",
-            lambda turn, device, locks: instants.all_holding(turn, device, self.late(locks)),
+            in_process,
+            "locked_together",
+            lambda position, device, locks: joint_lock.locked_together(position, device, self.late(locks)),
         )
 
     @contextlib.contextmanager
@@ -84,9 +84,9 @@ class LastHolder:
 
 @pytest.fixture
 def last(monkeypatch):
-    holder = LastHolder(monkeypatch)
-    yield holder
-    holder.proceed.set()
+    group = LastGroup(monkeypatch)
+    yield group
+    group.proceed.set()
 
 
 def assert_waits(future):
@@ -129,7 +129,7 @@ def test_updates_still_on_their_way_to_a_worker_are_in_the_checkpoint(join, clus
 
 
 @pytest.mark.parametrize("key", ["a", "b"])
-def test_another_clients_update_waits_for_the_instant(join, cluster, prefix, pool, last, key):
+def test_another_clients_update_waits_for_the_snapshot(join, cluster, prefix, pool, last, key):
     variables = counters(join(), cluster)
     theirs = shared(join(), variables)[key]
     saving = pool.submit(save, prefix, variables)
@@ -157,7 +157,7 @@ def test_another_clients_read_and_update_come_after_a_restore(join, cluster, pre
     assert [int(variable) for variable in variables.values()] == [10, 11, 10]
 
 
-def test_a_misfit_on_the_last_holder_stops_a_restore_on_all(join, cluster, prefix, pool, last):
+def test_a_misfit_on_the_last_group_stops_a_restore_on_all(join, cluster, prefix, pool, last):
     variables = counters(join(), cluster)
     restoring = pool.submit(restore, rr.checkpoint.write(prefix, dict.fromkeys("abc", 10)), variables)
     last.wait()
@@ -170,13 +170,13 @@ def test_a_misfit_on_the_last_holder_stops_a_restore_on_all(join, cluster, prefi
 
 
 def test_clients_lock_in_one_order_whatever_they_call_the_workers(join, cluster, tmp_path, monkeypatch):
-    spec, order, snapshot = cluster.spec(), {}, holders.OnWorker.snapshot
+    spec, order, snapshot = cluster.spec(), {}, groups.WorkerGroup.snapshot
 
-    def note(self, turn):
-        order.setdefault(turn.key, {})[turn.number] = self.names
-        snapshot(self, turn)
+    def note(self, position):
+        order.setdefault(position.key, {})[position.number] = self.names
+        snapshot(self, position)
 
-    monkeypatch.setattr(holders.OnWorker, "snapshot", note)
+    monkeypatch.setattr(groups.WorkerGroup, "snapshot", note)
     variables = counters(join(), cluster)
     swapped = rr.ClusterSpec([cluster.address(1), cluster.address(0)], secret=spec.secret)
     with rr.Context(gpus=0, cluster=swapped) as other:
@@ -206,7 +206,7 @@ def test_no_variable_stays_locked_after_a_failure(join, cluster, prefix, pool, l
             variables["a"].handle._spec.device.task.link.end(rr.UnavailableError("cut"))
         else:
             cluster.kill(1)
-        pool.submit(theirs.assign_add, 1).result(instants.LONGEST_HOLD / 2)
+        pool.submit(theirs.assign_add, 1).result(joint_lock.MAX_LOCK_SECONDS / 2)
         last.proceed.set()
         with pytest.raises(rr.Error):
             saving.result(PATIENCE)
@@ -217,14 +217,14 @@ def test_no_variable_stays_locked_after_a_failure(join, cluster, prefix, pool, l
     assert not list(prefix.parent.iterdir())
 
 
-def test_a_holder_lets_go_when_the_others_stay_silent(ctx, monkeypatch):
-    monkeypatch.setattr(instants, "LONGEST_HOLD", 0.01)
+def test_a_group_unlocks_when_the_others_never_lock(ctx, monkeypatch):
+    monkeypatch.setattr(joint_lock, "MAX_LOCK_SECONDS", 0.01)
     lock, device = threading.Lock(), ctx.tensor(0)._spec.device
     with (
         pytest.raises(rr.DeadlineExceededError, match=r"within 0\.01 s"),
-        instants.all_holding(instants.turns(2)[0], device, lock),
+        joint_lock.locked_together(joint_lock.lock_positions(2)[0], device, lock),
     ):
-        pytest.fail("the other holder never came")
+        pytest.fail("the other group never came")
     assert not lock.locked()
 
 
@@ -366,13 +366,13 @@ def test_a_save_that_interrupts_its_own_threads_function_is_refused(prefix):
 
 
 def test_a_write_that_interrupts_its_own_threads_write_is_refused_at_once(prefix, monkeypatch):
-    def interrupted(publication):
+    def interrupted(publisher):
         monkeypatch.undo()
         with pytest.raises(rr.AbortedError, match="signal handler"):
             rr.checkpoint.write(prefix.with_name("other"), {"a": 2})
-        publication.attempt()
+        publisher.attempt()
 
-    monkeypatch.setattr(staging._Publication, "attempt", interrupted)
+    monkeypatch.setattr(staging._Publisher, "attempt", interrupted)
     rr.checkpoint.write(prefix, {"a": 1})
 
     assert stored(prefix) == [1]

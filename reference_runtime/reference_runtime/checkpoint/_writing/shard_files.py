@@ -1,4 +1,4 @@
-"""A checkpoint that is being written, and the writing of its data files."""
+"""A checkpoint that is not yet published, and the writing of its data files."""
 
 import contextlib
 import math
@@ -14,12 +14,12 @@ from reference_runtime.checkpoint._format import encoding, naming
 from reference_runtime.checkpoint._format.encoding import Encoded
 from reference_runtime.checkpoint._format.index import Entry, key_of
 from reference_runtime.checkpoint._stores.connect import connect
-from reference_runtime.checkpoint._stores.storage import Options, Storage, reporting
+from reference_runtime.checkpoint._stores.storage import Options, Storage, raising_status
 
 Tensors: TypeAlias = Mapping[str, object] | Iterable[tuple[str, object]]
 
 
-class Draft(msgspec.Struct, frozen=True):
+class PendingCheckpoint(msgspec.Struct, frozen=True):
     url: str
     stage: str
     """The path of the staging prefix."""
@@ -52,18 +52,22 @@ class Shard(msgspec.Struct):
 
 
 def write_shards(
-    draft: Draft, numbers: Iterable[int], tensors: Tensors, options: Options = None, limit: float = math.inf
+    pending: PendingCheckpoint,
+    numbers: Iterable[int],
+    tensors: Tensors,
+    options: Options = None,
+    limit: float = math.inf,
 ) -> list[Shard]:
     """Each tensor goes to the smallest of these data files, or to a new one if that would pass `limit`."""
-    storage, _ = connect(draft.url, options, draft.timeout)
+    storage, _ = connect(pending.url, options, pending.timeout)
     with contextlib.ExitStack() as stack:
-        writers = [stack.enter_context(_ShardWriter(storage, draft, number)) for number in numbers]
+        writers = [stack.enter_context(_ShardWriter(storage, pending, number)) for number in numbers]
         shards = [writer.shard for writer in writers]
         for name, tensor in _encoded(tensors):
             writer = min(writers, key=lambda writer: writer.shard.size)
             if writer.shard.size and writer.shard.size + tensor.size > limit:
                 stack.close()
-                writer = stack.enter_context(_ShardWriter(storage, draft, len(shards)))
+                writer = stack.enter_context(_ShardWriter(storage, pending, len(shards)))
                 writers = [writer]
                 shards.append(writer.shard)
             writer.add(name, tensor)
@@ -72,19 +76,19 @@ def write_shards(
 
 
 class _ShardWriter:
-    def __init__(self, storage: Storage, draft: Draft, number: int) -> None:
-        self.shard = Shard(draft.stage, number)
-        self._creating = storage.create(draft.shard_file(number))
-        self._doing = f"cannot write shard {number} of {storage.describe(draft.prefix)}"
+    def __init__(self, storage: Storage, pending: PendingCheckpoint, number: int) -> None:
+        self.shard = Shard(pending.stage, number)
+        self._creating = storage.create(pending.shard_file(number))
+        self._doing = f"cannot write shard {number} of {storage.describe(pending.prefix)}"
 
     def __enter__(self) -> Self:
-        with reporting(self._doing):
+        with raising_status(self._doing):
             self._file = self._creating.__enter__()
         return self
 
     def add(self, name: str, tensor: Encoded) -> None:
         shard, size = self.shard, tensor.size
-        with reporting(self._doing):
+        with raising_status(self._doing):
             for piece in tensor.pieces:
                 self._file.write(piece.data)
         shard.entries[name] = Entry(tensor.dtype, tensor.shape, shard.number, shard.size, size, tensor.crc)
@@ -94,12 +98,12 @@ class _ShardWriter:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         # An error from the caller's own iterator passes as it is, and is not hidden by one from closing.
-        with reporting(self._doing) if error is None else contextlib.suppress(OSError):
+        with raising_status(self._doing) if error is None else contextlib.suppress(OSError):
             self._creating.__exit__(kind, error, traceback)
 
 
 def _encoded(tensors: Tensors) -> Iterator[tuple[str, Encoded]]:
-    """Lets go of each tensor before it asks for the next, so that only one need be in memory."""
+    """Drops each tensor before it asks for the next, so that only one need be in memory."""
     if isinstance(tensors, str | bytes) or not isinstance(tensors, Iterable):
         raise InvalidArgumentError(f"expected a mapping of names to arrays, not a {type(tensors).__name__}")
     seen: set[str] = set()

@@ -23,7 +23,7 @@ def block(rows):
     return entries + bytes(4) + (1).to_bytes(4, "little")
 
 
-def sealed(blocks, compression=0):
+def index_around(blocks, compression=0):
     """An index with right checksums around any blocks."""
 
     def append(contents, kind):
