@@ -100,8 +100,8 @@ def open_and_read_large_tensors(bench: Bench) -> Measurement:
 def open_and_read_small_tensors(bench: Bench) -> Measurement:
     """Opening a checkpoint of 5,000 small tensors and reading them all.
 
-    The margin is thin, and some runs miss it. Of our time a tenth is opening, a quarter decoding entries, a
-    sixth one system call for each tensor, and the rest a dozen small Python calls that check and shape it.
+    Of our time a tenth is opening, a third decoding entries with protobuf, and the rest one system call for
+    each tensor and a dozen small Python calls that check and shape it.
     """
     tensors = _tensors(MANY, SMALL)
     return _against_tensorflow(bench, tensors, tensors, rounds=9)
