@@ -133,10 +133,11 @@ def test_state_files_as_people_save_them(data):
         ("model_checkpoint_path: m", "with straight quotes.*Expected string"),
         ('model_chekpoint_path: "m"', 'no field named "model_chekpoint_path"'),
         (" " * (state.MAX_SIZE + 1), "larger than"),
-        (" " * (state.MAX_LINE + 1), "line longer than"),
+        ("\n" * (state.MAX_LINES + 1), "more lines than"),
+        (" " * (state.MAX_LINE_LENGTH + 1), "line longer than"),
         (r'model_checkpoint_path: "a\0"', "NUL"),
     ],
-    ids=["curly", "cut", "bare", "misspelt", "huge", "long line", "NUL"],
+    ids=["curly", "cut", "bare", "misspelt", "huge", "many lines", "long line", "NUL"],
 )
 def test_a_broken_state_file_names_the_cause(tmp_path, text, cause):
     (tmp_path / "checkpoint").write_text(text, "utf-8")

@@ -16,7 +16,9 @@ from reference_runtime.checkpoint._format.primitives import Damaged
 from reference_runtime.checkpoint._stores.storage import Storage, is_url, read
 
 MAX_SIZE = 16 * 2**20
-MAX_LINE = 2**16
+MAX_LINES = 2**20
+"""More than MAX_SIZE holds of fields. A blank line takes protobuf time too."""
+MAX_LINE_LENGTH = 2**16
 """protobuf's tokenizer can take a hundred bytes of memory for each character of a line."""
 
 # Doubled, or starting no escape, as in a typed Windows path. protobuf is given these in octal: it takes
@@ -72,6 +74,8 @@ def parse(data: bytes) -> State:
     """Also as people save it: with a byte-order mark, in UTF-16, with any line endings or with capitals."""
     # A byte that is not UTF-8 becomes the escape that stands for it.
     text, _ = webencodings.decode(data, "utf-8", errors="backslashreplace")
+    if max(text.count("\n"), text.count("\r")) > MAX_LINES:
+        raise Damaged(f"it has more lines than the limit of {MAX_LINES}")
     lines = map(_normalized, io.StringIO(text.rstrip("\x1a"), newline=None))
     try:
         message = text_format.MergeLines(lines, CheckpointState())
@@ -90,8 +94,8 @@ def parse(data: bytes) -> State:
 
 
 def _normalized(line: str) -> str:
-    if len(line) > MAX_LINE:
-        raise Damaged(f"it has a line longer than the limit of {MAX_LINE} characters")
+    if len(line) > MAX_LINE_LENGTH:
+        raise Damaged(f"it has a line longer than the limit of {MAX_LINE_LENGTH} characters")
     line = _FIELD_NAME.sub(lambda name: name[0].lower(), line.rstrip("\n"))
     return _LITERAL_BACKSLASH.sub(r"\\134", line)
 
