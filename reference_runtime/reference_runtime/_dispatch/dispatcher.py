@@ -144,3 +144,9 @@ class Dispatcher:
         if plan.reusable and size <= _MAX_CACHED_TENSORS and key is not None and current:
             remember(plans, key, plan)
         return plan
+
+
+def dispatcher_of(tensor: Tensor) -> Dispatcher:
+    dispatcher = tensor._spec.device.dispatcher
+    assert isinstance(dispatcher, Dispatcher)
+    return dispatcher

@@ -2,7 +2,6 @@
 
 from reference_runtime._ops import (  # noqa: F401
     casting,
-    checkpoints,
     communication,
     control,
     creation,

@@ -6,7 +6,7 @@ import shutil
 import threading
 import zipfile
 
-import handmade
+import builders
 import numpy as np
 import pytest
 
@@ -130,11 +130,14 @@ def test_state_files_as_people_save_them(data):
     [
         ("\nmodel_checkpoint_path: “m”", "line 2.*straight quotes"),
         ('model_checkpoint_path: "m', "line 1"),
-        ("model_checkpoint_path: m", "needs quotes"),
-        ('model_chekpoint_path: "m"', "unknown field 'model_chekpoint_path'"),
+        ("model_checkpoint_path: m", "with straight quotes.*Expected string"),
+        ('model_chekpoint_path: "m"', 'no field named "model_chekpoint_path"'),
         (" " * (state.MAX_SIZE + 1), "larger than"),
+        ("\n" * (state.MAX_LINES + 1), "more lines than"),
+        (" " * (state.MAX_LINE_LENGTH + 1), "line longer than"),
+        (r'model_checkpoint_path: "a\0"', "NUL"),
     ],
-    ids=["curly", "cut", "bare", "misspelt", "huge"],
+    ids=["curly", "cut", "bare", "misspelt", "huge", "many lines", "long line", "NUL"],
 )
 def test_a_broken_state_file_names_the_cause(tmp_path, text, cause):
     (tmp_path / "checkpoint").write_text(text, "utf-8")
@@ -147,7 +150,7 @@ def test_a_broken_state_file_names_the_cause(tmp_path, text, cause):
     ("name", "data", "what"),
     [
         ("model.ckpt", table.write_table([(b"", b"\x0a\x00")]), "V1 checkpoint"),
-        ("renamed.ckpt", table.write_table([(b"", handmade.HEADER)]), "under another name"),
+        ("renamed.ckpt", table.write_table([(b"", builders.HEADER)]), "under another name"),
         ("model.h5", b"\x89HDF\r\n\x1a\n" + bytes(99), "Keras HDF5"),
         ("model.keras", zipped("config.json", "model.weights.h5"), "Keras"),
         ("model.pt", zipped("model/data.pkl"), "PyTorch"),

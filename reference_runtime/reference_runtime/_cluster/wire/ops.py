@@ -70,6 +70,9 @@ def _bodies(op: OpDef, found: dict[Body, int]) -> dict[Body, int]:
 
 
 def _find(functions: Mapping[str, OpDef], name: str) -> OpDef:
+    if name.startswith("_") and name not in functions:
+        # Importing it defines the checkpoint's ops, which most workers never need.
+        import reference_runtime.checkpoint._saving.worker_ops  # noqa: F401
     if op := functions.get(name) or OPS.get(name):
         return op
     raise NotFoundError(f"the worker has no op named {name!r}")

@@ -13,7 +13,8 @@ from reference_runtime._core.dtypes import DType, Shape
 from reference_runtime._core.errors import InvalidArgumentError, UnimplementedError
 from reference_runtime.checkpoint._format import datatypes
 from reference_runtime.checkpoint._format.index import Entry
-from reference_runtime.checkpoint._format.wire import Bytes, Damaged, extend_crc, mask, read_varint, varint
+from reference_runtime.checkpoint._format.primitives import Damaged, extend_crc, mask, read_varint, varint
+from reference_runtime.checkpoint._stores.storage import Bytes
 
 NDArray: TypeAlias = npt.NDArray[Any]
 ByteOrder: TypeAlias = Literal["little", "big"]
@@ -35,7 +36,7 @@ class Encoded(NamedTuple):
 
 
 def check_size(entry: Entry) -> None:
-    """Ties the shape to the size, so that a tensor which fits in its file has few enough elements."""
+    """Checks the shape against the size, so that a tensor which fits in its file has few enough elements."""
     count = math.prod(entry.shape)
     dtype = datatypes.FIXED_WIDTH.get(entry.dtype)
     if entry.size < count if dtype is None else entry.size != count * dtype.itemsize:
@@ -77,8 +78,8 @@ def decode_strings(entry: Entry, data: bytes, order: ByteOrder) -> NDArray:
     lengths, at = list(data[:count]), count
     if not data[:count].isascii():  # Some length takes more than a byte.
         at = 0
-        for place in range(count):
-            lengths[place], at = read_varint(data, at)
+        for element in range(count):
+            lengths[element], at = read_varint(data, at)
     start = at + _CHECKSUM_SIZE
     if start + sum(lengths) != len(data):
         raise Damaged(f"the lengths of its strings do not add up to its {len(data)} bytes")

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from reference_runtime._core.dtypes import Shape
-from reference_runtime.checkpoint._format.wire import Damaged
+from reference_runtime.checkpoint._format.primitives import Damaged
 
 WHOLE = -1
 Extents: TypeAlias = tuple[tuple[int, int], ...]
@@ -46,7 +46,7 @@ def region(extents: Extents, shape: Shape) -> Region:
         slice(start, start + (size if length == WHOLE else length))
         for (start, length), size in zip(extents, shape, strict=True)
     )
-    if any(span.stop > size for span, size in zip(spans, shape, strict=True)):
+    if not all(0 <= span.start <= span.stop <= size for span, size in zip(spans, shape, strict=True)):
         raise Damaged(f"a slice reaches outside the shape {list(shape)}")
     return spans
 
@@ -67,9 +67,9 @@ def check_tiling(regions: Sequence[Region], shape: Shape) -> None:
         sorted({0, size, *(edge for spans in regions for edge in (spans[axis].start, spans[axis].stop))})
         for axis, size in enumerate(shape)
     ]
-    places = [{cut: place for place, cut in enumerate(axis)} for axis in cuts]
+    positions = [{cut: position for position, cut in enumerate(axis)} for axis in cuts]
     covered = np.zeros([len(axis) - 1 for axis in cuts], bool)
     for spans in regions:
-        covered[tuple(slice(at[s.start], at[s.stop]) for s, at in zip(spans, places, strict=True))] = True
+        covered[tuple(slice(at[s.start], at[s.stop]) for s, at in zip(spans, positions, strict=True))] = True
     if not covered.all():
         raise Damaged("its slices overlap and leave a gap")
