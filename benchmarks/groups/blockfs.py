@@ -1,6 +1,7 @@
 """blockfs against the caches of fsspec and gcsfs
 
-The [bundled GCS server](gcs-server.md) runs in a process of its own, and waits 20 ms before each answer.
+The [bundled GCS server](filesystem-authors/gcs-server.md) runs in a process of its own,
+and waits 20 ms before each answer.
 There is no TLS and no limit on bandwidth, which favours the caches that download a whole file. Every turn has
 a new filesystem with its defaults and an empty cache, and what it reads is compared with the object.
 

@@ -1,4 +1,4 @@
-"""A short run of the soak. docs/blockfs.md says how to make a long one."""
+"""A short run of the soak. docs/blockfs/testing.md says how to make a long one."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""A short chaos run. docs/clusters.md says how to make a long one."""
+"""A short chaos run. docs/runtime/worker-failures.md says how to make a long one."""
 
 import json
 import runpy
