@@ -49,13 +49,13 @@ class BlockFileSystem(Transfers, metaclass=InstanceCache):
     The other filesystem is `fs`, or is made from `target_protocol` and `target_options`. Sizes are integers
     or text such as "256MiB", and times are seconds.
 
-    block_size: what is fetched and cached as one; by default 4 MiB, or a quarter of a smaller `max_bytes`.
-    max_bytes: the limit on cached and in-flight bytes together. 0 turns caching off.
-    max_staleness: the age past which blocks are dropped, though their version is current. None is never.
-    timeout: the longest wait for a block, or for any other one step of a call, retries included.
-    read_ahead: how far a reader may be fetched ahead of. 0 turns that off.
-    version_ttl: how long a file's version is trusted without asking again. With 0, every open asks.
-    retries: how often a request that failed for a passing reason is repeated, if `timeout` leaves time.
+    - `block_size`: the unit of fetching and caching; by default 4 MiB, or a quarter of a smaller `max_bytes`.
+    - `max_bytes`: the limit on cached and in-flight bytes together. 0 turns caching off.
+    - `max_staleness`: the age past which blocks are dropped, though their version is current. None is never.
+    - `timeout`: the longest wait for a block, or for any other one step of a call, retries included.
+    - `read_ahead`: how far a reader may be fetched ahead of. 0 turns that off.
+    - `version_ttl`: how long a file's version is trusted without asking again. With 0, every open asks.
+    - `retries`: how often a request that failed for a passing reason is repeated, if `timeout` leaves time.
     """
 
     transaction_type = Transaction

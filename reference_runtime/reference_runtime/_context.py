@@ -305,7 +305,7 @@ class Context:
 
     @property
     def executor(self) -> Executor:
-        """The calling thread's."""
+        """The calling thread's executor."""
         return self._state.thread.executor
 
     def new_executor(

@@ -42,7 +42,7 @@ class Op:
 
     @property
     def name(self) -> str:
-        """The op's or the function's."""
+        """The name of the op or function."""
         return self._binding.op.name
 
     @property

@@ -51,7 +51,7 @@ class Executor:
         return self._queue is not None
 
     def wait(self) -> None:
-        """Return when every op so far has finished. Raise the error that poisons it, every time."""
+        """Return when every op so far has finished. Raise the error that stopped it, until cleared."""
         if self._queue is not None:
             self._queue.wait()
 

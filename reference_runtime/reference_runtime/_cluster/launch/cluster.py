@@ -87,7 +87,7 @@ class Cluster(ABC):
         return ClusterSpec(tasks, secret=self._secret, job=self.job, client_job=client_job)
 
     def numbers(self) -> list[int]:
-        """Those of its workers, running or not, in order."""
+        """The numbers of its workers, running or not, in order."""
         return list(self._slots)
 
     def task(self, number: int) -> str:
@@ -134,19 +134,19 @@ class Cluster(ABC):
             slot.replace(switch("same_address", same_address))
 
     def kill(self, number: int) -> None:
-        """SIGKILL. Like the next three, it does nothing to a worker that has ended."""
+        """Send the worker SIGKILL, unless it has ended."""
         self._signal(number, "kill")
 
     def stop(self, number: int) -> None:
-        """SIGTERM."""
+        """Send the worker SIGTERM, unless it has ended."""
         self._signal(number, "stop")
 
     def freeze(self, number: int) -> None:
-        """SIGSTOP: its sockets stay open, and nothing answers."""
+        """Send the worker SIGSTOP: its sockets stay open, and nothing answers."""
         self._signal(number, "freeze")
 
     def thaw(self, number: int) -> None:
-        """SIGCONT, which undoes `freeze`."""
+        """Send the worker SIGCONT, which undoes `freeze`."""
         self._signal(number, "thaw")
 
     def close(self) -> None:

@@ -53,8 +53,8 @@ def open(url: Location, storage_options: Options = None, *, timeout: float = DEF
 
     url: a path or fsspec URL of the prefix, of one of its files, of a folder of checkpoints (for the latest)
         or of a SavedModel.
-    storage_options: for the URL's filesystem.
-    timeout: the longest wait, in seconds, for any one step on a remote store.
+    - `storage_options`: for the URL's filesystem.
+    - `timeout`: the longest wait, in seconds, for any one step on a remote store.
     """
     given, url = url, absolute(url)
     storage, path = connect(url, storage_options, timeout)

@@ -43,8 +43,8 @@ def save(
 
     The values are those of one instant, on the client and on every worker. Each worker writes its own.
 
-    variables: a mapping from names to variables of one context, or variables that have names.
-    worker_storage_options: what workers are sent in place of `storage_options`.
+    - `variables`: a mapping from names to variables of one context, or variables that have names.
+    - `worker_storage_options`: what workers are sent in place of `storage_options`.
     """
     replicas = [
         replica._replace(name=_replica_name(replica.name, number))

@@ -21,11 +21,11 @@ def write(
 ) -> str:
     """Writes or replaces the checkpoint with the prefix `url`, one tensor at a time. Returns the prefix.
 
-    tensors: a mapping from names to arrays, or any iterable of such pairs.
-    shards: the number of data files, by default one. Each tensor goes to the one that is smallest so far.
-    max_shard_bytes: instead, start another data file before this size is passed. No tensor is split.
-    update_state: whether the folder's state file is to name this checkpoint as the latest.
-    timeout: the longest wait, in seconds, for any one step on a remote store.
+    - `tensors`: a mapping from names to arrays, or any iterable of such pairs.
+    - `shards`: the number of data files, by default one. Each tensor goes to the one that is smallest so far.
+    - `max_shard_bytes`: instead, start another data file before this size is passed. No tensor is split.
+    - `update_state`: whether the folder's state file is to name this checkpoint as the latest.
+    - `timeout`: the longest wait, in seconds, for any one step on a remote store.
     """
     if max_shard_bytes is None:
         shards = 1 if shards is None else shards
