@@ -2,7 +2,6 @@ import logging
 import os
 import random
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -70,19 +69,6 @@ def source():
 def background():
     with ThreadPoolExecutor(16) as pool:
         yield pool
-
-
-@pytest.fixture(scope="session")
-def eventually():
-    """Waits for a state that no event announces."""
-
-    def wait(condition):
-        deadline = time.monotonic() + DEADLINE
-        while not condition():
-            assert time.monotonic() < deadline, "the condition never held"
-            time.sleep(0.005)
-
-    return wait
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ import pytest
 
 from blockfs import BlockCache, BlockState, FetchTimeout
 from blockfs._block import TRANSITIONS, Attempt, Block
+from test_support.waiting import eventually
 
 WAIT = 30
 
@@ -37,7 +38,7 @@ def test_a_block_moves_only_along_its_four_transitions():
     assert block.data == b"data"
 
 
-def test_sixteen_readers_share_one_fetch(source, cache, background, eventually):
+def test_sixteen_readers_share_one_fetch(source, cache, background):
     gate = source.hold()
     reads = [background.submit(cache.read, "a", start, 1) for start in range(16)]
     eventually(lambda: cache.stats().misses == 16)
@@ -59,7 +60,7 @@ def test_the_blocks_of_one_read_are_fetched_together_within_the_budget(source, c
     assert len(source.fetches) == 16
 
 
-def test_a_fetch_error_reaches_only_the_reader_that_began_it(source, cache, background, eventually):
+def test_a_fetch_error_reaches_only_the_reader_that_began_it(source, cache, background):
     source.failures = [error := ConnectionError("lost")]
     gate = source.hold()
     first = background.submit(cache.read, "a", 0, 4)
@@ -73,7 +74,7 @@ def test_a_fetch_error_reaches_only_the_reader_that_began_it(source, cache, back
     assert len(source.fetches) == 2
 
 
-def test_a_timeout_releases_the_room_and_drops_the_late_result(source, eventually):
+def test_a_timeout_releases_the_room_and_drops_the_late_result(source):
     with BlockCache(source, block_size=16, max_bytes=16, timeout=0.05) as cache:
         gate = source.hold()
         with pytest.raises(FetchTimeout, match=r"0\.05 s for bytes 0-16 of 'a'"):
@@ -107,7 +108,7 @@ def test_a_fetch_from_before_an_invalidation_serves_only_its_own_reader(source, 
     assert cache.stats().bytes_cached == 16
 
 
-def test_a_failed_prefetch_reaches_no_reader(source, cache, background, eventually):
+def test_a_failed_prefetch_reaches_no_reader(source, cache, background):
     source.failures = [ConnectionError()]
     gate = source.hold()
     cache.prefetch("a", 0, 16)
@@ -171,7 +172,7 @@ def test_closing_wakes_a_waiting_reader(source, cache, background):
         cache.read("a", 0, 4)
 
 
-def test_a_dropped_cache_is_freed_and_its_threads_end(source, eventually):
+def test_a_dropped_cache_is_freed_and_its_threads_end(source):
     before = set(threading.enumerate())
     cache = BlockCache(source, block_size=16, max_bytes=64, max_staleness=1000)
     cache.read("a", 0, 64)

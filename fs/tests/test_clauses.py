@@ -2,11 +2,11 @@
 
 import json
 import os
-import subprocess
-import sys
 
 import fsspec
 import pytest
+
+from test_support.processes import run_python
 
 EVERY_CLAUSE = bool(os.environ.get("BLOCKFS_ALL_CLAUSES"))
 # Copying, moving, removing and publishing, which each driver does in its own way.
@@ -17,10 +17,10 @@ DRIVER_CLAUSES = (
 
 
 def expect_conformance(url, folder, *arguments):
-    command = [sys.executable, "-m", "tensorproof", "run", "-n", "1", "--filesystem", url, *arguments]
+    command = ["-m", "tensorproof", "run", "-n", "1", "--filesystem", url, *arguments]
     if not EVERY_CLAUSE:
         command += ["--clause", DRIVER_CLAUSES]
-    run = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=900, check=False)
+    run = run_python(*command, cwd=folder, timeout=900)
 
     assert run.returncode == 0, run.stdout + run.stderr
 

@@ -3,8 +3,6 @@
 import concurrent.futures
 import os
 import stat
-import subprocess
-import sys
 import threading
 import time
 
@@ -15,6 +13,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from blockfs import BlockFileSystem, FetchTimeout, ObjectChanged
 from blockfs._spool import CHUNK
+from test_support.processes import run_python
 
 
 def new_memory():
@@ -120,7 +119,7 @@ resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 with fsspec.open("blockfs+file://{path}", "ab") as file:
     file.write(bytes(200))
 """
-    run = subprocess.run([sys.executable, "-B", "-c", script], capture_output=True, text=True, timeout=60)
+    run = run_python("-B", "-c", script)
 
     assert "File too large" in run.stderr
     assert path.read_bytes() == b"old"

@@ -5,6 +5,7 @@ import pytest
 from blockfs import BlockCache
 from blockfs._pace import Pace
 from tensorproof.gcs import Stall
+from test_support.waiting import eventually
 
 MIB = 2**20
 
@@ -50,7 +51,7 @@ def test_a_large_read_tries_the_link_before_it_fills_it(source, background):
         assert read.result(30) == source.files["a"]
 
 
-def test_read_ahead_that_found_no_room_is_asked_for_again(server, connect, eventually):
+def test_read_ahead_that_found_no_room_is_asked_for_again(server, connect):
     for name in "fg":
         server.put("bkt", name, bytes(1024))
     fs = connect(block_size=16, max_bytes=1024)

@@ -1,12 +1,11 @@
 """What is public stays public. A name joins this list on purpose, and with a docstring."""
 
-import inspect
 import pkgutil
-import re
 
 import pytest
 
 import blockfs
+from test_support.members import public_members
 
 # Each name, with the members that it adds to those of its bases in fsspec or the standard library.
 PUBLIC = {
@@ -22,13 +21,8 @@ PUBLIC = {
 
 
 def own_members(kind):
-    ours = [base for base in kind.__mro__ if base.__module__.startswith("blockfs")]
-    found = set()
-    for base in ours:
-        assigned = re.findall(r"self\.(\w+)(?:: [^=\n]+)? = ", inspect.getsource(base))
-        found |= {*assigned, *inspect.get_annotations(base), *vars(base)}
-    inherited = {name for base in kind.__mro__ if base not in ours for name in dir(base)}
-    return sorted(name for name in found - inherited if not name.startswith("_"))
+    theirs = [base for base in kind.__mro__ if not base.__module__.startswith("blockfs")]
+    return sorted(public_members(kind, "blockfs").keys() - {name for base in theirs for name in dir(base)})
 
 
 def test_the_package_exports_these_names_and_no_module():

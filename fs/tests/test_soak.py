@@ -3,11 +3,11 @@
 import json
 import os
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+
+from test_support.processes import run_python
 
 SOAK = Path(__file__).with_name("soak")
 
@@ -16,8 +16,8 @@ pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 def test_a_short_soak_breaks_no_promise():
     # The grace is for a loaded machine. A stall outlasts it, so a wait with no deadline still shows.
-    command = [sys.executable, SOAK, "--reads=2000", "--timeout=5", "--grace=30"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+    command = [SOAK, "--reads=2000", "--timeout=5", "--grace=30"]
+    done = run_python(*command, timeout=600)
 
     assert done.returncode == 0, done.stdout + done.stderr
     assert json.loads(done.stdout)["counts"]["reads"] >= 2000

@@ -3,13 +3,13 @@
 import enum
 import inspect
 import pkgutil
-import re
 import traceback
 
 import numpy as np
 import pytest
 
 import reference_runtime as rr
+from test_support.members import public_members
 
 OPERAND = "T astype dtype item ndim numpy shape size"
 CUSTOM_DEVICE = (
@@ -74,15 +74,8 @@ MODULES = [(rr, RUNTIME), (rr.checkpoint, CHECKPOINT)]
 
 
 def members(kind):
-    """Those that the runtime's own classes define, with the attributes that their methods set."""
-    found = {}
-    if inspect.isclass(kind) and not issubclass(kind, enum.Enum):
-        for base in reversed(kind.__mro__):
-            if base.__module__.startswith("reference_runtime"):
-                source = "" if issubclass(base, Exception) else inspect.getsource(base)
-                assigned = re.findall(r"self\.(\w+)(?:: [^=\n]+)? = ", source)
-                found |= dict.fromkeys([*assigned, *inspect.get_annotations(base)]) | vars(base)
-    return {name: value for name, value in found.items() if not name.startswith("_")}
+    is_plain_class = inspect.isclass(kind) and not issubclass(kind, enum.Enum)
+    return public_members(kind, "reference_runtime") if is_plain_class else {}
 
 
 def is_documented(kind, name, value):

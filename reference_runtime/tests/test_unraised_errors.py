@@ -1,8 +1,6 @@
 """Neither a queued op nor its error vanishes in silence."""
 
 import gc
-import subprocess
-import sys
 import threading
 
 import pytest
@@ -10,6 +8,7 @@ import pytest
 import reference_runtime as rr
 from reference_runtime._core import waiting
 from reference_runtime._execution.op_queue import OpQueue
+from test_support.processes import run_python
 
 
 def fail_unseen(ctx, op=lambda x: x // 0):
@@ -196,8 +195,6 @@ total.assign_add(np.ones(2, int))
 
 
 def test_the_end_of_the_program_finishes_the_effects_and_logs_the_errors(tmp_path):
-    done = subprocess.run(
-        [sys.executable, "-c", PROGRAM], capture_output=True, text=True, timeout=120, check=True, cwd=tmp_path
-    )
+    done = run_python("-c", PROGRAM, check=True, cwd=tmp_path)
     assert done.stdout == "5000\n"
     assert done.stderr.count("InvalidArgumentError: AssignAddVariableOp") == 1

@@ -2,8 +2,6 @@
 
 import gc
 import os
-import subprocess
-import sys
 import threading
 import time
 from types import SimpleNamespace
@@ -14,6 +12,7 @@ import pytest
 import reference_runtime as rr
 from reference_runtime._core import waiting
 from reference_runtime._execution import outstanding, progress
+from test_support.processes import run_python
 
 TIMEOUT = 0.01
 
@@ -201,7 +200,5 @@ os.wait()
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_the_threads_serve_exit_handlers_and_a_forked_child_is_told_that_it_has_none(tmp_path):
-    done = subprocess.run(
-        [sys.executable, "-c", PROGRAM], capture_output=True, text=True, timeout=120, check=True, cwd=tmp_path
-    )
+    done = run_python("-c", PROGRAM, check=True, cwd=tmp_path)
     assert done.stdout.splitlines() == ["forked True", "forked True", "at exit -2", "at exit 3"]

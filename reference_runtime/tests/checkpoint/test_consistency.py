@@ -1,10 +1,7 @@
 """Saving and restoring beside other threads and other clients."""
 
 import contextlib
-import subprocess
-import sys
 import threading
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,9 +11,10 @@ import reference_runtime as rr
 from reference_runtime._execution import steps
 from reference_runtime.checkpoint._saving import groups, in_process, joint_lock
 from reference_runtime.checkpoint._writing import staging
+from test_support.processes import run_python
+from test_support.waiting import DEADLINE, eventually
 
 save, restore = rr.checkpoint.save, rr.checkpoint.restore
-PATIENCE = 30
 
 
 @pytest.fixture
@@ -51,13 +49,6 @@ def stored(prefix):
     return [int(value) for value in rr.checkpoint.open(prefix).values()]
 
 
-def await_true(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
-
-
 class LastGroup:
     """Keeps the client from locking its own variables, once every worker has locked theirs."""
 
@@ -72,14 +63,14 @@ class LastGroup:
     @contextlib.contextmanager
     def late(self, locks):
         self.reached.set()
-        assert self.proceed.wait(PATIENCE)
+        assert self.proceed.wait(DEADLINE)
         if self.error:
             raise self.error
         with locks:
             yield
 
     def wait(self):
-        assert self.reached.wait(PATIENCE)
+        assert self.reached.wait(DEADLINE)
 
 
 @pytest.fixture
@@ -101,10 +92,10 @@ def test_a_save_is_between_two_ops_of_another_thread(join, cluster, prefix, pool
     saving = pool.submit(save, prefix, variables)
     last.wait()
     training = pool.submit(lambda: [variable.assign_add(1) for variable in variables.values()])
-    await_true(lambda: ctx._state.steps._waiting)
+    eventually(lambda: ctx._state.steps._waiting)
     last.proceed.set()
-    saving.result(PATIENCE)
-    training.result(PATIENCE)
+    saving.result(DEADLINE)
+    training.result(DEADLINE)
 
     assert stored(prefix) == [0, 0, 0]
     assert [int(variable) for variable in variables.values()] == [1, 1, 1]
@@ -117,13 +108,13 @@ def test_updates_still_on_their_way_to_a_worker_are_in_the_checkpoint(join, clus
     ctx.sync()
     cluster.freeze(0)
     try:
-        pool.submit(lambda: [variable.assign_add(1) for variable in variables.values()]).result(PATIENCE)
+        pool.submit(lambda: [variable.assign_add(1) for variable in variables.values()]).result(DEADLINE)
         saving = pool.submit(save, prefix, variables)
-        await_true(lambda: ctx._state.steps._pauser)
+        eventually(lambda: ctx._state.steps._pauser)
         theirs.assign_add(1)  # Nothing is locked while a worker is behind.
     finally:
         cluster.thaw(0)
-    saving.result(PATIENCE)
+    saving.result(DEADLINE)
 
     assert stored(prefix) == [1, 2, 1]
 
@@ -136,8 +127,8 @@ def test_another_clients_update_waits_for_the_snapshot(join, cluster, prefix, po
     last.wait()
     assert_waits(update := pool.submit(theirs.assign_add, 1))
     last.proceed.set()
-    saving.result(PATIENCE)
-    update.result(PATIENCE)
+    saving.result(DEADLINE)
+    update.result(DEADLINE)
 
     assert (stored(prefix), int(theirs)) == ([0, 0, 0], 1)
 
@@ -150,10 +141,10 @@ def test_another_clients_read_and_update_come_after_a_restore(join, cluster, pre
     assert_waits(read := pool.submit(int, reader))
     assert_waits(update := pool.submit(writer.assign_add, 1))
     last.proceed.set()
-    restoring.result(PATIENCE)
-    update.result(PATIENCE)
+    restoring.result(DEADLINE)
+    update.result(DEADLINE)
 
-    assert read.result(PATIENCE) == 10
+    assert read.result(DEADLINE) == 10
     assert [int(variable) for variable in variables.values()] == [10, 11, 10]
 
 
@@ -165,7 +156,7 @@ def test_a_misfit_on_the_last_group_stops_a_restore_on_all(join, cluster, prefix
     last.proceed.set()
 
     with pytest.raises(rr.InvalidArgumentError, match="'c': it has shape"):
-        restoring.result(PATIENCE)
+        restoring.result(DEADLINE)
     assert [int(variables[key]) for key in "ab"] == [0, 0]
 
 
@@ -209,7 +200,7 @@ def test_no_variable_stays_locked_after_a_failure(join, cluster, prefix, pool, l
         pool.submit(theirs.assign_add, 1).result(joint_lock.MAX_LOCK_SECONDS / 2)
         last.proceed.set()
         with pytest.raises(rr.Error):
-            saving.result(PATIENCE)
+            saving.result(DEADLINE)
     finally:
         if failure == "worker":
             cluster.replace(1)
@@ -238,7 +229,7 @@ class Stop:
     def kernel(self, call):
         if call.device.endswith("CPU:1"):
             self.reached.set()
-            assert self.proceed.wait(PATIENCE)
+            assert self.proceed.wait(DEADLINE)
 
 
 @pytest.mark.parametrize("action", [save, restore])
@@ -256,12 +247,12 @@ def test_a_function_call_is_wholly_before_or_after(ctx, prefix, pool, action, pa
 
     rr.checkpoint.write(prefix, {"a": 10, "b": 10})
     training = pool.submit(step)
-    assert stop.reached.wait(PATIENCE)
+    assert stop.reached.wait(DEADLINE)
     acting = pool.submit(action, prefix, {"a": a, "b": b})
-    await_true(lambda: ctx._state.steps._pauser)
+    eventually(lambda: ctx._state.steps._pauser)
     stop.proceed.set()
-    training.result(PATIENCE)
-    acting.result(PATIENCE)
+    training.result(DEADLINE)
+    acting.result(DEADLINE)
 
     assert set(stored(save(prefix, {"a": a, "b": b}) if action is restore else prefix)) == {
         10 if action is restore else 1
@@ -280,22 +271,22 @@ def test_the_replicas_of_a_parallel_op_are_all_in_or_all_out(ctx, prefix, pool):
 
     ctx.register_op("Increment", increment, inputs={"resource": "resource"}, outputs={})
     training = pool.submit(ctx.execute, "Increment", [w])
-    assert first_done.wait(PATIENCE)
+    assert first_done.wait(DEADLINE)
     saving = pool.submit(save, prefix, {"w": w})
-    await_true(lambda: ctx._state.steps._pauser)
+    eventually(lambda: ctx._state.steps._pauser)
     stop.proceed.set()
-    training.result(PATIENCE)
+    training.result(DEADLINE)
 
-    assert stored(saving.result(PATIENCE)) == [1, 1]
+    assert stored(saving.result(DEADLINE)) == [1, 1]
 
 
 def test_a_function_that_waits_for_the_saving_thread_does_not_stop_it(ctx, channel, prefix, pool):
     w, gate = ctx.variable(0.0), channel(ctx)
     training = pool.submit(ctx.function(lambda: [w.assign_add(1.0), w.assign_add(gate.receive())]))
-    await_true(lambda: float(w))
+    eventually(lambda: float(w))
     save(prefix, {"w": w})
     gate.send(2.0)
-    training.result(PATIENCE)
+    training.result(DEADLINE)
 
     assert (stored(prefix), float(w)) == ([1], 3)
 
@@ -304,26 +295,26 @@ def test_a_step_that_waits_for_one_that_was_held_back(ctx, prefix, pool, monkeyp
     monkeypatch.setattr(steps, "_FIRST_TRY", 0.05)
     stop, w = Stop(ctx), ctx.variable(0)
     first = pool.submit(ctx.function(lambda: [w.assign_add(1), *ctx.execute("Stop", device="CPU:1")]))
-    assert stop.reached.wait(PATIENCE)
+    assert stop.reached.wait(DEADLINE)
     saving = pool.submit(save, prefix, {"w": w})
-    await_true(lambda: ctx._state.steps._pauser)
+    eventually(lambda: ctx._state.steps._pauser)
     ctx.function(lambda: w.assign_add(1))()
     stop.proceed.set()
-    first.result(PATIENCE)
+    first.result(DEADLINE)
 
-    assert stored(saving.result(PATIENCE)) == [2]
+    assert stored(saving.result(DEADLINE)) == [2]
 
 
 def test_a_step_that_never_ends_fails_the_save_and_stops_nothing_else(ctx, prefix, pool):
     stop, w = Stop(ctx), ctx.variable(0)
     ctx._state.steps._stall_timeout = 0.01
     stuck = pool.submit(ctx.function(lambda: [w.assign_add(1), *ctx.execute("Stop", device="CPU:1")]))
-    assert stop.reached.wait(PATIENCE)
+    assert stop.reached.wait(DEADLINE)
     with pytest.raises(rr.DeadlineExceededError, match="another thread's function"):
         save(prefix, {"w": w})
     ctx.function(lambda: w.assign_add(1))()
     stop.proceed.set()
-    stuck.result(PATIENCE)
+    stuck.result(DEADLINE)
 
     assert (int(w), list(prefix.parent.iterdir())) == (2, [])
 
@@ -342,14 +333,14 @@ def test_a_function_on_a_parallel_device_and_another_is_saved_whole(prefix, pool
         parallel = ctx.parallel_device(["CPU:0", "CPU:1"])
         variables = {"n": ctx.variable(0), "w": ctx.variable(0, device=parallel.name)}
         first, second = [*variables.values()][::order]
-        pause = hook(ctx, lambda: (halfway.set(), proceed.wait(PATIENCE)))
+        pause = hook(ctx, lambda: (halfway.set(), proceed.wait(DEADLINE)))
         step = ctx.function(lambda: (first.assign_add(1), pause(), second.assign_add(1))[:0])
         training = pool.submit(step)
-        assert halfway.wait(PATIENCE)
+        assert halfway.wait(DEADLINE)
         saving = pool.submit(save, prefix, variables)
-        await_true(lambda: ctx._state.steps._pauser or saving.done())
+        eventually(lambda: ctx._state.steps._pauser or saving.done())
         proceed.set()
-        saving.result(PATIENCE), training.result(PATIENCE)
+        saving.result(DEADLINE), training.result(DEADLINE)
 
     assert stored(prefix) == [1, 1, 1]
 
@@ -397,7 +388,7 @@ ctx = rr.Context(gpus=0, cluster=cluster)
 variables = [ctx.variable(1, "a"), ctx.variable(2, "b", cluster.device(0))]
 threading.Thread(target=late).start()
 """
-    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    run = run_python("-c", script)
     if "new thread at interpreter shutdown" in run.stderr:
         pytest.skip("this Python starts no thread once the main one has ended")
 

@@ -5,7 +5,6 @@ import errno
 import io
 import itertools
 import os
-import subprocess
 import sys
 
 import numpy as np
@@ -14,6 +13,7 @@ import pytest
 import reference_runtime as rr
 from reference_runtime.checkpoint._format import state
 from tensorproof.gcs import AppliedThenFailed, Status
+from test_support.processes import run_python
 
 OLD, NEW, NEWER = 1, 2, 3
 SCENARIOS = {
@@ -206,7 +206,7 @@ for step in itertools.count():
 
 
 def test_a_real_sigkill_at_each_step_of_a_replacement(tmp_path):
-    subprocess.run([sys.executable, "-c", KILLED_WRITERS, tmp_path], check=True, timeout=240)
+    run_python("-c", KILLED_WRITERS, tmp_path, check=True)
     versions = []
     for folder in sorted(tmp_path.iterdir(), key=lambda path: int(path.name)):
         for url in folder, folder / "m":

@@ -1,14 +1,12 @@
 """The index's messages and the state file, in the spellings that protobuf allows and in those it does not."""
 
-import subprocess
-import sys
-
 import builders
 import pytest
 
 from reference_runtime.checkpoint._format import state, table
 from reference_runtime.checkpoint._format.index import Entry, Index, write_entry
 from reference_runtime.checkpoint._format.primitives import Damaged
+from test_support.processes import run_python
 
 ENTRY = Entry(1, (2, 0), 0, 70_000, 8, 0xFFFFFFFF)
 RECORD = bytes.fromhex("0801 1206 12020802 1200 20f0a204 2808 35ffffffff")
@@ -74,4 +72,4 @@ def test_a_state_file_is_written_as_tensorflow_writes_it():
 
 def test_protobuf_is_not_imported_before_a_checkpoint_is_used():
     program = "import sys, reference_runtime.worker; sys.exit('google.protobuf' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program], timeout=60).returncode == 0
+    assert run_python("-c", program).returncode == 0

@@ -1,6 +1,4 @@
 import pickle
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import builders
@@ -13,6 +11,7 @@ from reference_runtime.checkpoint._format import slices
 from reference_runtime.checkpoint._reading.data import Source, read_source
 from reference_runtime.checkpoint._stores import remote
 from tensorproof.gcs import CutBody, FlipBit, Stall, Status
+from test_support.processes import run_python
 
 TENSORS = {name: np.full(1000, place, "float32") for place, name in enumerate("abcd")}
 
@@ -184,8 +183,6 @@ def test_local_use_imports_neither_fsspec_nor_blockfs(tmp_path):
         assert rr.checkpoint.open(rr.checkpoint.write({str(tmp_path / "m")!r}, dict(w=3)))["w"] == 3
         print(sorted({{"fsspec", "blockfs"}} & sys.modules.keys()))"""
 
-    result = subprocess.run(
-        [sys.executable, "-c", program], capture_output=True, text=True, timeout=120, cwd=tmp_path
-    )
+    result = run_python("-c", program, cwd=tmp_path)
 
     assert result.stdout == "[]\n", result.stderr

@@ -8,9 +8,9 @@ import pytest
 
 import reference_runtime as rr
 from reference_runtime.checkpoint._saving import in_process
+from test_support.waiting import DEADLINE
 
 save, restore = rr.checkpoint.save, rr.checkpoint.restore
-PATIENCE = 60
 
 
 @pytest.fixture(params=["sync", "async"])
@@ -73,10 +73,10 @@ def test_one_snapshot_covers_every_device_of_the_process(prefix):
         with device.variables.locked(cell):
             cell.lock = Watched()
             saving = pool.submit(save, prefix, {"a": a, "b": b})
-            assert waiting.wait(PATIENCE)
+            assert waiting.wait(DEADLINE)
             assert not a.handle._value.item().cell.lock.acquire(blocking=False)
             b.assign(1)
-        saving.result(PATIENCE)
+        saving.result(DEADLINE)
 
     assert stored(prefix) == {"a": 0, "b": 1}
 
@@ -86,7 +86,7 @@ def test_updates_go_on_while_the_snapshot_is_written(ctx, prefix, monkeypatch):
 
     def update_then_write(*arguments):
         with ThreadPoolExecutor(1) as pool:
-            list(pool.map(lambda variable: variable.assign_add(1), variables.values(), timeout=PATIENCE))
+            list(pool.map(lambda variable: variable.assign_add(1), variables.values(), timeout=DEADLINE))
         ctx.sync()
         return write_shards(*arguments)
 

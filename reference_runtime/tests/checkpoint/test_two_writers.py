@@ -16,6 +16,7 @@ from reference_runtime.checkpoint._stores.remote import RemoteFile, RemoteStorag
 from reference_runtime.checkpoint._stores.storage import Storage
 from reference_runtime.checkpoint._writing import locking
 from tensorproof.gcs import Status
+from test_support.waiting import eventually
 
 OLD, FIRST, SECOND = 1, 2, 3
 CHANGES = ["put", "put_unsynced", "copy", "remove"]
@@ -189,10 +190,7 @@ def test_a_writer_that_was_cut_off_here_delays_nobody(server, clock):
 
 def test_a_slow_writer_renews_its_lock_file(place, monkeypatch):
     def await_two_renewals():
-        deadline = time.monotonic() + 60
-        while int(place.files()[lock_files(place)[0]] or 0) < 2:
-            assert time.monotonic() < deadline
-            time.sleep(0.005)
+        eventually(lambda: int(place.files()[lock_files(place)[0]] or 0) >= 2)
 
     monkeypatch.setattr(locking, "_RENEWALS_IN_A_LEASE", 1000)
     waited = interrupt(monkeypatch, ["copy"], 0, await_two_renewals)

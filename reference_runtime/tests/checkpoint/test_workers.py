@@ -1,7 +1,6 @@
 """Saving and restoring variables that live on workers."""
 
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,9 +10,9 @@ import reference_runtime as rr
 from reference_runtime._cluster.wire import channel as wire
 from reference_runtime.checkpoint._saving import groups
 from tensorproof.gcs import Stall, Status
+from test_support.waiting import DEADLINE, eventually
 
 save, restore = rr.checkpoint.save, rr.checkpoint.restore
-PATIENCE = 60
 URL = "gs://bucket/run"
 
 
@@ -76,12 +75,12 @@ def test_workers_write_at_the_same_time(ctx, cluster, server):
     variables = spread(ctx, cluster, 1)
     with ThreadPoolExecutor(1) as pool, server.inject(Stall(), name="*.staged-*.data-*") as stall:
         saving = pool.submit(save, f"{URL}/ckpt", variables, server.storage_options)
-        stall.wait(4, PATIENCE)
+        stall.wait(4, DEADLINE)
         for variable in variables.values():
             variable.assign(2)
         ctx.sync()
         stall.release()
-        saving.result(PATIENCE)
+        saving.result(DEADLINE)
     restore(URL, variables, server.storage_options)
 
     assert values(variables) == [1] * 4
@@ -125,10 +124,7 @@ def await_removal(server, name):
         staged = request.operation == "delete" and request.object.startswith(f"run/{name}.staged-")
         return staged and ".data-" in request.object and request.status
 
-    deadline = time.monotonic() + PATIENCE
-    while not any(map(is_removal, server.requests)):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+    eventually(lambda: any(map(is_removal, server.requests)))
 
 
 @pytest.mark.parametrize("ctx", ["sync"], indirect=True)
@@ -141,10 +137,10 @@ def test_a_worker_removes_a_shard_that_it_finishes_too_late(ctx, cluster, server
 
     with ThreadPoolExecutor(1) as pool, server.inject(Stall(), name="*.staged-*.data-*") as stall:
         saving = pool.submit(cancellable)
-        stall.wait(1, PATIENCE)
+        stall.wait(1, DEADLINE)
         manager.cancel()
         with pytest.raises(rr.CancelledError):
-            saving.result(PATIENCE)
+            saving.result(DEADLINE)
         assert w.numpy() == 1  # So the worker has heard of it.
 
     await_removal(server, "ckpt")
@@ -161,10 +157,10 @@ def test_a_worker_killed_in_mid_write_fails_the_save_at_once(ctx, cluster, serve
     try:
         with ThreadPoolExecutor(1) as pool, server.inject(Stall(), name="*.staged-*.data-*") as stall:
             saving = pool.submit(save, f"{URL}/ckpt-2", variables, server.storage_options)
-            stall.wait(2, PATIENCE)
+            stall.wait(2, DEADLINE)
             cluster.kill(1)
             with pytest.raises(rr.UnavailableError, match="task:1"):
-                saving.result(PATIENCE / 2)
+                saving.result(DEADLINE / 2)
             assert variables["w"].numpy() == 1  # So the other worker has heard of it.
         await_removal(server, "ckpt-2")  # Or its requests would reach the next test.
     finally:

@@ -1,13 +1,12 @@
 import subprocess
 import sys
-import time
 from contextlib import ExitStack, contextmanager
 
 import pytest
 
 import reference_runtime as rr
+from test_support.waiting import DEADLINE
 
-PATIENCE = 60
 BRIEF = 0.3
 
 
@@ -41,7 +40,7 @@ def impatient(cluster, join):
 
     def open_one(**options):
         ctx = join(cluster=None, timeout=BRIEF, **options)
-        ctx.set_cluster(cluster, timeout=PATIENCE)
+        ctx.set_cluster(cluster, timeout=DEADLINE)
         return ctx
 
     return open_one
@@ -73,19 +72,6 @@ def hurried(monkeypatch):
             yield
 
     return block
-
-
-@pytest.fixture
-def eventually():
-    """For what happens in another process, which has no way to say so."""
-
-    def poll(condition):
-        deadline = time.monotonic() + PATIENCE
-        while not condition():
-            assert time.monotonic() < deadline, "it never happened"
-            time.sleep(0.01)
-
-    return poll
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ from reference_runtime._cluster.wire.messages import Heartbeat
 from reference_runtime._cluster.worker import server
 from reference_runtime._cluster.worker.session import Session
 from reference_runtime._core import waiting
+from test_support.waiting import eventually
 
 SECRET = "a secret for the tests"
 TASK = "/job:worker/replica:0/task:0"
@@ -100,7 +101,7 @@ def test_a_result_is_waited_for_beyond_the_timeout(worker, queued):
     assert (-x).numpy() == -1
 
 
-def test_close_does_not_wait_for_a_long_op_and_the_worker_drops_those_behind_it(worker, queued, eventually):
+def test_close_does_not_wait_for_a_long_op_and_the_worker_drops_those_behind_it(worker, queued):
     x, ours = queued.tensor(1, THERE), queued._membership._tasks[TASK].connection
     queued.sync()
     worker.hold()
@@ -191,7 +192,7 @@ def test_of_a_close_and_a_change_that_cross_just_one_raises_the_loss(cluster, jo
 
 
 @pytest.mark.parametrize("shared", [False, True])
-def test_a_cluster_waits_only_once_for_a_frozen_fork_server(shared, monkeypatch, eventually):
+def test_a_cluster_waits_only_once_for_a_frozen_fork_server(shared, monkeypatch):
     with rr.ForkServer() as outer:
         cluster = rr.LocalCluster(3, fork_server=outer if shared else None)
         fork_server, waits = cluster._fork_server, []

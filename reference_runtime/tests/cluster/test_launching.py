@@ -13,15 +13,10 @@ import pytest
 import reference_runtime as rr
 from reference_runtime import worker
 from reference_runtime._cluster.spec import split_address
+from test_support.processes import has_ended
+from test_support.waiting import eventually
 
 SECRET = "a secret for the tests"
-
-
-def gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_a_script_needs_no_main_guard_and_need_not_close(python, tmp_path):
@@ -37,10 +32,10 @@ def test_a_script_needs_no_main_guard_and_need_not_close(python, tmp_path):
     os.renames(script, tmp_path / "scripts" / script.name)
     output, errors = python("scripts/plain.py", cwd=tmp_path).communicate(timeout=120)
     assert (output.split()[:-1], errors) == (["top", "21"], "")
-    assert gone(int(output.split()[-1]))
+    assert has_ended(int(output.split()[-1]))
 
 
-def test_workers_survive_ctrl_c_and_end_when_their_parent_is_killed(python, eventually):
+def test_workers_survive_ctrl_c_and_end_when_their_parent_is_killed(python):
     """As in a notebook: no main file, and interrupts go to the whole process group."""
     cells = (
         "import os, signal, sys, reference_runtime as rr\n"
@@ -57,7 +52,7 @@ def test_workers_survive_ctrl_c_and_end_when_their_parent_is_killed(python, even
     assert running in family
     assert len(family) == 3
     parent.kill()
-    eventually(lambda: all(map(gone, family)))
+    eventually(lambda: all(map(has_ended, family)))
 
 
 def test_a_fork_that_cleans_up_ends_nothing_of_its_parents(python):
@@ -74,7 +69,7 @@ def test_a_fork_that_cleans_up_ends_nothing_of_its_parents(python):
     assert python("-W", "ignore", "-c", program).communicate(timeout=120) == ("7\n", "")
 
 
-def test_closing_leaves_no_process_thread_or_descriptor(new_threads, eventually):
+def test_closing_leaves_no_process_thread_or_descriptor(new_threads):
     me = psutil.Process()
     children, files = set(me.children(recursive=True)), set(os.listdir("/dev/fd"))
     with rr.LocalCluster(workers=2, secret=SECRET) as cluster, rr.Context(gpus=0, cluster=cluster) as ctx:
@@ -101,12 +96,12 @@ def test_a_worker_that_is_stopped_as_it_starts_ends_quietly(capfd):
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
 @pytest.mark.parametrize("last", ["thaw", "freeze"])
-def test_workers_end_with_their_fork_server(eventually, last, ending):
+def test_workers_end_with_their_fork_server(last, ending):
     with rr.ForkServer() as server, rr.LocalCluster(workers=2, fork_server=server) as cluster:
         pids = [cluster.status(number).pid for number in cluster.numbers()]
         getattr(cluster, last)(1)
         os.kill(server.pid, ending)
-        eventually(lambda: all(map(gone, pids)))
+        eventually(lambda: all(map(has_ended, pids)))
         with pytest.raises(rr.UnavailableError, match="fork server"):
             cluster.replace(0)
 
@@ -116,9 +111,9 @@ def test_workers_end_with_their_fork_server(eventually, last, ending):
 def test_replacing_ends_the_old_process(cluster, before, same_address):
     pid, address = cluster.pid(0), cluster.address(0)
     getattr(cluster, before)(0)
-    assert gone(pid) == (before in ("kill", "stop"))
+    assert has_ended(pid) == (before in ("kill", "stop"))
     cluster.replace(0, same_address=same_address)
-    assert gone(pid)
+    assert has_ended(pid)
     assert cluster.status(0).pid == cluster.pid(0) != pid
     assert (cluster.address(0) == address) == same_address
 
@@ -171,13 +166,13 @@ def test_the_workers_of_a_dropped_cluster_end_though_its_fork_server_goes_on(clu
     del dropped
     gc.collect()
     cluster.thaw(0)  # the fork server takes its requests in order
-    assert gone(pid)
+    assert has_ended(pid)
 
 
 def test_numbers_are_never_reused(cluster):
     pid = cluster.pid(1)
     cluster.remove(1)
-    assert gone(pid)
+    assert has_ended(pid)
     assert (cluster.add(), list(cluster.spec().tasks)) == (2, [0, 2])
     with pytest.raises(rr.InvalidArgumentError, match=r"no worker 1; the cluster has \[0, 2\]"):
         cluster.kill(1)

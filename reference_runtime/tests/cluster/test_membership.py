@@ -11,6 +11,7 @@ import pytest
 import reference_runtime as rr
 from reference_runtime._cluster.client.task import Task
 from reference_runtime._cluster.wire.connection import Connection
+from test_support.waiting import eventually
 
 
 def test_a_failed_update_changes_nothing_and_names_every_task_at_fault(cluster, ctx):
@@ -111,7 +112,7 @@ def test_the_queue_for_a_frozen_worker_is_bounded(cluster, impatient):
         [ctx.tensor(array, cluster.device(0)) for _ in range(20_000)]
 
 
-def test_a_worker_that_is_busy_or_waiting_sends_pulses(cluster, join, route, eventually):
+def test_a_worker_that_is_busy_or_waiting_sends_pulses(cluster, join, route):
     ctx, there = join(asynchronous=True, timeout=60), cluster.device(0)
     ctx.execute("Recv", [], route(ctx, there, there, "int64"), there)
     channel = ctx._membership._tasks[cluster.task(0)].connection.channel
@@ -204,7 +205,7 @@ def test_a_context_keeps_its_launcher_alive_until_it_closes(fork_server):
     assert alive() is None
 
 
-def test_closing_in_the_middle_of_joining_leaves_no_session(cluster, join, monkeypatch, eventually):
+def test_closing_in_the_middle_of_joining_leaves_no_session(cluster, join, monkeypatch):
     ctx = join(cluster=None)
     change_devices = ctx._state.change_devices
     monkeypatch.setattr(ctx._state, "change_devices", lambda *how: (change_devices(*how), ctx.close()))

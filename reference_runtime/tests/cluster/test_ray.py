@@ -11,6 +11,7 @@ import pytest
 
 import reference_runtime as rr
 from reference_runtime._cluster.launch import ray_session
+from test_support.waiting import eventually
 
 needs_ray = pytest.mark.skipif(importlib.util.find_spec("ray") is None, reason="needs the ray extra")
 
@@ -54,7 +55,7 @@ def test_a_worker_on_ray_is_replaced_like_a_local_one(cluster, ctx, fault):
 
 @needs_ray
 @pytest.mark.parametrize("victim", ["worker", "actor"])
-def test_ray_restarts_what_ends_unasked(cluster, ctx, eventually, victim):
+def test_ray_restarts_what_ends_unasked(cluster, ctx, victim):
     old, worker = ctx.tensor(1, cluster.device(0)), psutil.Process(cluster.pid(0))
     os.kill((worker if victim == "worker" else worker.parent().parent()).pid, signal.SIGKILL)
     eventually(lambda: not ctx.check_alive(cluster.task(0)) and cluster.pid(0) != worker.pid)

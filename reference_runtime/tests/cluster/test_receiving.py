@@ -7,6 +7,7 @@ import pytest
 import reference_runtime as rr
 from reference_runtime._cluster.wire.connection import Connection
 from reference_runtime._cluster.wire.messages import Copied, Drop, Sent
+from test_support.waiting import eventually
 
 ROUTES = {"within": (0, 0), "to": (1, 0), "from": (0, 1), "to client": (0, None), "from client": (None, 0)}
 
@@ -77,7 +78,7 @@ def test_a_value_that_is_not_dropped_yet_is_not_received_again(receive, monkeypa
     assert [receive().numpy() for _ in range(3)] == [1, 2, 3]
 
 
-def test_threads_receive_each_value_once_and_the_sender_frees_it(cluster, ctx, ends, route, eventually):
+def test_threads_receive_each_value_once_and_the_sender_frees_it(cluster, ctx, ends, route):
     def receive(number):
         return int(ctx.execute("Recv", [], route(ctx, *ends, "int64"), ends[1])[0])
 

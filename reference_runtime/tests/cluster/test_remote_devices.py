@@ -13,6 +13,7 @@ import reference_runtime as rr
 from reference_runtime._cluster.wire import messages
 from reference_runtime._cluster.wire.connection import Connection
 from reference_runtime._core import dtypes
+from test_support.waiting import eventually
 
 MIB = 1 << 20
 
@@ -147,7 +148,7 @@ def test_closing_finishes_the_updates_that_were_queued(cluster, ctx):
         last.numpy()
 
 
-def test_dropped_tensors_variables_and_mirrors_are_freed_unasked(cluster, ctx, eventually):
+def test_dropped_tensors_variables_and_mirrors_are_freed_unasked(cluster, ctx):
     local = ctx.tensor(np.ones(MIB, "uint8"))
     held = [ctx.execute("AddV2", [local, local], device=cluster.device(0)), local]
     held.append(ctx.variable(np.ones(MIB, "uint8"), device=cluster.device(0)))
@@ -157,7 +158,7 @@ def test_dropped_tensors_variables_and_mirrors_are_freed_unasked(cluster, ctx, e
     eventually(lambda: cluster.status(0).held_bytes == 0)
 
 
-def test_a_context_that_is_dropped_unclosed_ends_its_sessions(cluster, new_threads, eventually):
+def test_a_context_that_is_dropped_unclosed_ends_its_sessions(cluster, new_threads):
     ctx = rr.Context(gpus=0, cluster=cluster, isolate_session_state=True)
     ctx.variable(np.ones(MIB), "v", cluster.device(0))
     del ctx
@@ -175,7 +176,7 @@ def test_a_waiting_op_holds_up_no_other_thread(cluster, ctx, route):
         assert waiting.result(60)[0].numpy() == 6
 
 
-def test_a_cancelled_recv_takes_nothing(cluster, ctx, route, eventually):
+def test_a_cancelled_recv_takes_nothing(cluster, ctx, route):
     sender, receiver, manager = cluster.device(0), cluster.device(1), rr.CancellationManager()
     idle = cluster.status(0).threads
 
@@ -263,7 +264,7 @@ def test_dropping_a_tensor_runs_no_python_code_that_could_swallow_ctrl_c(cluster
     assert (called, cluster.status(0).held_bytes) == ([], 0)
 
 
-def test_cancelling_stops_a_function_on_a_worker_between_its_nodes(cluster, ctx, join, eventually):
+def test_cancelling_stops_a_function_on_a_worker_between_its_nodes(cluster, ctx, join):
     there, manager, steps = cluster.device(0), rr.CancellationManager(), 1000
     counter = ctx.variable(0, "steps", there)
     watched = join().variable_handle("steps", counter.dtype, (), there)

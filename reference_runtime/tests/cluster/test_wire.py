@@ -18,6 +18,7 @@ from reference_runtime._cluster.spec import split_address
 from reference_runtime._cluster.wire import channel as wire
 from reference_runtime._cluster.wire import messages
 from reference_runtime._cluster.worker import server
+from test_support.waiting import eventually
 
 SECRET = "a secret for the tests"
 TASK = "/job:worker/replica:0/task:0"
@@ -149,7 +150,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_malformed_frame_ends_that_session_only(cluster, member, eventually, fault):
+def test_a_malformed_frame_ends_that_session_only(cluster, member, fault):
     peer, _ = member
     assert cluster.status(0).sessions == 2
     peer.sendall(FAULTS[fault])

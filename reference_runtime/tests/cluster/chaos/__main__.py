@@ -23,7 +23,7 @@ from history import violations
 import reference_runtime as rr
 
 WORKERS = 3
-PATIENCE = 120
+DEADLINE = 120
 FAULTS = ["kill", "stop", "replace", "freeze, thaw", "freeze, replace"]
 
 
@@ -41,7 +41,7 @@ def await_clients(clients, progress, measure, more, enough=all):
         return crashed or enough(measure(client) >= goal for client, goal in zip(clients, goals, strict=True))
 
     with progress:
-        if not progress.wait_for(reached, PATIENCE) or any(client.crash for client in clients):
+        if not progress.wait_for(reached, DEADLINE) or any(client.crash for client in clients):
             raise SystemExit("a client has crashed, or is stuck")
 
 
@@ -72,7 +72,7 @@ def run(settings):
             for client in clients:
                 contexts.enter_context(client.ctx)
                 client.start()
-                running.callback(client.join, PATIENCE)
+                running.callback(client.join, DEADLINE)
                 running.callback(setattr, client, "stopping", True)
             faults = Counter(inflict(cluster, clients, progress, chance) for _ in range(settings.faults))
         for client in clients:
@@ -86,7 +86,7 @@ def run(settings):
 
 
 def sessions_left(cluster):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + DEADLINE
     while (
         count := sum(cluster.status(n).sessions for n in cluster.numbers())
     ) and time.monotonic() < deadline:
