@@ -7,10 +7,10 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from tensorproof import Unsupported
 from tensorproof.checks import Mismatch, forget_calls, recent_calls
-from tensorproof_suite.filesystem._client import Client
-from tensorproof_suite.filesystem._data import attempt, payload
-from tensorproof_suite.filesystem._folder import Folder, LocalFolder, expect_tree
-from tensorproof_suite.filesystem._threads import THREADS, in_threads
+from tensorproof_suite.filesystem._support.client import Client
+from tensorproof_suite.filesystem._support.data import attempt, payload
+from tensorproof_suite.filesystem._support.folder import Folder, LocalFolder, expect_tree
+from tensorproof_suite.filesystem._support.threads import THREADS, in_threads
 
 
 def folder_in(kind=MemoryFileSystem):

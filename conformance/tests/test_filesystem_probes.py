@@ -7,8 +7,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from tensorproof import Capability, FilesystemSubject, GcsServer, Scratch
 from tensorproof.checks import Mismatch
-from tensorproof_suite.filesystem import _capabilities, test_objects
-from tensorproof_suite.filesystem._capabilities import (
+from tensorproof_suite.filesystem._support import capabilities
+from tensorproof_suite.filesystem._support.capabilities import (
     ABORT,
     APPEND,
     CASE_SENSITIVE,
@@ -19,8 +19,9 @@ from tensorproof_suite.filesystem._capabilities import (
     TXN,
     UNVERSIONED_PATHS,
 )
-from tensorproof_suite.filesystem._client import Client
-from tensorproof_suite.filesystem._folder import Folder
+from tensorproof_suite.filesystem._support.client import Client
+from tensorproof_suite.filesystem._support.folder import Folder
+from tensorproof_suite.filesystem.listing import test_objects
 
 
 def scratch_of(fs, folder="/scratch", **extras):
@@ -33,8 +34,8 @@ def private(kind=MemoryFileSystem):
 
 
 def offered(scratch):
-    capabilities = [each for each in vars(_capabilities).values() if isinstance(each, Capability)]
-    return {capability.name for capability in capabilities if capability.probe(scratch)}
+    every = [each for each in vars(capabilities).values() if isinstance(each, Capability)]
+    return {capability.name for capability in every if capability.probe(scratch)}
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tensorproof.checks import Mismatch
-from tensorproof_suite.runtime._support.bundle_parser import parse
-from tensorproof_suite.runtime._support.bundles import Bundle
+from tensorproof_suite.runtime.checkpoints._bundle_parser import parse
+from tensorproof_suite.runtime.checkpoints._bundles import Bundle
 
 # From TensorFlow 2.22's SaveV2 of TENSORS.
 TENSORS = {"layer/b": np.float32([1, 2]), "layer/w": np.array(7, np.int32)}

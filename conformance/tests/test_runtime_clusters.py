@@ -9,12 +9,12 @@ import pytest
 
 from tensorproof import Code, ContextOptions, StatusError, Unsupported, load_backend
 from tensorproof.checks import Mismatch, expect_status
-from tensorproof_suite.runtime._support.client_process import ClientProcess
-from tensorproof_suite.runtime._support.cluster import DEADLINES, W0, W1, W2, run_case
-from tensorproof_suite.runtime._support.pool import WorkerPool
-from tensorproof_suite.runtime._support.relay import FROM_WORKER, TO_WORKER, Relay, address_of
-from tensorproof_suite.runtime._support.remote import expect_working
+from tensorproof_suite.runtime._support.optional.cluster import DEADLINES, W0, W1, W2, run_case
+from tensorproof_suite.runtime._support.optional.pool import WorkerPool
+from tensorproof_suite.runtime._support.optional.relay import FROM_WORKER, TO_WORKER, Relay, address_of
 from tensorproof_suite.runtime._support.runtime import Runtime
+from tensorproof_suite.runtime.clusters._client_process import ClientProcess
+from tensorproof_suite.runtime.clusters._remote import expect_working
 
 PATIENCE = 30
 

@@ -11,9 +11,9 @@ import pytest
 from fsspec import AbstractFileSystem
 
 from tensorproof import Scratch
-from tensorproof_suite.filesystem._client import Client
-from tensorproof_suite.filesystem._cloud import Cloud
-from tensorproof_suite.filesystem._folder import Folder, LocalFolder
+from tensorproof_suite.filesystem._support.client import Client
+from tensorproof_suite.filesystem._support.cloud import Cloud
+from tensorproof_suite.filesystem._support.folder import Folder, LocalFolder
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 from tensorproof import Backend
-from tensorproof_suite.runtime._support.modes import Mode
-from tensorproof_suite.runtime._support.pool import WorkerPool
+from tensorproof_suite.runtime._support.cases import Mode
+from tensorproof_suite.runtime._support.optional.pool import WorkerPool
 from tensorproof_suite.runtime._support.runtime import Runtime
 
 

@@ -3,14 +3,13 @@
 import numpy as np
 
 from tensorproof import Code
-from tensorproof_suite.runtime._support.cases import cases, each_dtype
-from tensorproof_suite.runtime._support.checkpoints import Folder, Model
+from tensorproof_suite.runtime._support.cases import Clause, cases, each_dtype
 from tensorproof_suite.runtime._support.compare import expect_array
 from tensorproof_suite.runtime._support.data import matrix, sample
 from tensorproof_suite.runtime._support.dtypes import COMPLEX64, FLOAT64, INT32, f32, i32
-from tensorproof_suite.runtime._support.functions import Body, each_route
-from tensorproof_suite.runtime._support.modes import Clause
+from tensorproof_suite.runtime._support.optional.functions import Body, each_route
 from tensorproof_suite.runtime._support.variables import Variable
+from tensorproof_suite.runtime.checkpoints._checkpoints import Folder, Model
 
 LOOKALIKES = {
     "zeros": [f32(0.0), f32(-0.0), np.array(-0.0), np.array(0.0)],

@@ -3,11 +3,10 @@
 import numpy as np
 
 from tensorproof.checks import note_call
-from tensorproof_suite.runtime._support.cases import cases, each
+from tensorproof_suite.runtime._support.cases import Clause, cases, each
 from tensorproof_suite.runtime._support.data import aligned, matrix, matrix_squared
 from tensorproof_suite.runtime._support.dtypes import FLOAT32, f32, i32
-from tensorproof_suite.runtime._support.functions import Body, each_route
-from tensorproof_suite.runtime._support.modes import Clause
+from tensorproof_suite.runtime._support.optional.functions import Body, each_route
 from tensorproof_suite.runtime._support.variables import Variable
 
 # Past a signed byte, and past where numbers sort as their digits do.

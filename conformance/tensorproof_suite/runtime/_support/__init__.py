@@ -1,1 +1,1 @@
-"""What the runtime clauses share: data, comparisons, and the one road to the backend."""
+"""What the runtime clauses share: data, comparisons, and the wrapper through which they call the backend."""

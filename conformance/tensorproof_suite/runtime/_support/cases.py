@@ -1,10 +1,35 @@
-"""Parametrisation with explicit IDs, which become part of each case's name."""
+"""The cases of a test: its modes and its parameters, which make an ID such as `add[async-float32-edges]`.
 
-from collections.abc import Iterable, Mapping
+Which cases exist depends on each one's own ID and on the decorators of its test, never on other tests.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import product
+from typing import Any, TypeVar
+from zlib import crc32
 
 import pytest
 
+import tensorproof
 from tensorproof_suite.runtime._support.dtypes import DType
+
+Test = TypeVar("Test", bound=Callable[..., object])
+
+
+class Mode(StrEnum):
+    SYNC = "sync"
+    ASYNC = "async"
+    ACCELERATOR = "accelerator"
+    """Synchronous, with every upload and op that names no device sent to the first accelerator."""
+
+
+SYNC, ASYNC, ACCELERATOR = EVERY_MODE = tuple(Mode)
+ON_HOST = (SYNC, ASYNC)
+
+# Of 100 cases of a `sampled` test. A kernel depends more on its device than on its executor.
+_SHARES = {SYNC: 100, ASYNC: 15, ACCELERATOR: 33}
 
 
 def cases(arguments: str, by_id: Mapping[str, object]) -> pytest.MarkDecorator:
@@ -34,3 +59,62 @@ SHAPES = {
     "empty_inner": (2, 0, 3),
 }
 each_shape = cases("shape", SHAPES)
+
+
+def sampled(test: Test) -> Test:
+    """For a large matrix: run all of it synchronously, and a fixed share of it in the other modes."""
+    vars(test)["proof_sampled"] = True
+    return test
+
+
+def only(*modes: Mode) -> Callable[[Test], Test]:
+    """Run this test in fewer modes than the rest of its clause."""
+
+    def restrict(test: Test) -> Test:
+        vars(test)["proof_modes"] = modes
+        return test
+
+    return restrict
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clause(tensorproof.Clause):
+    """A runtime clause. It must be its test's outermost decorator, since it adds the mode to the parameters.
+
+    Unless `modes` says otherwise it runs in both executors' modes, and a clause of OPS on the accelerator
+    too. A basic clause is synchronous only, because a backend may decline the rest.
+    """
+
+    modes: Sequence[Mode] = ()
+
+    def __call__(self, test: Test) -> Test:
+        marks = vars(test).get("pytestmark", [])
+        axes = [mark for mark in marks if mark.name == "parametrize"]
+        vars(test)["pytestmark"] = [mark for mark in marks if mark.name != "parametrize"]
+        points = list(product(*map(_points, axes)))
+        rows = {}
+        for mode in vars(test).get("proof_modes") or self.modes or self._usual_modes():
+            share = _SHARES[mode] if "proof_sampled" in vars(test) else 100
+            for point in points:
+                case = "-".join([mode, *(name for name, _ in point)])
+                if crc32(f"{test.__name__}[{case}]".encode()) % 100 < share:
+                    rows[case] = [mode, *(value for _, values in point for value in values)]
+        names = ["mode", *(name for axis in axes for name in _arguments(axis))]
+        pytest.mark.parametrize(names, list(rows.values()), ids=list(rows))(test)
+        return super().__call__(test)
+
+    def _usual_modes(self) -> Sequence[Mode]:
+        if self.basic:
+            return [SYNC]
+        return EVERY_MODE if self.id.startswith("OPS-") else ON_HOST
+
+
+def _arguments(axis: pytest.Mark) -> list[str]:
+    return [name.strip() for name in axis.args[0].split(",")]
+
+
+def _points(axis: pytest.Mark) -> Iterator[tuple[str, Sequence[Any]]]:
+    """The ID and the values of each case of one `cases` decorator."""
+    single = len(_arguments(axis)) == 1
+    for name, value in zip(axis.kwargs["ids"], axis.args[1], strict=True):
+        yield name, [value] if single else value

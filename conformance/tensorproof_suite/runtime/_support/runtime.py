@@ -8,10 +8,10 @@ import numpy as np
 
 from tensorproof import Backend, Code, ContextOptions, StatusError
 from tensorproof.checks import Caught, Mismatch, expect_status
+from tensorproof_suite.runtime._support.cases import ACCELERATOR, ASYNC, Mode
 from tensorproof_suite.runtime._support.compare import EXACT, Tolerance, expect_array, show_type
 from tensorproof_suite.runtime._support.context import Attrs, Context, Inputs, Tensor
 from tensorproof_suite.runtime._support.dtypes import Array
-from tensorproof_suite.runtime._support.modes import ACCELERATOR, ASYNC, Mode
 
 INVALID = (Code.INVALID_ARGUMENT,)
 INVALID_OR_NOT_FOUND = (Code.INVALID_ARGUMENT, Code.NOT_FOUND)

@@ -1,0 +1,1 @@
+"""What the filesystem clauses share."""

@@ -1,0 +1,220 @@
+"""What only some filesystems offer, and how to find out.
+
+A probe asks whether the subject *claims* a feature, by the weakest sign of it, and leaves it to the clauses
+to say whether the feature works. Otherwise a fault would read as `unsupported`.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from fsspec import AbstractFileSystem
+
+from tensorproof import Capability, Scratch
+from tensorproof_suite.filesystem._support.cloud import Cloud
+from tensorproof_suite.filesystem._support.data import DIGITS, Interrupted
+from tensorproof_suite.filesystem._support.folder import Folder
+from tensorproof_suite.filesystem._support.server import PLAIN_TEXT, plant, plant_gzip
+
+Sign = Callable[[Folder], object]
+
+
+def _fresh_folder(scratch: Scratch) -> Folder:
+    folder = Folder(scratch.fs, scratch.fresh_path())
+    folder.create({"f": DIGITS})
+    return folder
+
+
+def _any_of(*signs: Sign) -> Callable[[Scratch], bool]:
+    """A probe that tries each sign in a folder holding one file, `f`. A sign that raises is absent."""
+
+    def probe(scratch: Scratch) -> bool:
+        for sign in signs:
+            with suppress(Exception):
+                if sign(_fresh_folder(scratch)):
+                    return True
+        return False
+
+    return probe
+
+
+def _write(folder: Folder, name: str, mode: str = "wb") -> None:
+    with folder.fs.open(folder.full(name), mode) as file:
+        file.write(b"new")
+
+
+def _keeps_an_empty_directory(folder: Folder) -> bool:
+    folder.make_directories(["n"])
+    return "n" in folder.directories() or folder.fs.exists(folder.full("n"))
+
+
+def _keeps_an_emptied_directory(folder: Folder) -> bool:
+    folder.create({"d/g": DIGITS})
+    folder.fs.rm_file(folder.full("d/g"))
+    return "d" in folder.directories()
+
+
+def _wants_a_parent(folder: Folder) -> bool:
+    try:
+        _write(folder, "n/x")
+    except FileNotFoundError:
+        return True
+    return False
+
+
+def _accepts_append_mode(folder: Folder) -> bool:
+    _write(folder, "f", "ab")
+    return True
+
+
+def _hides_an_open_writer(folder: Folder) -> bool:
+    with folder.fs.open(folder.full("n"), "wb") as file:
+        file.write(b"new")
+        return "n" not in folder.files()
+
+
+def _defers_a_transaction(folder: Folder) -> bool:
+    with folder.fs.transaction:
+        _write(folder, "n")
+        return "n" not in folder.files()
+
+
+def _rolls_back_a_transaction(folder: Folder) -> bool:
+    with suppress(Interrupted), folder.fs.transaction:
+        _write(folder, "n")
+        raise Interrupted
+    return "n" not in folder.files()
+
+
+def _drops_an_interrupted_write(folder: Folder) -> bool:
+    with suppress(Interrupted), folder.fs.open(folder.full("n"), "wb") as file:
+        file.write(b"new")
+        raise Interrupted
+    return "n" not in folder.files()
+
+
+def _folds_case(folder: Folder) -> bool:
+    # Folding case yet listing names as they were written is a design; changing them is a fault.
+    _write(folder, "Name")
+    return "Name" in folder.files() and folder.read("nAME") == b"new"
+
+
+def _reaches_the_server(scratch: Scratch) -> bool:
+    if scratch.subject.server is None:
+        return False
+    folder = _fresh_folder(scratch)
+    with suppress(Exception):
+        plant(scratch, folder, "n", b"new")
+        return "n" in folder.files()
+    return False
+
+
+def _sizes_gzip_as_it_reads(scratch: Scratch) -> bool:
+    if not _reaches_the_server(scratch):
+        return False
+    folder = _fresh_folder(scratch)
+    plant_gzip(scratch, folder, "n", PLAIN_TEXT)
+    # No ranged read here: a client that mishandles one may retry it for half a minute.
+    with suppress(Exception):
+        length = len(scratch.fs.cat_file(folder.full("n")))
+        if scratch.fs.size(folder.full("n")) in (None, length):
+            return True
+        # A listing can give only the stored size. An open file may know the decoded one.
+        with scratch.fs.open(folder.full("n"), "rb") as file:
+            return getattr(file, "size", None) == length
+    return False
+
+
+def _on_the_server(sign: Callable[[Cloud, Folder], object]) -> Callable[[Scratch], bool]:
+    """A probe that tries the sign once the subject has read an object `n`."""
+
+    def probe(scratch: Scratch) -> bool:
+        folder = Folder(scratch.fs, scratch.fresh_path())
+        with suppress(Exception), closing(Cloud(scratch, folder)) as cloud:
+            cloud.plant("n", b"old")
+            folder.read("n")
+            return bool(sign(cloud, folder))
+        return False
+
+    return probe
+
+
+def _rereads_without_a_download(cloud: Cloud, folder: Folder) -> bool:
+    before = cloud.downloaded("n")
+    folder.read("n")
+    return cloud.downloaded("n") == before
+
+
+def _sees_an_overwrite(cloud: Cloud, folder: Folder) -> bool:
+    cloud.put("n", b"new")
+    return folder.read("n") == b"new"
+
+
+def _works_in_a_child(cloud: Cloud, folder: Folder) -> bool:
+    cloud.plant("m", b"new")
+    return cloud.in_child(lambda: folder.read("m")) == b"new"
+
+
+DIRS = Capability(
+    "dirs",
+    "Directories exist in their own right, not only as the prefixes of files.",
+    _any_of(_keeps_an_empty_directory, _keeps_an_emptied_directory, _wants_a_parent),
+)
+APPEND = Capability("append", 'Files can be opened in mode "ab".', _any_of(_accepts_append_mode))
+ATOMIC = Capability("atomic", "A write is published when its file is closed.", _any_of(_hides_an_open_writer))
+TXN = Capability(
+    "txn",
+    "Writes inside `fs.transaction` are deferred.",
+    _any_of(_defers_a_transaction, _rolls_back_a_transaction),
+)
+ABORT = Capability(
+    "abort", "A write that is not finished on purpose is discarded.", _any_of(_drops_an_interrupted_write)
+)
+CASE_SENSITIVE = Capability(
+    "case_sensitive",
+    "Names are compared code point by code point.",
+    lambda scratch: not _any_of(_folds_case)(scratch),
+)
+UNVERSIONED_PATHS = Capability(
+    "unversioned_paths",
+    "No part of a path selects a version of a file.",
+    lambda scratch: not getattr(scratch.fs, "version_aware", False),
+)
+PICKLE = Capability(
+    "pickle",
+    "The filesystem can be rebuilt from its class and arguments, as pickling does.",
+    _any_of(lambda folder: isinstance(folder.fs, AbstractFileSystem) and pickle.dumps(folder.fs)),
+)
+OTHER_CLIENT = Capability(
+    "other_client",
+    "The subject comes with a second client of the same store.",
+    lambda scratch: scratch.subject.other_client is not None,
+)
+SERVER = Capability(
+    "server", "The subject's paths are buckets and objects of the bundled GCS server.", _reaches_the_server
+)
+GZIP_RANGES = Capability(
+    "gzip_ranges",
+    "An object stored with gzip content encoding has one form, for its size and its bytes alike.",
+    _sizes_gzip_as_it_reads,
+)
+DEADLINE = Capability(
+    "deadline",
+    "The subject can make a client that gives up on a call after a given time.",
+    lambda scratch: scratch.subject.with_deadline is not None,
+)
+READ_CACHE = Capability(
+    "read_cache",
+    "Bytes that were read are kept, for the filesystem's other readers.",
+    _on_the_server(_rereads_without_a_download),
+)
+FRESH_OPENS = Capability(
+    "fresh_opens",
+    "Opening an object asks the store for its latest version.",
+    _on_the_server(_sees_an_overwrite),
+)
+FORK = Capability(
+    "fork", "The filesystem goes on working in a forked child.", _on_the_server(_works_in_a_child)
+)

@@ -1,0 +1,151 @@
+"""Arranging and verifying a case's files.
+
+Only `mkdir`, `open`, `ls` and `invalidate_cache` are used, and always with cold caches, so that a fault in
+any other method, or a stale listing, fails the clauses about it and no others.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tensorproof.checks import Mismatch, expect_equal, note_call
+from tensorproof_suite.filesystem._support.client import LocalPath, brief
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
+Tree = Mapping[str, bytes]
+
+_MOST_DIFFERENCES = 6
+
+
+def expect_tree(got: Tree, expected: Tree) -> None:
+    """Fail, naming the files that differ, unless both hold the same bytes under the same names."""
+    names = sorted(name for name in {*got, *expected} if got.get(name) != expected.get(name))
+    if not names:
+        return
+    if len(names) == 1 and names[0] in got and names[0] in expected:
+        try:
+            expect_equal(got[names[0]], expected[names[0]])
+        except Mismatch as bytes_differ:
+            holding = f"{names[0]!r} holding "
+            raise Mismatch(expected=holding + bytes_differ.expected, got=holding + bytes_differ.got) from None
+
+    def describe(tree: Tree) -> str:
+        shown = names[:_MOST_DIFFERENCES]
+        parts = [
+            f"{name!r} holding {brief(tree[name])}" if name in tree else f"no {name!r}" for name in shown
+        ]
+        return ", ".join(parts) + (f" ({len(names):,} files differ)" if shown != names else "")
+
+    raise Mismatch(expected=describe(expected), got=describe(got))
+
+
+@contextmanager
+def _noted_on_error(call: str) -> Iterator[None]:
+    # Noting these calls as they happen would push the one under test out of the report.
+    try:
+        yield
+    except Exception:
+        note_call(call)
+        raise
+
+
+class Folder:
+    """A case's own folder in the subject. Nothing is created until `create` is called."""
+
+    def __init__(self, fs: AbstractFileSystem, path: str) -> None:
+        self.fs = fs
+        self.path = path
+        self._made: set[str] = set()
+
+    def full(self, name: str) -> str:
+        return f"{self.path}/{name}" if name else self.path
+
+    def relative(self, path: str) -> str:
+        """A name that the subject returned, less this folder and any slash at either end."""
+        path, folder = path.strip("/"), self.path.strip("/")
+        return "" if path == folder else path.removeprefix(f"{folder}/")
+
+    def names(self, paths: Iterable[str]) -> list[str]:
+        return sorted(map(self.relative, paths))
+
+    def create(self, files: Tree | None = None, *, directories: Iterable[str] = ()) -> None:
+        """Make the folder, these files, and these directories if the subject keeps any."""
+        files = files or {}
+        self.make_directories(["", *directories, *(name.rpartition("/")[0] for name in files)])
+        for name, data in files.items():
+            call = f"fs.open({name!r}, 'wb').write({brief(data)})"
+            with _noted_on_error(call), self.fs.open(self.full(name), "wb") as file:
+                file.write(data)
+        self.fs.invalidate_cache()
+        if files:
+            note_call(f"# given the files {brief(dict(files) if len(files) <= 8 else sorted(files))}")
+
+    def make_directories(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self._made:
+                continue
+            if name:
+                self.make_directories([name.rpartition("/")[0]])
+            with _noted_on_error(f"fs.mkdir({name!r})"), suppress(FileExistsError, NotImplementedError):
+                self.fs.mkdir(self.full(name))
+            self._made.add(name)
+
+    def read(self, name: str) -> bytes:
+        with _noted_on_error(f"fs.open({name!r}, 'rb').read()"), self.fs.open(self.full(name), "rb") as file:
+            return bytes(file.read())
+
+    def files(self) -> dict[str, bytes]:
+        """Every file below the folder, with its content."""
+        return {name: self.read(name) for name, kind in self._entries() if kind != "directory"}
+
+    def directories(self) -> list[str]:
+        return sorted(name for name, kind in self._entries() if kind == "directory")
+
+    def expect(self, files: Tree) -> None:
+        """The folder holds these files and no others."""
+        expect_tree(self.files(), files)
+
+    def _entries(self) -> list[tuple[str, str]]:
+        self.fs.invalidate_cache()
+        entries: list[tuple[str, str]] = []
+        pending = [""]
+        while pending:
+            directory = pending.pop()
+            # Where directories are only implied, one with no files left is not found.
+            with _noted_on_error(f"fs.ls({directory!r}, detail=True)"), suppress(FileNotFoundError):
+                for entry in self.fs.ls(self.full(directory), detail=True):
+                    name = self.relative(entry["name"])
+                    if name != directory and (name, entry["type"]) not in entries:
+                        entries.append((name, entry["type"]))
+                        if entry["type"] == "directory":
+                            pending.append(name)
+        return entries
+
+
+class LocalFolder:
+    """The other end of `get` and `put`: a temporary folder on this machine."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def __call__(self, name: str) -> LocalPath:
+        return LocalPath(self.path, name)
+
+    def create(self, files: Tree | None = None, *, directories: Iterable[str] = ()) -> None:
+        for name in directories:
+            (self.path / name).mkdir(parents=True, exist_ok=True)
+        for name, data in (files or {}).items():
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.path / name).write_bytes(data)
+
+    def files(self) -> dict[str, bytes]:
+        paths = (path for path in self.path.rglob("*") if path.is_file())
+        return {path.relative_to(self.path).as_posix(): path.read_bytes() for path in paths}
+
+    def expect(self, files: Tree) -> None:
+        expect_tree(self.files(), files)

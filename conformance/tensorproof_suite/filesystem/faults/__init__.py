@@ -1,0 +1,1 @@
+"""An object store that fails, stalls or changes during a call."""

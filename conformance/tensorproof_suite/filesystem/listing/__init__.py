@@ -1,0 +1,1 @@
+"""Names, directories, and what a filesystem says of them."""

@@ -1,0 +1,164 @@
+"""What a filesystem says about one path."""
+
+from datetime import datetime
+
+import pytest
+
+from tensorproof import Clause
+from tensorproof.checks import expect, expect_equal, expect_raises
+from tensorproof_suite.filesystem._support.data import (
+    DIGITS,
+    TREE,
+    cases,
+    labelled,
+)
+from tensorproof_suite.filesystem._support.whole_files import read, write
+
+FSY_22 = Clause(
+    "FSY-22",
+    """`exists` is true for files and directories, `isfile` only for files and `isdir` only for directories,
+    whether or not anything has been listed. The start of a name is not a name.""",
+)
+
+# What to call before asking: a filesystem may answer from the listings that these leave behind.
+WARMTH = cases(
+    "warm_up",
+    {"cold": lambda fs: None, "after_ls": lambda fs: fs.ls(""), "after_find": lambda fs: fs.find("")},
+)
+
+
+@FSY_22
+@WARMTH
+@cases(
+    "name, kind",
+    {
+        "file": ("f", "file"),
+        "nested_file": ("d/e/g", "file"),
+        "directory": ("d/e", "directory"),
+        "directory_of_directories": ("d", "directory"),
+        "missing": ("x", None),
+        "start_of_a_file": ("n", None),
+        "start_of_a_directory": ("di", None),
+        "missing_parent": ("x/f", None),
+    },
+)
+def test_predicates_agree(fs, folder, name, kind, warm_up):
+    folder.create(labelled("f", "f2", "d/e/g", "dir/g", "n2"))
+    warm_up(fs)
+    expect_equal(fs.exists(name), kind is not None)
+    expect_equal(fs.isfile(name), kind == "file")
+    expect_equal(fs.isdir(name), kind == "directory")
+
+
+FSY_23 = Clause(
+    "FSY-23",
+    """`info` gives a file's type and size, as do `size` and `sizes`, and calls a directory a directory. For
+    a missing path they raise FileNotFoundError.""",
+)
+
+
+@FSY_23
+@WARMTH
+def test_info_tells_files_from_directories(fs, folder, warm_up):
+    folder.create(TREE)
+    warm_up(fs)
+    for name in ("f", "d/g"):
+        info = fs.info(name)
+        expect_equal((info["type"], info["size"]), ("file", len(TREE[name])))
+    expect_equal(fs.info("d")["type"], "directory")
+
+
+@FSY_23
+def test_sizes_come_in_order(fs, folder):
+    folder.create({"a": bytes(70_000), "b": b"", "c": DIGITS})
+    expect_equal(fs.size("a"), 70_000)
+    expect_equal(fs.sizes(["c", "a", "b", "c"]), [10, 70_000, 0, 10])
+
+
+@FSY_23
+@WARMTH
+@pytest.mark.parametrize("method", ["info", "size"])
+def test_describing_a_missing_path_fails(fs, folder, method, warm_up):
+    folder.create({"n2": DIGITS})
+    warm_up(fs)
+    with expect_raises(FileNotFoundError):
+        getattr(fs, method)("n")
+
+
+FSS_23 = Clause(
+    "FSS-23",
+    """`info` and each entry of `ls(detail=True)` have a `name`, which is the full path without protocol, a
+    `type`, and a `size` that is an int or None. The two agree on them, and `ls(detail=False)` gives the same
+    names.""",
+)
+
+
+@FSS_23
+@cases("name, kind", {"file": ("d/g", "file"), "directory": ("d", "directory")})
+@cases("by_url", {"path": False, "url": True})
+def test_info_names_the_full_path(fs, folder, by_url, name, kind):
+    folder.create({"d/g": DIGITS})
+    info = (fs.with_protocol() if by_url else fs).info(name)
+    # Filesystems differ on a slash at either end, and take their own names back with or without.
+    expect_equal((info["name"].strip("/"), info["type"]), (folder.full(name).strip("/"), kind))
+    expect(isinstance(info["size"], int | None), expected="a size that is an int or None", got=info["size"])
+
+
+@FSS_23
+def test_listing_agrees_with_info(fs, folder):
+    folder.create(TREE)
+    entries = fs.ls("", detail=True)
+    expect_equal(sorted(fs.ls("", detail=False)), sorted(entry["name"] for entry in entries))
+    expect_equal(len(entries), 5)
+    fs.raw.invalidate_cache()
+    for entry in entries:
+        info = fs.info(folder.relative(entry["name"]))
+        keys = ("type", "size") if entry["type"] == "file" else ("type",)
+        expect_equal({key: info[key] for key in keys}, {key: entry[key] for key in keys})
+        expect(isinstance(entry["size"], int | None), expected="a size that is an int or None", got=entry)
+
+
+FSS_43 = Clause(
+    "FSS-43",
+    """`ukey` and `checksum` stay the same for a file that is only read or listed, and change when it is
+    replaced by one of another size.""",
+)
+
+
+@FSS_43
+@pytest.mark.parametrize("method", ["ukey", "checksum"])
+def test_token_follows_the_content(fs, folder, method):
+    folder.create({"f": DIGITS})
+    token = getattr(fs, method)
+    before = token("f")
+    read(fs, "f")
+    fs.ls("")
+    expect(token("f") == before, expected="the same token as before", got="another")
+    write(fs, "f", b"new")
+    expect(token("f") != before, expected="a new token", got="the old one")
+
+
+FSS_46 = Clause(
+    "FSS-46",
+    """`modified` gives a datetime that reading the file does not change and overwriting it does not set
+    back. For a missing file it raises FileNotFoundError.""",
+)
+
+
+@FSS_46
+def test_modified_follows_writes(fs, folder):
+    folder.create({"f": DIGITS})
+    before = fs.modified("f")
+    expect(isinstance(before, datetime), expected="a datetime", got=before)
+    read(fs, "f")
+    expect_equal(fs.modified("f"), before)
+    write(fs, "f", b"new")
+    after = fs.modified("f")
+    expect(after >= before, expected=f"no earlier than {before}", got=after)
+
+
+@FSS_46
+def test_modified_of_a_missing_file_fails(fs, folder):
+    folder.create({"n2": DIGITS})
+    with expect_raises(FileNotFoundError):
+        fs.modified("n")

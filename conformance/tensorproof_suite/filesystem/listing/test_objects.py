@@ -1,0 +1,136 @@
+"""Objects and buckets that only an object store has, set up on the bundled GCS server."""
+
+import uuid
+from contextlib import suppress
+
+from tensorproof import Clause
+from tensorproof.checks import expect, expect_equal, expect_raises
+from tensorproof_suite.filesystem._support.capabilities import GZIP_RANGES, SERVER
+from tensorproof_suite.filesystem._support.client import Client
+from tensorproof_suite.filesystem._support.data import DIGITS, MIB, attempt, cases, payload, ranges
+from tensorproof_suite.filesystem._support.server import PLAIN_TEXT, plant, plant_gzip
+from tensorproof_suite.filesystem._support.whole_files import READERS, WRITERS, pick
+
+FSY_40 = Clause(
+    "FSY-40",
+    """Reading the whole of an object stored with `Content-Encoding: gzip` gives all of its decoded bytes or
+    all of its stored bytes, or raises OSError. It never gives a part.""",
+    needs=[SERVER],
+)
+
+
+@FSY_40
+@cases("reader", pick(READERS, "open cat_file get_file"))
+def test_gzip_object_is_read_whole(fs, folder, local, proof_scratch, reader):
+    folder.create()
+    stored = plant_gzip(proof_scratch, folder, "f", PLAIN_TEXT)
+    with suppress(OSError):
+        data = reader(fs, "f", len(PLAIN_TEXT), local)
+        what = "decoded bytes cut short" if PLAIN_TEXT.startswith(data) else "other bytes"
+        expect(
+            data in (PLAIN_TEXT, stored),
+            expected="all decoded or all stored bytes",
+            got=f"{len(data)} {what}",
+        )
+
+
+FSY_41 = Clause(
+    "FSY-41",
+    "A range of an object stored with `Content-Encoding: gzip` is that slice of the whole `cat_file`.",
+    needs=[SERVER, GZIP_RANGES],
+)
+
+
+@FSY_41
+@ranges([(1, 3), (0, 10), (-4, None)])
+def test_range_of_a_gzip_object_is_a_slice(fs, folder, proof_scratch, start, end):
+    folder.create()
+    plant_gzip(proof_scratch, folder, "f", PLAIN_TEXT)
+    whole = fs.cat_file("f")
+    expect_equal(fs.cat_file("f", start=start, end=end), whole[start:end])
+
+
+FSY_42 = Clause(
+    "FSY-42",
+    """Writing to a bucket that does not exist raises FileNotFoundError, however much is written. Closing the
+    writer does not put another error in its place.""",
+    needs=[SERVER],
+)
+
+
+@FSY_42
+@cases("size", {"small": 7, "past_a_block": 6 * MIB})
+@cases("writer", pick(WRITERS, "open pipe_file put_file"))
+def test_write_to_a_missing_bucket_fails(folder, local, writer, size):
+    # The one path outside the scratch folder: it is on the bundled server, and nothing can be written there.
+    missing = Client(folder.fs, f"absent-{uuid.uuid4().hex}", "missing_bucket")
+    with expect_raises(FileNotFoundError):
+        writer(missing, "n", payload(size), local)
+
+
+FSY_43 = Clause(
+    "FSY-43",
+    """Given only an empty object named `d/`, as consoles make for a folder, `isdir("d")` gives the same
+    answer whatever was called before. With a file `d/x` as well, `d` is a directory, and `x` is its only
+    entry besides, perhaps, itself.""",
+    needs=[SERVER],
+)
+WARM_UPS = cases(
+    "warm_up",
+    {
+        "repeated": lambda fs: fs.isdir("d"),
+        "after_ls_of_parent": lambda fs: fs.ls(""),
+        "after_ls": lambda fs: attempt(lambda: fs.ls("d"), FileNotFoundError),
+        "after_find_of_parent": lambda fs: fs.find(""),
+        "after_find": lambda fs: fs.find("d"),
+    },
+)
+
+
+@FSY_43
+@WARM_UPS
+def test_placeholder_gets_one_answer(fs, folder, proof_scratch, warm_up):
+    folder.create({"f": DIGITS})
+    plant(proof_scratch, folder, "d/", b"")
+    cold = fs.isdir("d")
+    fs.invalidate_cache()
+    warm_up(fs)
+    expect_equal(fs.isdir("d"), cold)
+
+
+@FSY_43
+@WARM_UPS
+def test_placeholder_with_a_file_is_a_directory(fs, folder, proof_scratch, warm_up):
+    folder.create({"d/x": DIGITS})
+    plant(proof_scratch, folder, "d/", b"")
+    warm_up(fs)
+    expect_equal(fs.isdir("d"), True)
+    expect_equal([name for name in folder.names(fs.ls("d", detail=False)) if name != "d"], ["d/x"])
+
+
+FSY_49a = Clause(
+    "FSY-49a",
+    """A recursive `mv` or `copy` carries along an empty folder that is kept by a placeholder object, or
+    raises OSError and leaves it where it was.""",
+    needs=[SERVER],
+)
+
+
+@FSY_49a
+@cases("method", {"mv": "mv", "copy": "copy"})
+def test_placeholder_is_carried_along(fs, cloud, method):
+    cloud.plant("d/x", DIGITS)
+    cloud.plant("d/e/", b"")
+    refused = attempt(lambda: getattr(fs, method)("d", "n", recursive=True), OSError)
+    wanted = "d/e/" if refused else "n/e/"
+    expect(wanted in cloud.files(), expected=f"the placeholder {wanted!r}", got="no placeholder there")
+
+
+FSY_49b = Clause("FSY-49b", "`walk` never gives a folder's placeholder as one of its files.", needs=[SERVER])
+
+
+@FSY_49b
+def test_placeholder_is_not_a_file(fs, cloud):
+    for name, data in {"d/": b"", "d/e/": b"", "d/x": DIGITS}.items():
+        cloud.plant(name, data)
+    expect_equal([name for _, _, files in fs.walk("d") for name in files], ["x"])

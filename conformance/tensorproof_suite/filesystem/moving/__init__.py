@@ -1,0 +1,1 @@
+"""Copying, moving, transferring and removing."""

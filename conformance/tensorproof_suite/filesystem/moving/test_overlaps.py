@@ -1,0 +1,91 @@
+"""Calls on many files in which one file could harm another."""
+
+from tensorproof import Clause
+from tensorproof.checks import expect_equal
+from tensorproof_suite.filesystem._support.data import attempt, cases, labelled
+from tensorproof_suite.filesystem._support.folder import expect_tree
+
+METHODS = cases("method", {"mv": "mv", "copy": "copy"})
+REFUSALS = (OSError, ValueError)
+
+FSY_47a = Clause(
+    "FSY-47a",
+    """If one file of a recursive `mv` or `copy` goes to where another of its sources is, each target gets
+    what its source held before the call. Or else the call raises OSError or ValueError, and changes no
+    file.""",
+)
+
+
+@FSY_47a
+@METHODS
+def test_tree_goes_up_over_itself(fs, folder, method):
+    folder.create(before := labelled("t/d/x", "t/d/d/x"))
+    refused = attempt(lambda: getattr(fs, method)("t/d/*", "t/", recursive=True), *REFUSALS)
+    after = {**(before if method == "copy" else {}), "t/x": b"t/d/x", "t/d/x": b"t/d/d/x"}
+    folder.expect(before if refused else after)
+
+
+FSY_47b = Clause(
+    "FSY-47b",
+    """Given two files of one name for one directory, `mv`, `copy`, `get` and `put` do not silently keep just
+    one. They store both, or raise OSError or ValueError; `mv` loses neither.""",
+)
+TWINS = labelled("a/x", "b/x")
+
+
+def expect_both(files):
+    expect_equal(sorted(set(files.values()) & set(TWINS.values())), sorted(TWINS.values()))
+
+
+@FSY_47b
+@METHODS
+def test_two_files_do_not_become_one(fs, folder, method):
+    folder.create(TWINS, directories=["out"])
+    refused = attempt(lambda: getattr(fs, method)(list(TWINS), "out/"), *REFUSALS)
+    expect_both({name: data for name, data in folder.files().items() if refused or name.startswith("out/")})
+
+
+@FSY_47b
+def test_two_downloads_do_not_become_one(fs, folder, local):
+    folder.create(TWINS)
+    if not attempt(lambda: fs.get(list(TWINS), local("out/")), *REFUSALS):
+        expect_both(local.files())
+
+
+@FSY_47b
+def test_two_uploads_do_not_become_one(fs, folder, local):
+    folder.create(directories=["out"])
+    local.create(TWINS)
+    if not attempt(lambda: fs.put([local(name) for name in TWINS], "out/"), *REFUSALS):
+        expect_both(folder.files())
+
+
+FSY_48 = Clause(
+    "FSY-48",
+    """The name of a file that exists is not taken for a pattern that means another file. Given `r[1].csv`
+    beside `r1.csv`, `rm`, `mv`, `copy` and `get` act on the first, or raise OSError or ValueError and change
+    no file.""",
+)
+NAMED, BESIDE = "r[1].csv", "r1.csv"
+
+
+@FSY_48
+@cases(
+    "method, target, after",
+    {
+        "rm": ("rm", [], labelled(BESIDE)),
+        "mv": ("mv", ["n"], {**labelled(BESIDE), "n": NAMED.encode()}),
+        "copy": ("copy", ["n"], {**labelled(NAMED, BESIDE), "n": NAMED.encode()}),
+    },
+)
+def test_existing_name_is_not_a_pattern(fs, folder, method, target, after):
+    folder.create(before := labelled(NAMED, BESIDE))
+    refused = attempt(lambda: getattr(fs, method)(NAMED, *target), *REFUSALS)
+    folder.expect(before if refused else after)
+
+
+@FSY_48
+def test_existing_name_is_downloaded(fs, folder, local):
+    folder.create(labelled(NAMED, BESIDE))
+    refused = attempt(lambda: fs.get(NAMED, local("n")), *REFUSALS)
+    expect_tree(local.files(), {} if refused else {"n": NAMED.encode()})

@@ -1,0 +1,1 @@
+"""Reading files: whole, in ranges, through a handle and as text."""

@@ -1,0 +1,1 @@
+"""One filesystem in several threads or processes."""

@@ -1,0 +1,1 @@
+"""Writing files, and when a write becomes visible."""

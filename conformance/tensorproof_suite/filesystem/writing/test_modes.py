@@ -1,0 +1,206 @@
+"""Appending, exclusive creation, and using a file against its mode."""
+
+from tensorproof import Clause
+from tensorproof.checks import expect, expect_equal, expect_raises
+from tensorproof_suite.filesystem._support.capabilities import APPEND
+from tensorproof_suite.filesystem._support.data import (
+    DIGITS,
+    MIB,
+    TREE,
+    attempt,
+    cases,
+    payload,
+)
+from tensorproof_suite.filesystem._support.whole_files import write
+
+FSY_07a = Clause("FSY-07a", 'Mode "ab" creates a file that is missing.', needs=[APPEND])
+
+
+@FSY_07a
+@cases("data", {"empty": b"", "bytes": b"asdf"})
+def test_append_creates_a_missing_file(fs, folder, data):
+    folder.create(TREE)
+    write(fs, "n", data, "ab")
+    folder.expect({**TREE, "n": data})
+
+
+FSY_07b = Clause("FSY-07b", 'What is written in mode "ab" or "a" follows what the file held.', needs=[APPEND])
+
+
+@FSY_07b
+@cases(
+    "old, new", {"small": (4, 4), "nothing": (4, 0), "to_large": (5 * MIB + 1, 4), "large": (4, 5 * MIB + 1)}
+)
+def test_append_follows_the_old_bytes(fs, folder, old, new):
+    folder.create({"f": payload(old)})
+    write(fs, "f", payload(new, 1), "ab")
+    folder.expect({"f": payload(old) + payload(new, 1)})
+
+
+@FSY_07b
+def test_appends_add_up(fs, folder):
+    folder.create()
+    write(fs, "n", b"asdf", "ab")
+    write(fs, "n", "qwer", "a", encoding="ascii")
+    write(fs, "n", b"zxcv", "ab")
+    folder.expect({"n": b"asdfqwerzxcv"})
+
+
+FSY_07c = Clause(
+    "FSY-07c", 'After a write in mode "ab", `tell` counts from the start of the file.', needs=[APPEND]
+)
+
+
+@FSY_07c
+def test_appender_tells_the_files_length(fs, folder):
+    folder.create({"f": DIGITS})
+    with fs.open("f", "ab") as file:
+        file.write(b"asdf")
+        expect_equal(file.tell(), 14)
+
+
+FSS_13 = Clause(
+    "FSS-13",
+    """Mode "ab" appends or raises, and never loses what the file held. A mode that means nothing is refused,
+    and leaves the file as it was.""",
+)
+
+
+@FSS_13
+@cases("mode, data", {"binary": ("ab", b"new"), "text": ("a", "new"), "no_write": ("ab", b"")})
+def test_append_never_loses_data(fs, folder, mode, data):
+    folder.create({"f": b"old"})
+    refused = attempt(lambda: write(fs, "f", data, mode), Exception)
+    folder.expect({"f": b"old" if refused or not data else b"oldnew"})
+
+
+@FSS_13
+def test_unknown_mode_is_refused(fs, folder):
+    folder.create({"f": DIGITS})
+    with expect_raises(ValueError, NotImplementedError, OSError):
+        fs.open("f", "zb").close()
+    folder.expect({"f": DIGITS})
+
+
+def put_exclusively(fs, name, data, local):
+    local.create({"upload": data})
+    fs.put_file(local("upload"), name, mode="create")
+
+
+EXCLUSIVE = {
+    "open": lambda fs, name, data, _: write(fs, name, data, "xb"),
+    "pipe_file": lambda fs, name, data, _: fs.pipe_file(name, data, mode="create"),
+    "put_file": put_exclusively,
+}
+EXCLUSIVE_SIZES = {"empty": 0, "small": 3, "5MiB+1": 5 * MIB + 1}
+
+FSS_12a = Clause(
+    "FSS-12a", 'Mode "xb", and `pipe_file` or `put_file` with `mode="create"`, write a file that is missing.'
+)
+
+
+@FSS_12a
+@cases("size", EXCLUSIVE_SIZES)
+@cases("writer", EXCLUSIVE)
+def test_exclusive_write_creates(fs, folder, local, writer, size):
+    folder.create({"n2": b"by n"})
+    writer(fs, "n", payload(size), local)
+    folder.expect({"n": payload(size), "n2": b"by n"})
+
+
+FSS_12b = Clause(
+    "FSS-12b",
+    """Mode "xb", and `pipe_file` or `put_file` with `mode="create"`, raise FileExistsError for an existing
+    file, at the latest when it is closed, and leave it as it was. Of two writers open in "xb" on one new
+    path, just one succeeds.""",
+)
+
+
+@FSS_12b
+@cases("size", EXCLUSIVE_SIZES)
+@cases("writer", EXCLUSIVE)
+def test_exclusive_write_spares_an_existing_file(fs, folder, local, writer, size):
+    folder.create({"f": DIGITS})
+    with expect_raises(FileExistsError):
+        writer(fs, "f", payload(size), local)
+    folder.expect({"f": DIGITS})
+
+
+@FSS_12b
+def test_one_of_two_exclusive_writers_wins(fs, folder):
+    folder.create()
+    first = fs.open("n", "xb", label="first")
+    first.write(b"first")
+    second_lost = attempt(lambda: write(fs, "n", b"second", "xb", label="second"), FileExistsError)
+    first_lost = attempt(first.close, FileExistsError)
+    losers = [error for error in (first_lost, second_lost) if error]
+    expect(len(losers) == 1, expected="one FileExistsError", got=losers)
+    folder.expect({"n": b"second" if first_lost else b"first"})
+
+
+FSS_14a = Clause(
+    "FSS-14a",
+    """Writing to a reader raises ValueError or OSError and leaves the file as it was. So does writing to a
+    writer that is closed.""",
+)
+
+
+@FSS_14a
+def test_reader_refuses_to_write(fs, folder):
+    folder.create({"f": DIGITS})
+    with fs.open("f", "rb") as file, expect_raises(ValueError, OSError):
+        file.write(b"new")
+    folder.expect({"f": DIGITS})
+
+
+@FSS_14a
+def test_closed_writer_refuses_to_write(fs, folder):
+    folder.create()
+    with fs.open("n", "wb") as file:
+        file.write(DIGITS)
+    with expect_raises(ValueError, OSError):
+        file.write(b"late")
+    folder.expect({"n": DIGITS})
+
+
+FSS_14b = Clause(
+    "FSS-14b",
+    """Reading a file opened in "wb" raises ValueError or OSError. Seeking it either raises one of those, or
+    moves where the next write goes.""",
+)
+
+
+@FSS_14b
+def test_writer_refuses_to_read(fs, folder):
+    folder.create()
+    with fs.open("n", "wb") as file:
+        file.write(DIGITS)
+        with expect_raises(ValueError, OSError):
+            file.read()
+    folder.expect({"n": DIGITS})
+
+
+@FSS_14b
+def test_writer_seeks_or_refuses(fs, folder):
+    folder.create()
+    with fs.open("n", "wb") as file:
+        file.write(DIGITS)
+        refused = attempt(lambda: file.seek(2), ValueError, OSError)
+        file.write(b"ab")
+    folder.expect({"n": DIGITS + b"ab" if refused else b"01ab456789"})
+
+
+FSS_44 = Clause(
+    "FSS-44",
+    """A file opened in "rb" says that it is readable and not writable, and one opened in "wb" the reverse:
+    Python's `io` wrappers and libraries such as pyarrow go by those answers.""",
+)
+
+
+@FSS_44
+@cases("mode, expected", {"reader": ("rb", (True, False)), "writer": ("wb", (False, True))})
+def test_file_reports_its_direction(fs, folder, mode, expected):
+    folder.create({"f": DIGITS})
+    with fs.open("f", mode) as file:
+        got = {"readable": file.readable(), "writable": file.writable()}
+        expect_equal(got, dict(zip(got, expected, strict=True)))

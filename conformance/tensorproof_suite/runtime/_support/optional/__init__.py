@@ -1,0 +1,1 @@
+"""Helpers for the protocols of `tensorproof.optional` that several areas use."""

@@ -1,0 +1,1 @@
+"""Workers in other processes, healthy or not, and the clients that share them."""

@@ -1,0 +1,1 @@
+"""Devices of every kind, and the tensors on them."""

@@ -1,0 +1,1 @@
+"""When ops run and fail: contexts, executors, cancellation, and Send and Recv."""

@@ -1,0 +1,1 @@
+"""Functions, defined or traced."""

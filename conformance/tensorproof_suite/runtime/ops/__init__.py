@@ -1,0 +1,1 @@
+"""What each op computes, and what it refuses."""

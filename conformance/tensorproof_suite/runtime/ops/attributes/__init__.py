@@ -1,0 +1,1 @@
+"""How an op is given its attributes and inputs: at once, or step by step."""
