@@ -17,8 +17,8 @@ def test_blockfs_shows_every_capability():
 
 def test_cache_with_only_read_conforms_through_the_fixture(tmp_path):
     (tmp_path / "conftest.py").write_text(
-        "import pytest\nfrom tensorproof.mutants.cache._textbook import TextbookCache\n"
-        "@pytest.fixture(scope='session')\ndef proof_cache():\n    return TextbookCache\n"
+        "import pytest\nfrom tensorproof.mutants.cache._simple import SimpleCache\n"
+        "@pytest.fixture(scope='session')\ndef proof_cache():\n    return SimpleCache\n"
     )
     command = [sys.executable, "-m", "pytest", "--pyargs", "tensorproof_suite.cache", "--proof-report=out"]
 
