@@ -14,7 +14,7 @@ from typing import Any
 from tensorproof.checks import Mismatch
 from tensorproof.waits import glance, patience
 
-_TICK = 0.01
+TICK = 0.01
 _QUIET = 0.1  # Seconds without a sign of life, after which a thread is taken to be waiting.
 _PARTING = 0.3
 _LONGEST = 20.0  # For a wait that signs of life keep renewing; well inside a case's own deadline.
@@ -34,12 +34,12 @@ def wait_until(
     """Whether `holds()` came true. The `seconds` start again whenever `progress()` changes."""
     wake, seconds = wake or threading.Event(), patience(seconds)
     last, idle = progress(), 0
-    for _ in range(round(max(seconds, _LONGEST) / _TICK)):
+    for _ in range(round(max(seconds, _LONGEST) / TICK)):
         if holds():
             return True
-        wake.wait(_TICK)
+        wake.wait(TICK)
         last, idle = (now, 0) if (now := progress()) != last else (last, idle + 1)
-        if idle * _TICK >= seconds:
+        if idle * TICK >= seconds:
             break
     return bool(holds())
 

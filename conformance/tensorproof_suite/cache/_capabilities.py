@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 from tensorproof import Capability
-from tensorproof_suite._forking import in_child
+from tensorproof_suite._children import in_child
 from tensorproof_suite._waiting import wait_until
 from tensorproof_suite.cache._rig import SILENCE, Rig
 from tensorproof_suite.cache._source import Clock

@@ -7,7 +7,7 @@ import pytest
 
 from tensorproof import Clause, Unsupported
 from tensorproof.checks import Mismatch
-from tensorproof_suite._forking import ChildError, in_child
+from tensorproof_suite._children import ChildError, in_child
 from tensorproof_suite._waiting import wait_until
 from tensorproof_suite.cache._capabilities import CLOSE, FORK_SAFE
 from tensorproof_suite.cache._rig import SHORT_TIMEOUT, SILENCE, expect_one_of

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensorproof import Scratch, Unsupported
 from tensorproof.checks import Mismatch, note_call
-from tensorproof_suite._forking import in_child
+from tensorproof_suite._children import in_child
 from tensorproof_suite._waiting import Call, Calls, wait_until
 from tensorproof_suite.filesystem._support.client import Client, brief
 from tensorproof_suite.filesystem._support.folder import Folder

@@ -5,9 +5,11 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from tensorproof.checks import Mismatch
+from tensorproof_suite._waiting import Call
 
 Result = TypeVar("Result")
 
@@ -23,31 +25,24 @@ def in_threads(
     Returns the results by index, or raises the error of the first thread that had one of its own.
     """
     barrier = threading.Barrier(THREADS, timeout=deadline)
-    results: dict[int, Result] = {}
-    errors: dict[int, BaseException] = {}
 
-    def run(index: int) -> None:
+    def run(index: int) -> Result:
         try:
             barrier.wait()
-            results[index] = action(index, barrier.wait)
-        except threading.BrokenBarrierError:
-            pass
-        except BaseException as error:
-            errors[index] = error
+            return action(index, barrier.wait)
+        except BaseException:
             barrier.abort()
+            raise
 
-    # Daemons, because a thread that is stuck inside the subject cannot be ended.
-    threads = [threading.Thread(target=run, args=(index,), daemon=True) for index in range(THREADS)]
-    for thread in threads:
-        thread.start()
+    calls = [Call(partial(run, index)) for index in range(THREADS)]
     end = time.monotonic() + deadline
-    for thread in threads:
-        thread.join(max(0.0, end - time.monotonic()))
+    for call in calls:
+        call.thread.join(max(0.0, end - time.monotonic()))
     barrier.abort()
-    if errors:
-        raise errors[min(errors)]
-    if len(results) < THREADS:
-        raise Mismatch(
-            expected=f"all {THREADS} threads to finish", got=f"some still waiting after {deadline:g} s"
-        )
-    return [results[index] for index in range(THREADS)]
+    for call in calls:
+        if not isinstance(call.error, threading.BrokenBarrierError | None):
+            raise call.error
+    if not all(call.done and call.error is None for call in calls):
+        got = f"some still waiting after {deadline:g} s"
+        raise Mismatch(expected=f"all {THREADS} threads to finish", got=got)
+    return [call.value for call in calls]

@@ -4,11 +4,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from typing import Any
 
 from tensorproof import waits
 from tensorproof.checks import Mismatch
+from tensorproof_suite._waiting import Call
 from tensorproof_suite.runtime._support.context import Context
 
 # Well inside the deadline of a case, so that a deadlock is reported as one.
@@ -57,33 +57,27 @@ class Background:
         context.start()
         self._context = context
         self._what = what
-        self._outcome: Future[object] = Future()
+        self._call = Call(action)
         context.on_close(self._abandon_if_stuck)
-        threading.Thread(target=self._perform, args=[action], daemon=True).start()
-
-    def _perform(self, action: Callable[[], object]) -> None:
-        try:
-            self._outcome.set_result(action())
-        except BaseException as error:
-            self._outcome.set_exception(error)
 
     def _abandon_if_stuck(self) -> None:
-        if not self._outcome.done():
+        if not self._call.done:
             self._context.abandon()
 
     def ends_within(self, seconds: float) -> bool:
-        return bool(wait([self._outcome], seconds).done)
+        self._call.thread.join(seconds)
+        return self._call.done
 
     def expect_waiting(self) -> None:
         if self.ends_within(waits.glance(GLANCE_SECONDS)):
-            raise Mismatch(expected=f"{self._what} to wait", got=f"{self._outcome.result()!r} at once")
+            raise Mismatch(expected=f"{self._what} to wait", got=f"{self._call.result()!r} at once")
 
     def result(self) -> Any:
         """What the call returned, or its error."""
         patience = waits.patience(PATIENCE_SECONDS)
-        if not wait([self._outcome], patience).done:
+        if not self.ends_within(patience):
             raise Mismatch(expected=f"{self._what} to end", got=f"no answer in {patience:g} s")
-        return self._outcome.result()
+        return self._call.result()
 
 
 def promptly(context: Context, what: str, action: Callable[[], object]) -> Any:

@@ -176,6 +176,10 @@ class Folder(Place):
         (self.path / name).write_bytes(data)
 
 
+def opened(runtime: Runtime, bundle: Bundle, index: bytearray | None = None) -> Reader:
+    return Reader(runtime, Folder(runtime).store(bundle, index=index))
+
+
 class Bucket(Place):
     location = "gs://bucket/run"
 

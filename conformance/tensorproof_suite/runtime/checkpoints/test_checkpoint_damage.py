@@ -7,13 +7,9 @@ from tensorproof_suite.runtime._support.cases import SYNC, Clause, cases, each
 from tensorproof_suite.runtime._support.data import sample
 from tensorproof_suite.runtime._support.dtypes import f32
 from tensorproof_suite.runtime.checkpoints._bundles import FOOTER_SIZE, Bundle
-from tensorproof_suite.runtime.checkpoints._checkpoints import Folder, Reader
+from tensorproof_suite.runtime.checkpoints._checkpoints import opened
 
 TENSORS = {"first": f32([1, 2]), "numbers": sample((300,)), "strings": np.array([b"abc", b"defg"], object)}
-
-
-def opened(runtime, bundle, index=None):
-    return Reader(runtime, Folder(runtime).store(bundle, index=index))
 
 
 CKP_13 = Clause(

@@ -9,15 +9,11 @@ from tensorproof_suite.runtime._support.cases import SHAPES, SYNC, Clause, cases
 from tensorproof_suite.runtime._support.data import cargo, sample
 from tensorproof_suite.runtime._support.dtypes import f32
 from tensorproof_suite.runtime.checkpoints._bundles import Bundle, data_file
-from tensorproof_suite.runtime.checkpoints._checkpoints import Folder, Reader
+from tensorproof_suite.runtime.checkpoints._checkpoints import Folder, Reader, opened
 
 
 def reading(id, text):
     return Clause(id, text, modes=[SYNC])
-
-
-def opened(runtime, bundle, index=None):
-    return Reader(runtime, Folder(runtime).store(bundle, index=index))
 
 
 def strings(*values, shape=(-1,)):

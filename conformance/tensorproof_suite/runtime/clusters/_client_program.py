@@ -1,18 +1,17 @@
-"""What a client in a process of its own runs: a JSON command a line comes in, and an answer a line goes out.
+"""What a client in a process of its own runs. It imports little, so that it starts when its backend does."""
 
-It imports none of the rest of the suite, so that it starts as soon as its backend does.
-"""
-
-import json
 import os
-import sys
 import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 
 from tensorproof import ContextOptions, Handle, StatusError, Unsupported, load_backend
 from tensorproof.optional import ClusterDef
+from tensorproof_suite._children import ChildError
 
 _FLOAT32 = np.dtype("float32")
 
@@ -24,18 +23,18 @@ class Commands:
         self._context: Any = None
         self._handles: list[Handle] = []
 
-    def join(self, backend: str, options: dict[str, Any], cluster: dict[str, Any]) -> None:
+    def join(self, backend: str, options: dict[str, Any], cluster: ClusterDef) -> None:
         self._context = load_backend(backend).context(ContextOptions(**options))
-        self._context.set_cluster(_definition(cluster), None)
+        self._context.set_cluster(cluster, None)
 
-    def update(self, cluster: dict[str, Any]) -> None:
-        self._context.update_cluster(_definition(cluster), None)
+    def update(self, cluster: ClusterDef) -> None:
+        self._context.update_cluster(cluster, None)
 
-    def upload(self, device: str, value: float, shape: list[int]) -> None:
+    def upload(self, device: str, value: float, shape: Sequence[int]) -> None:
         self._upload(device, value, shape)
         self._context.barrier()
 
-    def assign(self, device: str, name: str, value: float, shape: list[int]) -> None:
+    def assign(self, device: str, name: str, value: float, shape: Sequence[int]) -> None:
         inputs = [self._variable(device, name, shape), self._upload(device, value, shape)]
         self._context.execute("AssignVariableOp", inputs, {}, None, 0)
         self._context.barrier()
@@ -51,11 +50,11 @@ class Commands:
         self._context.barrier()
         return self._context.download(value).tolist()
 
-    def _upload(self, device: str, value: float, shape: list[int]) -> Handle:
+    def _upload(self, device: str, value: float, shape: Sequence[int]) -> Handle:
         self._handles.append(self._context.upload(np.full(shape, value, _FLOAT32), device))
         return self._handles[-1]
 
-    def _variable(self, device: str, name: str, shape: list[int]) -> Handle:
+    def _variable(self, device: str, name: str, shape: Sequence[int]) -> Handle:
         attrs = {"dtype": _FLOAT32, "shape": tuple(shape), "shared_name": name}
         return self._run("VarHandleOp", [], attrs, device)
 
@@ -64,24 +63,18 @@ class Commands:
         return self._handles[-1]
 
 
-def _definition(fields: dict[str, Any]) -> ClusterDef:
-    tasks = {int(number): address for number, address in fields.pop("tasks").items()}
-    return ClusterDef(tasks=tasks, **fields)
-
-
 def serve() -> None:
     """Until its input ends, as it does when the suite's process dies."""
-    answers, commands = os.fdopen(os.dup(1), "w"), Commands()
-    os.dup2(2, 1)  # a backend may print
-    for line in sys.stdin:
-        name, *arguments = json.loads(line)
-        try:
-            answer = {"value": getattr(commands, name)(*arguments)}
-        except StatusError as error:
-            answer = {"status": [error.code, error.message]}
-        except Unsupported as error:
-            answer = {"unsupported": str(error)}
-        except Exception:
-            answer = {"exception": traceback.format_exc()}
-        print(json.dumps(answer), file=answers, flush=True)
+    pipe, commands = Connection(0), Commands()
+    with suppress(EOFError, OSError):
+        while True:
+            name, *arguments = pipe.recv()
+            try:
+                pipe.send(getattr(commands, name)(*arguments))
+            except StatusError as error:
+                pipe.send(StatusError(error.code, error.message))
+            except Unsupported as error:
+                pipe.send(Unsupported(str(error)))
+            except Exception:
+                pipe.send(ChildError(traceback.format_exc()))
     os._exit(0)
