@@ -1,7 +1,7 @@
 """Calling a subject that may never answer.
 
 Time is counted in ticks that this thread has been woken for, not read from a clock. On a machine so busy
-that the subject is starved, the ticks stretch too, and a slow answer is not taken for none.
+that the subject hardly runs, the ticks are slower too, and a slow answer is not taken for none.
 """
 
 from __future__ import annotations
@@ -15,9 +15,9 @@ from tensorproof.checks import Mismatch
 from tensorproof.waits import glance, patience
 
 TICK = 0.01
-_QUIET = 0.1  # Seconds without a sign of life, after which a thread is taken to be waiting.
-_PARTING = 0.3
-_LONGEST = 20.0  # For a wait that signs of life keep renewing; well inside a case's own deadline.
+_QUIET = 0.1  # Seconds without progress, after which a thread is taken to be waiting.
+_END_SECONDS = 0.3
+_LONGEST = 20.0  # For a wait that progress keeps renewing; well inside a case's own deadline.
 
 
 def _nothing() -> None:
@@ -102,7 +102,7 @@ class Calls:
     def end(self) -> None:
         """Call this once nothing is held up on purpose. A thread that the subject keeps is left behind."""
         for call in self._calls:
-            if not call.wait(_PARTING):
+            if not call.wait(_END_SECONDS):
                 break
 
     def _all_done(self) -> bool:

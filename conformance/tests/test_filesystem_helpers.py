@@ -124,17 +124,17 @@ def test_attempt_never_swallows_a_verdict(verdict):
 def test_threads_meet_and_answer_in_order():
     arrived = []
 
-    def count_after_meeting(index, meet):
+    def count_after_waiting(index, wait_for_all):
         arrived.append(index)
-        meet()
+        wait_for_all()
         return index, len(arrived)
 
-    assert in_threads(count_after_meeting) == [(index, THREADS) for index in range(THREADS)]
+    assert in_threads(count_after_waiting) == [(index, THREADS) for index in range(THREADS)]
 
 
 def test_error_in_one_thread_frees_the_rest_and_is_raised():
     with pytest.raises(KeyError, match="5"):
-        in_threads(lambda index, meet: fail_with(KeyError(index)) if index == 5 else meet())
+        in_threads(lambda index, wait_for_all: fail_with(KeyError(index)) if index == 5 else wait_for_all())
 
 
 def test_stuck_thread_is_a_failure():

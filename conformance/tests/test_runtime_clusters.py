@@ -38,7 +38,7 @@ def descendants():
 
 def test_backend_without_workers_is_unsupported():
     with pytest.raises(Unsupported, match="start_workers"):
-        WorkerPool(SimpleNamespace()).borrow()
+        WorkerPool(SimpleNamespace()).get()
 
 
 @pytest.mark.parametrize("error", [Mismatch(expected="this", got="that"), KeyboardInterrupt()])
@@ -64,7 +64,7 @@ def test_failed_case_leaves_no_process(run, error):
 def test_next_case_finds_three_sound_workers(run, declined):
     before, sets = descendants(), []
 
-    def wreck(cluster):
+    def break_workers(cluster):
         sets.append(cluster.workers)
         cluster.freeze(0)
         cluster.kill(1)
@@ -78,9 +78,9 @@ def test_next_case_finds_three_sound_workers(run, declined):
 
     if declined:
         with pytest.raises(Unsupported):
-            run(wreck)
+            run(break_workers)
     else:
-        run(wreck)
+        run(break_workers)
     assert len(descendants() - before) == 3
     run(use)
     assert sets[0] is sets[1]
@@ -110,12 +110,14 @@ def test_longest_deadline_is_final(run):
     assert given == list(DEADLINES)
 
 
-@pytest.mark.parametrize(("hurried", "code"), [(True, Code.UNAVAILABLE), (False, Code.DEADLINE_EXCEEDED)])
-def test_other_failures_get_no_second_chance(run, hurried, code):
+@pytest.mark.parametrize(
+    ("used_deadline", "code"), [(True, Code.UNAVAILABLE), (False, Code.DEADLINE_EXCEEDED)]
+)
+def test_other_failures_get_no_second_chance(run, used_deadline, code):
     attempts = []
 
     def case(cluster):
-        attempts.append(hurried and cluster.deadline)
+        attempts.append(used_deadline and cluster.deadline)
         raise StatusError(code, "on purpose")
 
     with pytest.raises(StatusError):

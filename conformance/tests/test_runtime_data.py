@@ -6,7 +6,7 @@ import pytest
 from tensorproof.checks import Mismatch
 from tensorproof_suite.runtime._support.cases import cases, each, each_dtype
 from tensorproof_suite.runtime._support.compare import expect_array
-from tensorproof_suite.runtime._support.data import LAYOUTS, aligned, cargo, sample
+from tensorproof_suite.runtime._support.data import LAYOUTS, aligned, mixed_sample, sample
 from tensorproof_suite.runtime._support.dtypes import (
     ALL,
     BOOL,
@@ -43,15 +43,15 @@ def test_leaving_out_unasserted_operands_leaves_plenty(op):
 def test_no_other_op_passes_for_this_one(op):
     kernel = KERNELS[op]
     sets = operand_sets(kernel, kernel.usual_dtype)
-    rivals = [
-        rival
-        for rival in KERNELS.values()
-        if rival.arity == kernel.arity and kernel.usual_dtype in rival.dtypes and rival is not kernel
+    others = [
+        other
+        for other in KERNELS.values()
+        if other.arity == kernel.arity and kernel.usual_dtype in other.dtypes and other is not kernel
     ]
-    for rival in rivals:
-        if {op, rival.op} != {"Div", "RealDiv"}:
+    for other in others:
+        if {op, other.op} != {"Div", "RealDiv"}:
             with pytest.raises(Mismatch):
-                compare(kernel, sets, rival.expected)
+                compare(kernel, sets, other.expected)
 
 
 @each("op", ["AddV2", "Sub", "Mul", "Div", "FloorDiv", "FloorMod", "Maximum", "Equal", "Less", "Neg", "Abs"])
@@ -100,7 +100,7 @@ def test_well_known_mistake_is_caught(op, dtype, data, naive):
 @each("layout", LAYOUTS)
 @cases("shape", {"scalar": (), "rank3": (3, 4, 5)})
 def test_layouts_keep_the_values(layout, dtype, shape):
-    values = cargo(shape, dtype)
+    values = mixed_sample(shape, dtype)
     array = LAYOUTS[layout](values)
     assert isinstance(array, np.ndarray)
     assert (array.dtype, array.shape, array.tobytes()) == (dtype, shape, values.tobytes())

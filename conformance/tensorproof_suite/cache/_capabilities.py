@@ -11,79 +11,79 @@ from typing import Any
 from tensorproof import Capability
 from tensorproof_suite._children import in_child
 from tensorproof_suite._waiting import wait_until
-from tensorproof_suite.cache._rig import SILENCE, Rig
 from tensorproof_suite.cache._source import Clock
+from tensorproof_suite.cache._subject import SILENCE, CacheUnderTest
 
 
-def _probe(sign: Callable[[Rig], object]) -> Callable[[Any], bool]:
+def _probe(sign: Callable[[CacheUnderTest], object]) -> Callable[[Any], bool]:
     """The sign gets a cache of four 8-byte blocks, and a file `a`. A sign that raises is absent."""
 
     def probe(factory: Any) -> bool:
-        with suppress(Exception), closing(Rig(factory)) as rig:
-            rig.source.put("a", 32)
-            rig.make(8, 32)
-            return bool(sign(rig))
+        with suppress(Exception), closing(CacheUnderTest(factory)) as subject:
+            subject.source.put("a", 32)
+            subject.make(8, 32)
+            return bool(sign(subject))
         return False
 
     return probe
 
 
 def _method(name: str, text: str) -> Capability:
-    return Capability(name, text, _probe(lambda rig: hasattr(rig.cache, name)))
+    return Capability(name, text, _probe(lambda subject: hasattr(subject.cache, name)))
 
 
-def _takes_no_budget(rig: Rig) -> bool:
-    rig.make(8, 0)
+def _takes_no_budget(subject: CacheUnderTest) -> bool:
+    subject.make(8, 0)
     return True
 
 
-def _takes_a_file_size(rig: Rig) -> bool:
+def _takes_a_file_size(subject: CacheUnderTest) -> bool:
     with suppress(TypeError, ValueError):
-        if "file_size" in inspect.signature(rig.cache.read).parameters:
+        if "file_size" in inspect.signature(subject.cache.read).parameters:
             return True
-    return not isinstance(rig.attempt("a", 0, 8, file_size=32), TypeError)
+    return not isinstance(subject.attempt("a", 0, 8, file_size=32), TypeError)
 
 
-def _let_a_block_age(rig: Rig) -> None:
-    rig.make(8, 32, max_staleness=1, clock=(clock := Clock()))
-    rig.call("read", "a", 0, 8)
+def _let_a_block_age(subject: CacheUnderTest) -> None:
+    subject.make(8, 32, max_staleness=1, clock=(clock := Clock()))
+    subject.call("read", "a", 0, 8)
     clock.advance(10**7)
 
 
-def _expires(rig: Rig) -> bool:
-    _let_a_block_age(rig)
-    rig.call("read", "a", 0, 8)
-    return len(rig.source.fetches) > 1
+def _expires(subject: CacheUnderTest) -> bool:
+    _let_a_block_age(subject)
+    subject.call("read", "a", 0, 8)
+    return len(subject.source.fetches) > 1
 
 
-def _prunes(rig: Rig) -> bool:
-    _let_a_block_age(rig)
-    return wait_until(lambda: rig.cache.stats().bytes_cached == 0, SILENCE)
+def _prunes(subject: CacheUnderTest) -> bool:
+    _let_a_block_age(subject)
+    return wait_until(lambda: subject.cache.stats().bytes_cached == 0, SILENCE)
 
 
-def _fetches_on_another_thread(rig: Rig) -> bool:
+def _fetches_on_another_thread(subject: CacheUnderTest) -> bool:
     fetchers = []
 
     def note_the_thread(data: bytes) -> bytes:
         fetchers.append(threading.current_thread())
         return data
 
-    gate = rig.source.hold("a", 0)
+    gate = subject.source.hold("a", 0)
     gate.reply = note_the_thread
     gate.open()
-    rig.outcome(call := rig.start("read", "a", 0, 8))
+    subject.outcome(call := subject.start("read", "a", 0, 8))
     return fetchers[0] is not call.thread
 
 
-def _overlaps_two_fetches(rig: Rig) -> bool:
-    gates = [rig.source.hold("a", offset) for offset in (0, 8)]
-    rig.start("read", "a", 0, 16)
+def _overlaps_two_fetches(subject: CacheUnderTest) -> bool:
+    gates = [subject.source.hold("a", offset) for offset in (0, 8)]
+    subject.start("read", "a", 0, 16)
     return wait_until(lambda: all(gate.arrived.is_set() for gate in gates), SILENCE)
 
 
-def _forgets_the_parents_fetch(rig: Rig) -> bool:
-    rig.start_held(rig.source.hold("a", 0), "a", 0, 8)
-    return bool(in_child(lambda: rig.cache.read("a", 0, 8), SILENCE))
+def _forgets_the_parents_fetch(subject: CacheUnderTest) -> bool:
+    subject.start_held(subject.source.hold("a", 0), "a", 0, 8)
+    return bool(in_child(lambda: subject.cache.read("a", 0, 8), SILENCE))
 
 
 FLUSH = _method("flush", "`flush()` drops every block.")
@@ -104,7 +104,7 @@ PARALLEL = Capability(
 IN_FLIGHT = Capability(
     "in_flight",
     "Fetches under way count against the budget, as `stats().bytes_in_flight`.",
-    _probe(lambda rig: hasattr(rig.call("stats"), "bytes_in_flight")),
+    _probe(lambda subject: hasattr(subject.call("stats"), "bytes_in_flight")),
 )
 FORK_SAFE = Capability(
     "fork_safe", "A forked child does not wait for its parent's fetches.", _probe(_forgets_the_parents_fetch)

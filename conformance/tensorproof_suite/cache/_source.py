@@ -1,4 +1,4 @@
-"""What a cache under test fetches from: files in memory, a log of fetches, and ways to upset one."""
+"""What a cache under test fetches from: files in memory, a log of fetches, and ways to hold or fail one."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ class Source:
     def fail(self, key: str, offset: int, error: BaseException) -> None:
         self._add(Gate(key, offset, 1)).open(error)
 
-    def garble(self, key: str, offset: int, reply: bytes) -> None:
+    def reply_with(self, key: str, offset: int, reply: bytes) -> None:
         note_call(f"# the next fetch of {key!r} at {offset} gives {len(reply)} bytes")
         self._add(Gate(key, offset, 1, reply=lambda _: reply)).opened.set()
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import pytest
 
-from tensorproof_suite.cache._rig import Rig
+from tensorproof_suite.cache._subject import CacheUnderTest
 
 
 @pytest.fixture
-def rig(proof_cache_factory: Any) -> Iterator[Rig]:
-    with closing(Rig(proof_cache_factory)) as rig:
-        yield rig
+def subject(proof_cache_factory: Any) -> Iterator[CacheUnderTest]:
+    with closing(CacheUnderTest(proof_cache_factory)) as subject:
+        yield subject

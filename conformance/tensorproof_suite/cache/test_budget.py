@@ -7,55 +7,55 @@ from tensorproof import Clause
 from tensorproof.checks import Mismatch, expect, expect_equal
 from tensorproof_suite._waiting import wait_until
 from tensorproof_suite.cache._capabilities import IN_FLIGHT, STATS
-from tensorproof_suite.cache._rig import SILENCE, expect_one_of
 from tensorproof_suite.cache._source import FetchFailed
+from tensorproof_suite.cache._subject import SILENCE, expect_one_of
 
 BLK_12 = Clause("BLK-12", "The block that is evicted is the one least recently read. A hit counts as a read.")
 
 
 @BLK_12
-def test_least_recently_used_goes_first(rig):
-    rig.source.put("a", 64)
-    rig.make(16, 32)
+def test_least_recently_used_goes_first(subject):
+    subject.source.put("a", 64)
+    subject.make(16, 32)
     for offset in (0, 0, 16, 16, 32, 32, 0, 32, 16, 0):
-        rig.check("a", offset, 1)
-    expect_equal(" ".join(rig.fetched()), "a@0 a@16 a@32 a@0 a@16 a@0")
+        subject.check("a", offset, 1)
+    expect_equal(" ".join(subject.fetched()), "a@0 a@16 a@32 a@0 a@16 a@0")
 
 
 @BLK_12
-def test_hit_saves_a_block_from_another_file(rig):
+def test_hit_saves_a_block_from_another_file(subject):
     for key in "abc":
-        rig.source.put(key, 16)
-    rig.make(16, 32)
+        subject.source.put(key, 16)
+    subject.make(16, 32)
     for key in "abacab":
-        rig.check(key, 0, 16)
-    expect_equal(" ".join(rig.fetched()), "a@0 b@0 c@0 b@0")
+        subject.check(key, 0, 16)
+    expect_equal(" ".join(subject.fetched()), "a@0 b@0 c@0 b@0")
 
 
 @BLK_12
-def test_hits_of_a_long_read_count_too(rig):
-    rig.source.put("a", 64)
-    rig.make(16, 48)
+def test_hits_of_a_long_read_count_too(subject):
+    subject.source.put("a", 64)
+    subject.make(16, 48)
     for offset, size in [(0, 1), (16, 1), (32, 1), (8, 16), (48, 1), (0, 1), (16, 1)]:
-        rig.check("a", offset, size)
-    rig.expect_fetched("a@0 a@16 a@32 a@48")
+        subject.check("a", offset, size)
+    subject.expect_fetched("a@0 a@16 a@32 a@48")
 
 
 BLK_13a = Clause("BLK-13a", "All files share one budget: at rest, no more than `max_bytes` are cached.")
 
 
 @BLK_13a
-def test_files_share_the_budget(rig):
+def test_files_share_the_budget(subject):
     keys = "abcdefgh"
-    rig.make(16, 40)
+    subject.make(16, 40)
     for key in keys:
-        rig.source.put(key, 16)
-        rig.check(key, 0, 16)
+        subject.source.put(key, 16)
+        subject.check(key, 0, 16)
     hits = 0
     for key in reversed(keys):
-        before = len(rig.source.fetches)
-        rig.check(key, 0, 16)
-        hits += len(rig.source.fetches) == before
+        before = len(subject.source.fetches)
+        subject.check(key, 0, 16)
+        hits += len(subject.source.fetches) == before
     expect(hits <= 2, expected="at most 2 blocks of 16 bytes to be hits in a cache of 40", got=hits)
 
 
@@ -68,28 +68,28 @@ BLK_13b = Clause(
 
 
 @BLK_13b
-def test_size_follows_the_blocks(rig):
-    rig.source.put("a", 53)
-    rig.make(16, 48)
-    expect_equal(rig.bytes_cached(), 0)
+def test_size_follows_the_blocks(subject):
+    subject.source.put("a", 53)
+    subject.make(16, 48)
+    expect_equal(subject.bytes_cached(), 0)
     for offset, held in [(0, 16), (0, 16), (48, 21), (16, 37)]:
-        rig.check("a", offset, 1)
-        expect_equal(rig.bytes_cached(), held)
-    rig.check("a", 32, 1)
-    expect_equal(rig.bytes_cached(), 37)
+        subject.check("a", offset, 1)
+        expect_equal(subject.bytes_cached(), held)
+    subject.check("a", 32, 1)
+    expect_equal(subject.bytes_cached(), 37)
 
 
 @BLK_13b
-def test_failures_are_not_charged(rig):
-    rig.source.put("a", 32)
-    rig.make(16, 32)
-    rig.check("a", 0, 16)
+def test_failures_are_not_charged(subject):
+    subject.source.put("a", 32)
+    subject.make(16, 32)
+    subject.check("a", 0, 16)
     for _ in range(3):
-        rig.source.fail("a", 16, FetchFailed())
-        rig.attempt("a", 16, 16)
-        expect_equal(rig.bytes_cached(), 16)
-    rig.check("a", 0, 32)
-    expect_equal(rig.bytes_cached(), 32)
+        subject.source.fail("a", 16, FetchFailed())
+        subject.attempt("a", 16, 16)
+        expect_equal(subject.bytes_cached(), 16)
+    subject.check("a", 0, 32)
+    expect_equal(subject.bytes_cached(), 32)
 
 
 BLK_43 = Clause(
@@ -101,12 +101,12 @@ BLK_43 = Clause(
 
 
 @BLK_43
-def test_counters_add_up(rig):
-    rig.source.put("a", 64)
-    rig.make(16, 32)
+def test_counters_add_up(subject):
+    subject.source.put("a", 64)
+    subject.make(16, 32)
     for offset in (0, 0, 0, 16, 16, 32, 32):
-        rig.check("a", offset, 8)
-    stats = rig.call("stats")
+        subject.check("a", offset, 8)
+    stats = subject.call("stats")
     expected = {"hits": 4, "misses": 3, "fetches": 3, "evictions": 1, "timeouts": 0}
     expect_equal({name: getattr(stats, name, None) for name in expected}, expected)
 
@@ -120,25 +120,25 @@ BLK_44 = Clause(
 
 
 @BLK_44
-def test_fetches_count_against_the_budget(rig):
-    data = rig.source.put("a", 128)
-    rig.make(16, 32)
-    rig.check("a", 112, 16)
-    gates = {offset: rig.source.hold("a", offset) for offset in range(0, 96, 16)}
-    calls = {offset: rig.start("read", "a", offset, 16) for offset in gates}
+def test_fetches_count_against_the_budget(subject):
+    data = subject.source.put("a", 128)
+    subject.make(16, 32)
+    subject.check("a", 112, 16)
+    gates = {offset: subject.source.hold("a", offset) for offset in range(0, 96, 16)}
+    calls = {offset: subject.start("read", "a", offset, 16) for offset in gates}
 
     def under_way():
         return 16 * sum(gate.arrived.is_set() for gate in gates.values())
 
     wait_until(lambda: under_way() >= 32, SILENCE)
-    rig.settle()
+    subject.settle()
     # In this order, since a fetch that starts in between may evict.
-    if (fetching := under_way()) + (cached := rig.bytes_cached()) > 32:
+    if (fetching := under_way()) + (cached := subject.bytes_cached()) > 32:
         raise Mismatch(expected="at most 32 bytes", got=f"{fetching} being fetched and {cached} cached")
-    rig.source.open_all()
+    subject.source.open_all()
     for offset, call in calls.items():
-        expect_one_of(rig.outcome(call), data[offset : offset + 16])
-    expect_equal(rig.call("stats").bytes_in_flight, 0)
+        expect_one_of(subject.outcome(call), data[offset : offset + 16])
+    expect_equal(subject.call("stats").bytes_in_flight, 0)
 
 
 class Key(str):
@@ -153,18 +153,18 @@ BLK_45 = Clause(
 
 
 @BLK_45
-def test_evicted_files_are_forgotten(rig):
+def test_evicted_files_are_forgotten(subject):
     names = [f"f{number}" for number in range(2000)]
-    rig.source.files.update(dict.fromkeys(names, b"sixteen letters."))
-    rig.make(16, 64)
+    subject.source.files.update(dict.fromkeys(names, b"sixteen letters."))
+    subject.make(16, 64)
     held = weakref.WeakSet()
 
     def read_all():
         for key in map(Key, names):
             held.add(key)
-            rig.cache.read(key, 0, 16)
+            subject.cache.read(key, 0, 16)
 
-    rig.run(read_all)
+    subject.run(read_all)
     if len(held) >= 1000:
         gc.collect()
     expect(len(held) < 1000, expected="fewer than 1,000 keys to be held", got=len(held))

@@ -5,8 +5,8 @@ import pytest
 from tensorproof import Clause
 from tensorproof.checks import Mismatch
 from tensorproof_suite.cache._capabilities import FILE_SIZE
-from tensorproof_suite.cache._rig import describe, expect_one_of
 from tensorproof_suite.cache._source import FetchFailed
+from tensorproof_suite.cache._subject import describe, expect_one_of
 
 BLK_26 = Clause(
     "BLK-26",
@@ -18,26 +18,26 @@ BLK_26 = Clause(
 @BLK_26
 @pytest.mark.parametrize("offset", [0, 16, 32], ids=["first", "middle", "last"])
 @pytest.mark.parametrize("kind", [FileNotFoundError, EOFError, KeyError])
-def test_error_reaches_its_reader_once(rig, kind, offset):
-    rig.source.put("a", 48)
-    rig.make(16, 64)
-    rig.source.fail("a", offset, error := kind("from the source"))
-    if (got := rig.attempt("a", 0, 48)) is not error:
+def test_error_reaches_its_reader_once(subject, kind, offset):
+    subject.source.put("a", 48)
+    subject.make(16, 64)
+    subject.source.fail("a", offset, error := kind("from the source"))
+    if (got := subject.attempt("a", 0, 48)) is not error:
         raise Mismatch(expected=f"the fetch's own {describe(error)}", got=describe(got))
-    rig.check("a", 0, 48)
+    subject.check("a", 0, 48)
 
 
 @BLK_26
-def test_errors_use_up_no_room(rig):
-    rig.source.put("a", 128)
-    rig.make(16, 32)
+def test_errors_use_up_no_room(subject):
+    subject.source.put("a", 128)
+    subject.make(16, 32)
     for offset in range(0, 128, 16):
-        rig.source.fail("a", offset, FetchFailed())
-        expect_one_of(rig.attempt("a", offset, 16), FetchFailed)
-    rig.source.fetches.clear()
-    rig.check("a", 0, 32)
-    rig.check("a", 0, 32)
-    rig.expect_fetched("a@0 a@16")
+        subject.source.fail("a", offset, FetchFailed())
+        expect_one_of(subject.attempt("a", offset, 16), FetchFailed)
+    subject.source.fetches.clear()
+    subject.check("a", 0, 32)
+    subject.check("a", 0, 32)
+    subject.expect_fetched("a@0 a@16")
 
 
 BLK_10 = Clause(
@@ -49,13 +49,13 @@ BLK_10 = Clause(
 
 @BLK_10
 @pytest.mark.parametrize("length", [0, 1, 15])
-def test_short_block_before_a_cached_one_is_refused(rig, length):
-    data = rig.source.put("a", 32)
-    rig.make(16, 32)
-    rig.check("a", 16, 16)
-    rig.source.garble("a", 0, data[:length])
-    expect_one_of(rig.attempt("a", 0, 16), data[:16], Exception)
-    rig.check("a", 0, 32)
+def test_short_block_before_a_cached_one_is_refused(subject, length):
+    data = subject.source.put("a", 32)
+    subject.make(16, 32)
+    subject.check("a", 16, 16)
+    subject.source.reply_with("a", 0, data[:length])
+    expect_one_of(subject.attempt("a", 0, 16), data[:16], Exception)
+    subject.check("a", 0, 32)
 
 
 BLK_59 = Clause(
@@ -66,26 +66,26 @@ BLK_59 = Clause(
 
 
 @BLK_59
-def test_short_block_is_no_lasting_error(rig):
-    data = rig.source.put("a", 32)
-    rig.make(16, 64)
-    rig.source.garble("a", 0, data[:5])
-    rig.attempt("a", 0, 16)
-    expect_one_of(got := rig.attempt("a", 16, 16), data[16:], b"", Exception)
+def test_short_block_is_no_lasting_error(subject):
+    data = subject.source.put("a", 32)
+    subject.make(16, 64)
+    subject.source.reply_with("a", 0, data[:5])
+    subject.attempt("a", 0, 16)
+    expect_one_of(got := subject.attempt("a", 16, 16), data[16:], b"", Exception)
     if isinstance(got, Exception):
-        rig.check("a", 16, 16)
+        subject.check("a", 16, 16)
 
 
 BLK_48 = Clause("BLK-48", "A read past the end of a file does not make its true last block look too short.")
 
 
 @BLK_48
-def test_read_past_the_end_raises_no_false_alarm(rig):
-    rig.source.put("a", 24)
-    rig.make(16, 64)
-    rig.check("a", 32, 4)
-    rig.check("a", 16, 8)
-    rig.check("a", 0, 64)
+def test_read_past_the_end_raises_no_false_alarm(subject):
+    subject.source.put("a", 24)
+    subject.make(16, 64)
+    subject.check("a", 32, 4)
+    subject.check("a", 16, 8)
+    subject.check("a", 0, 64)
 
 
 BLK_49 = Clause(
@@ -96,11 +96,11 @@ BLK_49 = Clause(
 
 
 @BLK_49
-def test_short_block_does_not_shift_the_next(rig):
-    data = rig.source.put("a", 32)
-    rig.make(16, 64)
-    rig.source.garble("a", 0, data[:1])
-    expect_one_of(rig.attempt("a", 0, 32), data[:1], data, Exception)
+def test_short_block_does_not_shift_the_next(subject):
+    data = subject.source.put("a", 32)
+    subject.make(16, 64)
+    subject.source.reply_with("a", 0, data[:1])
+    expect_one_of(subject.attempt("a", 0, 32), data[:1], data, Exception)
 
 
 BLK_11 = Clause(
@@ -114,12 +114,12 @@ BLK_11 = Clause(
 @BLK_11
 @pytest.mark.parametrize("length", [0, 7])
 @pytest.mark.parametrize("offset", [0, 16], ids=["full_block", "last_block"])
-def test_short_fetch_of_a_known_size_is_refused(rig, offset, length):
-    data = rig.source.put("a", 24)
-    rig.make(16, 64)
-    rig.source.garble("a", offset, data[offset : offset + length])
-    expect_one_of(rig.attempt("a", offset, 16, file_size=24), data[offset : offset + 16], Exception)
-    rig.check("a", 0, 24, file_size=24)
+def test_short_fetch_of_a_known_size_is_refused(subject, offset, length):
+    data = subject.source.put("a", 24)
+    subject.make(16, 64)
+    subject.source.reply_with("a", offset, data[offset : offset + length])
+    expect_one_of(subject.attempt("a", offset, 16, file_size=24), data[offset : offset + 16], Exception)
+    subject.check("a", 0, 24, file_size=24)
 
 
 BLK_50 = Clause(
@@ -130,9 +130,9 @@ BLK_50 = Clause(
 
 
 @BLK_50
-def test_overlong_fetch_is_refused(rig):
-    data = rig.source.put("a", 64)
-    rig.make(16, 64)
-    rig.source.garble("a", 16, data)
-    expect_one_of(rig.attempt("a", 16, 16), data[16:32], Exception)
-    rig.check("a", 16, 16)
+def test_overlong_fetch_is_refused(subject):
+    data = subject.source.put("a", 64)
+    subject.make(16, 64)
+    subject.source.reply_with("a", 16, data)
+    expect_one_of(subject.attempt("a", 16, 16), data[16:32], Exception)
+    subject.check("a", 16, 16)

@@ -10,7 +10,7 @@ from tensorproof.checks import Mismatch
 from tensorproof_suite._children import ChildError, in_child
 from tensorproof_suite._waiting import wait_until
 from tensorproof_suite.cache._capabilities import CLOSE, FORK_SAFE
-from tensorproof_suite.cache._rig import SHORT_TIMEOUT, SILENCE, expect_one_of
+from tensorproof_suite.cache._subject import SHORT_TIMEOUT, SILENCE, expect_one_of
 
 BLK_19 = Clause(
     "BLK-19",
@@ -20,16 +20,16 @@ BLK_19 = Clause(
 
 
 @BLK_19
-def test_closed_caches_leave_no_threads(rig):
-    rig.source.put("a", 8)
+def test_closed_caches_leave_no_threads(subject):
+    subject.source.put("a", 8)
     before = set(threading.enumerate())
     for _ in range(12):
         try:
-            rig.make(8, 64, max_staleness=60)  # So that a pruner runs, if there is one.
+            subject.make(8, 64, max_staleness=60)  # So that a pruner runs, if there is one.
         except (Unsupported, ValueError):
-            rig.make(8, 64)
-        rig.check("a", 0, 8)
-        rig.call("close")
+            subject.make(8, 64)
+        subject.check("a", 0, 8)
+        subject.call("close")
     if not wait_until(lambda: len(set(threading.enumerate()) - before) < 12, SILENCE):
         raise Mismatch(expected="no thread to outlive its cache", got="one or more for each closed cache")
 
@@ -43,24 +43,24 @@ BLK_57 = Clause(
 
 
 @BLK_57
-def test_close_is_repeatable(rig):
-    data = rig.source.put("a", 16)
-    rig.make(8, 64)
-    rig.check("a", 0, 8)
-    rig.call("close")
-    rig.call("close")
+def test_close_is_repeatable(subject):
+    data = subject.source.put("a", 16)
+    subject.make(8, 64)
+    subject.check("a", 0, 8)
+    subject.call("close")
+    subject.call("close")
     for offset in (0, 8):
-        expect_one_of(rig.attempt("a", offset, 8), data[offset : offset + 8], Exception)
+        expect_one_of(subject.attempt("a", offset, 8), data[offset : offset + 8], Exception)
 
 
 @BLK_57
-def test_close_does_not_wait_for_a_hung_fetch(rig):
-    data = rig.source.put("a", 8)
-    rig.make(8, 64, timeout=SHORT_TIMEOUT)
-    held = rig.start_held(gate := rig.source.hold("a", 0), "a", 0, 8)
-    rig.call("close")
+def test_close_does_not_wait_for_a_hung_fetch(subject):
+    data = subject.source.put("a", 8)
+    subject.make(8, 64, timeout=SHORT_TIMEOUT)
+    held = subject.start_held(gate := subject.source.hold("a", 0), "a", 0, 8)
+    subject.call("close")
     gate.open()
-    expect_one_of(rig.outcome(held), data, Exception)
+    expect_one_of(subject.outcome(held), data, Exception)
 
 
 BLK_58a = Clause(
@@ -71,12 +71,12 @@ BLK_58a = Clause(
 
 
 @BLK_58a
-def test_child_is_not_held_for_ever(rig):
-    data = rig.source.put("a", 8)
-    rig.make(8, 64, timeout=SHORT_TIMEOUT)
-    rig.start_held(rig.source.hold("a", 0), "a", 0, 8)
+def test_child_is_not_held_for_ever(subject):
+    data = subject.source.put("a", 8)
+    subject.make(8, 64, timeout=SHORT_TIMEOUT)
+    subject.start_held(subject.source.hold("a", 0), "a", 0, 8)
     with suppress(ChildError):
-        expect_one_of(in_child(lambda: rig.cache.read("a", 0, 8), SILENCE), data)
+        expect_one_of(in_child(lambda: subject.cache.read("a", 0, 8), SILENCE), data)
 
 
 BLK_58b = Clause(
@@ -89,12 +89,12 @@ BLK_58b = Clause(
 
 @BLK_58b
 @pytest.mark.parametrize("offset", [0, 8], ids=["same_block", "other_block"])
-def test_child_fetches_for_itself(rig, offset):
-    data = rig.source.put("a", 16)
-    rig.make(8, 8)
-    rig.check("a", 8, 8)
-    held = rig.start_held(gate := rig.source.hold("a", 0), "a", 0, 8)
-    expect_one_of(in_child(lambda: rig.cache.read("a", offset, 8), SILENCE), data[offset : offset + 8])
+def test_child_fetches_for_itself(subject, offset):
+    data = subject.source.put("a", 16)
+    subject.make(8, 8)
+    subject.check("a", 8, 8)
+    held = subject.start_held(gate := subject.source.hold("a", 0), "a", 0, 8)
+    expect_one_of(in_child(lambda: subject.cache.read("a", offset, 8), SILENCE), data[offset : offset + 8])
     gate.open()
-    expect_one_of(rig.outcome(held), data[:8])
-    rig.check("a", 0, 16)
+    expect_one_of(subject.outcome(held), data[:8])
+    subject.check("a", 0, 16)

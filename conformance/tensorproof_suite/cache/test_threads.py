@@ -8,8 +8,8 @@ from tensorproof import Clause
 from tensorproof.checks import Mismatch, expect_equal
 from tensorproof_suite._waiting import wait_until
 from tensorproof_suite.cache._capabilities import PARALLEL
-from tensorproof_suite.cache._rig import SILENCE, expect_one_of
 from tensorproof_suite.cache._source import FetchFailed
+from tensorproof_suite.cache._subject import SILENCE, expect_one_of
 
 BLK_21 = Clause(
     "BLK-21",
@@ -19,33 +19,33 @@ BLK_21 = Clause(
 
 
 @BLK_21
-def test_different_blocks_are_fetched_at_once(rig):
-    data = rig.source.put("a", 32)
-    rig.make(8, 64)
-    calls = {at: rig.start_held(rig.source.hold("a", at), "a", at, 8) for at in range(0, 32, 8)}
-    rig.source.open_all()
+def test_different_blocks_are_fetched_at_once(subject):
+    data = subject.source.put("a", 32)
+    subject.make(8, 64)
+    calls = {at: subject.start_held(subject.source.hold("a", at), "a", at, 8) for at in range(0, 32, 8)}
+    subject.source.open_all()
     for at, call in calls.items():
-        expect_one_of(rig.outcome(call), data[at : at + 8])
+        expect_one_of(subject.outcome(call), data[at : at + 8])
 
 
 @BLK_21
-def test_held_fetch_delays_no_other_read(rig):
-    rig.source.put("a", 16)
-    rig.source.put("b", 8)
-    rig.make(8, 64)
-    rig.check("a", 8, 8)
-    rig.start_held(rig.source.hold("a", 0), "a", 0, 8)
-    rig.check("a", 8, 8)
-    rig.check("b", 0, 8)
+def test_held_fetch_delays_no_other_read(subject):
+    subject.source.put("a", 16)
+    subject.source.put("b", 8)
+    subject.make(8, 64)
+    subject.check("a", 8, 8)
+    subject.start_held(subject.source.hold("a", 0), "a", 0, 8)
+    subject.check("a", 8, 8)
+    subject.check("b", 0, 8)
 
 
-def crowd(rig, waiters, error=None):
+def read_during_a_held_fetch(subject, waiters, error=None):
     """What each reader got, when all but the first came while the first one's fetch was held."""
-    first = rig.start_held(gate := rig.source.hold("a", 0), "a", 0, 16)
-    others = [rig.start("read", "a", 8, 8) for _ in range(waiters)]
-    rig.settle()
+    first = subject.start_held(gate := subject.source.hold("a", 0), "a", 0, 16)
+    others = [subject.start("read", "a", 8, 8) for _ in range(waiters)]
+    subject.settle()
     gate.open(error)
-    return [rig.outcome(call) for call in (first, *others)]
+    return [subject.outcome(call) for call in (first, *others)]
 
 
 BLK_22 = Clause(
@@ -56,11 +56,11 @@ BLK_22 = Clause(
 
 @BLK_22
 @pytest.mark.parametrize("waiters", [1, 7])
-def test_readers_share_a_fetch(rig, waiters):
-    data = rig.source.put("a", 16)
-    rig.make(16, 16)
-    expect_equal(crowd(rig, waiters), [data] + [data[8:]] * waiters)
-    rig.expect_fetched("a@0")
+def test_readers_share_a_fetch(subject, waiters):
+    data = subject.source.put("a", 16)
+    subject.make(16, 16)
+    expect_equal(read_during_a_held_fetch(subject, waiters), [data] + [data[8:]] * waiters)
+    subject.expect_fetched("a@0")
 
 
 BLK_25 = Clause(
@@ -72,14 +72,14 @@ BLK_25 = Clause(
 
 @BLK_25
 @pytest.mark.parametrize("kind", [FetchFailed, KeyboardInterrupt])
-def test_failure_wakes_every_waiter(rig, kind):
-    data = rig.source.put("a", 16)
-    rig.make(16, 16)
-    first, *others = crowd(rig, 3, kind())
+def test_failure_wakes_every_waiter(subject, kind):
+    data = subject.source.put("a", 16)
+    subject.make(16, 16)
+    first, *others = read_during_a_held_fetch(subject, 3, kind())
     expect_one_of(first, BaseException)
     for got in others:
         expect_one_of(got, data[8:], BaseException)
-    rig.check("a", 0, 16)
+    subject.check("a", 0, 16)
 
 
 BLK_27 = Clause(
@@ -90,28 +90,28 @@ BLK_27 = Clause(
 
 
 @BLK_27
-def test_one_waiter_takes_over(rig):
-    data = rig.source.put("a", 16)
-    rig.make(16, 64)
-    first, *others = crowd(rig, 3, FetchFailed())
+def test_one_waiter_takes_over(subject):
+    data = subject.source.put("a", 16)
+    subject.make(16, 64)
+    first, *others = read_during_a_held_fetch(subject, 3, FetchFailed())
     expect_one_of(first, FetchFailed)
     for got in others:
         expect_one_of(got, data[8:])
-    rig.expect_fetched("a@0 a@0")
+    subject.expect_fetched("a@0 a@0")
 
 
 @BLK_27
-def test_waiter_takes_over_in_a_full_cache(rig):
-    data = rig.source.put("a", 64)
-    rig.make(16, 16)
-    first = rig.start_held(gate := rig.source.hold("a", 0), "a", 0, 16)
+def test_waiter_takes_over_in_a_full_cache(subject):
+    data = subject.source.put("a", 64)
+    subject.make(16, 16)
+    first = subject.start_held(gate := subject.source.hold("a", 0), "a", 0, 16)
     # All but the first of these may have to wait for the room that the failure frees.
-    others = {at: rig.start("read", "a", at, 16) for at in range(0, 64, 16)}
-    rig.settle()
+    others = {at: subject.start("read", "a", at, 16) for at in range(0, 64, 16)}
+    subject.settle()
     gate.open(FetchFailed())
-    expect_one_of(rig.outcome(first), FetchFailed)
+    expect_one_of(subject.outcome(first), FetchFailed)
     for at, call in others.items():
-        expect_one_of(rig.outcome(call), data[at : at + 16])
+        expect_one_of(subject.outcome(call), data[at : at + 16])
 
 
 BLK_51 = Clause(
@@ -123,17 +123,17 @@ BLK_51 = Clause(
 
 
 @BLK_51
-def test_blocks_of_one_read_overlap(rig):
-    data = rig.source.put("a", 16)
-    rig.make(8, 64)
-    early, late = rig.source.hold("a", 8), rig.source.hold("a", 0)
-    call = rig.start_held(late, "a", 2, 12)
+def test_blocks_of_one_read_overlap(subject):
+    data = subject.source.put("a", 16)
+    subject.make(8, 64)
+    early, late = subject.source.hold("a", 8), subject.source.hold("a", 0)
+    call = subject.start_held(late, "a", 2, 12)
     if not wait_until(early.arrived.is_set, SILENCE):
         raise Mismatch(expected="a fetch of the second block while the first is held", got="none")
     early.open()
-    rig.settle()
+    subject.settle()
     late.open()
-    expect_one_of(rig.outcome(call), data[2:14])
+    expect_one_of(subject.outcome(call), data[2:14])
 
 
 BLK_52 = Clause(
@@ -145,15 +145,15 @@ BLK_52 = Clause(
 
 @BLK_52
 @pytest.mark.parametrize("room", [1, 6], ids=["one_block", "six_blocks"])
-def test_threads_fight_over_a_small_cache(rig, room):
-    files = {key: rig.source.put(key, size) for key, size in {"a": 64, "b": 61, "c": 5}.items()}
-    rig.make(8, 8 * room)
+def test_threads_fight_over_a_small_cache(subject, room):
+    files = {key: subject.source.put(key, size) for key, size in {"a": 64, "b": 61, "c": 5}.items()}
+    subject.make(8, 8 * room)
 
     def read_at_random(seed):
         pick = random.Random(seed)
         for _ in range(60):
             key, offset, size = pick.choice("abc"), pick.randrange(70), pick.randrange(24)
-            if rig.cache.read(key, offset, size) != files[key][offset : offset + size]:
+            if subject.cache.read(key, offset, size) != files[key][offset : offset + size]:
                 raise Mismatch(expected="the right bytes in every thread", got="wrong bytes")
 
-    rig.run(*(lambda seed=seed: read_at_random(seed) for seed in range(8)))
+    subject.run(*(lambda seed=seed: read_at_random(seed) for seed in range(8)))

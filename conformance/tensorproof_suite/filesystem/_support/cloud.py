@@ -90,7 +90,7 @@ class Cloud:
         self._rules.append(self._server.inject(fault, bucket=bucket, name=pattern, **which))
         return self._rules[-1]
 
-    def lift(self) -> None:
+    def clear_faults(self) -> None:
         """End every fault of this case."""
         note_call("server.clear_faults()")
         for rule in self._rules:

@@ -20,7 +20,7 @@ _DEADLINE = 45.0  # Seconds; less than a case's own, so that the report can say 
 def in_threads(
     action: Callable[[int, Callable[[], object]], Result], deadline: float = _DEADLINE
 ) -> list[Result]:
-    """Start `action(index, meet)` in every thread together. `meet()` waits until all have called it.
+    """Start `action(index, wait_for_all)` in every thread together. `wait_for_all()` is a barrier.
 
     Returns the results by index, or raises the error of the first thread that had one of its own.
     """

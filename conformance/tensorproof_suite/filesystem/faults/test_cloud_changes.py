@@ -10,7 +10,7 @@ from tensorproof_suite.filesystem._support.whole_files import WRITERS, pick, rea
 from tensorproof_suite.filesystem.faults._answers import expect_bytes, expect_not_missing, outcome
 
 NEW = b"new content"
-RIVAL = b"another client's"
+OTHER_DATA = b"another client's"
 KEY = "projects/p/locations/us/keyRings/r/cryptoKeys/k"
 
 
@@ -117,7 +117,7 @@ def test_refused_write_changes_nothing(fs, cloud, local, writer):
         cloud.inject(Status(403), "f", operation=operation)
     got = cloud.run(lambda: outcome(lambda: writer(fs, "f", NEW, local)))
     expect(isinstance(got, Exception), expected="an error", got="success")
-    cloud.lift()
+    cloud.clear_faults()
     expect_tree({"f": cloud.run(lambda: read(fs, "f"))}, {"f": DIGITS})
 
 
@@ -132,7 +132,7 @@ CLD_14d = Clause(
 
 @CLD_14d
 @cases(
-    "change, struck, operations, rivalled",
+    "change, struck, operations, replaced",
     {
         "write": (lambda fs: write(fs, "f", NEW), "f", ["upload", "upload_chunk"], "f"),
         "pipe_file": (lambda fs: fs.pipe_file("f", NEW), "f", ["upload", "upload_chunk"], "f"),
@@ -141,16 +141,18 @@ CLD_14d = Clause(
         "mv": (lambda fs: fs.mv("f", "n"), None, ["move", "delete"], "f"),
     },
 )
-def test_retry_spares_a_later_write(fs, cloud, change, struck, operations, rivalled):
+def test_retry_spares_a_later_write(fs, cloud, change, struck, operations, replaced):
     cloud.plant("f", DIGITS)
     held = AppliedThenFailed(503, hold=True)
     rules = [cloud.inject(held, struck, operation=operation, times=1) for operation in operations]
     call = cloud.start(lambda: outcome(lambda: change(fs)))
     cloud.wait_until(lambda: call.done or any(rule.arrived.is_set() for rule in rules))
-    cloud.put(rivalled, RIVAL)
-    cloud.lift()
+    cloud.put(replaced, OTHER_DATA)
+    cloud.clear_faults()
     cloud.finish(call)
-    expect_tree({name: data for name, data in cloud.files().items() if name == rivalled}, {rivalled: RIVAL})
+    expect_tree(
+        {name: data for name, data in cloud.files().items() if name == replaced}, {replaced: OTHER_DATA}
+    )
 
 
 CLD_27 = Clause(

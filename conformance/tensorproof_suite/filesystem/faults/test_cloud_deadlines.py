@@ -81,7 +81,7 @@ def test_read_recovers_from_a_timeout(cloud):
     cloud.plant("f", data)
     fs = cloud.client_with_deadline()
     by_deadline(cloud, cloud.inject(Stall(after=1000), "f", operation="read"), lambda: read(fs, "f"))
-    cloud.lift()
+    cloud.clear_faults()
     expect_bytes(once_healthy(cloud, lambda: read(fs, "f")), data)
 
 
@@ -89,7 +89,7 @@ def expect_outage_is_no_answer(cloud, fault, ask):
     cloud.plant("d/f", DIGITS)
     fs = cloud.client_with_deadline()
     expect_not_missing(by_deadline(cloud, cloud.inject(fault), lambda: ask(fs)))
-    cloud.lift()
+    cloud.clear_faults()
     expect_not_missing(once_healthy(cloud, lambda: ask(fs)))
 
 

@@ -23,7 +23,7 @@ def expect_survived(cloud, action, right):
     got = cloud.run(lambda: outcome(action))
     expect_bytes_or_error(got, right)
     expect_not_missing(got)
-    cloud.lift()
+    cloud.clear_faults()
     expect_bytes(cloud.run(action), right, expected="the right bytes, now that the fault has ended")
 
 
@@ -148,7 +148,7 @@ def test_refused_reader_does_not_invent_bytes(fs, cloud):
     def read_twice():
         with fs.open("f", "rb") as file:
             expect_bytes_or_error(outcome(lambda: file.read(PIECE)), data[:PIECE])
-            cloud.lift()
+            cloud.clear_faults()
             file.seek(0)
             return file.read(PIECE)
 
@@ -159,7 +159,7 @@ def expect_refusal_is_no_answer(fs, cloud, ask):
     cloud.plant("d/f", DIGITS)
     cloud.inject(Status(403))
     expect_not_missing(cloud.run(lambda: outcome(lambda: ask(fs))))
-    cloud.lift()
+    cloud.clear_faults()
     expect_not_missing(cloud.run(lambda: ask(fs)))
 
 

@@ -10,7 +10,7 @@ from tensorproof_suite.filesystem._support.whole_files import READERS, pick, rea
 from tensorproof_suite.filesystem.faults._answers import PIECE, SMALL, expect_bytes, outcome, read_at
 
 
-def crowd(cloud, stall, read_all):
+def read_during_a_held_fetch(cloud, stall, read_all):
     """What each thread got, when all but the first came while the first one's download was held."""
     rule = cloud.inject(stall, "f", operation="read", times=1)
     calls = [cloud.start_held(rule, lambda: outcome(read_all))]
@@ -45,7 +45,9 @@ CLD_16a = Clause(
 def test_cold_readers_get_whole_data(fs, cloud, local, reader):
     data = payload(SMALL)
     cloud.plant("f", data)
-    expect_all_right(crowd(cloud, Stall(after=SMALL // 2), lambda: reader(fs, "f", SMALL, local)), data)
+    expect_all_right(
+        read_during_a_held_fetch(cloud, Stall(after=SMALL // 2), lambda: reader(fs, "f", SMALL, local)), data
+    )
 
 
 CLD_16b = Clause(
@@ -61,7 +63,9 @@ def test_cut_download_strands_nobody(fs, cloud):
     data = payload(SMALL)
     cloud.plant("f", data)
     cloud.inject(CutBody(), "f", operation="read", times=1)
-    expect_no_wrong_bytes(crowd(cloud, Stall(after=SMALL // 2), lambda: read(fs, "f")), data)
+    expect_no_wrong_bytes(
+        read_during_a_held_fetch(cloud, Stall(after=SMALL // 2), lambda: read(fs, "f")), data
+    )
 
 
 CLD_17 = Clause(
@@ -77,7 +81,7 @@ CLD_17 = Clause(
 def test_cold_block_is_downloaded_once(fs, cloud, local, reader):
     data = payload(SMALL)
     cloud.plant("f", data)
-    results = crowd(cloud, Stall(), lambda: reader(fs, "f", SMALL, local))
+    results = read_during_a_held_fetch(cloud, Stall(), lambda: reader(fs, "f", SMALL, local))
     cloud.expect_downloaded_once("f", SMALL)
     expect_all_right(results, data)
 

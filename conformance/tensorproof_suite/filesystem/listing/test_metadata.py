@@ -21,14 +21,14 @@ FSY_22 = Clause(
 )
 
 # What to call before asking: a filesystem may answer from the listings that these leave behind.
-WARMTH = cases(
+WARM_UPS = cases(
     "warm_up",
     {"cold": lambda fs: None, "after_ls": lambda fs: fs.ls(""), "after_find": lambda fs: fs.find("")},
 )
 
 
 @FSY_22
-@WARMTH
+@WARM_UPS
 @cases(
     "name, kind",
     {
@@ -58,7 +58,7 @@ FSY_23 = Clause(
 
 
 @FSY_23
-@WARMTH
+@WARM_UPS
 def test_info_tells_files_from_directories(fs, folder, warm_up):
     folder.create(TREE)
     warm_up(fs)
@@ -76,7 +76,7 @@ def test_sizes_come_in_order(fs, folder):
 
 
 @FSY_23
-@WARMTH
+@WARM_UPS
 @pytest.mark.parametrize("method", ["info", "size"])
 def test_describing_a_missing_path_fails(fs, folder, method, warm_up):
     folder.create({"n2": DIGITS})

@@ -19,11 +19,11 @@ from tensorproof_suite.filesystem._support.folder import Folder
 NAMES = [f"{number:04}" + ("/x" if number in (0, 999, 1000, 1024) else "") for number in range(1025)]
 CHILDREN = [f"big/{name.removesuffix('/x')}" for name in NAMES]
 FILES = labelled(*(f"big/{name}" for name in NAMES))
-BYSTANDERS = labelled("big2/x", "big.txt")
+UNRELATED = labelled("big2/x", "big.txt")
 
 
 def fill(folder):
-    folder.create(BYSTANDERS, directories=[name.rpartition("/")[0] for name in FILES])
+    folder.create(UNRELATED, directories=[name.rpartition("/")[0] for name in FILES])
     # One call, which a remote store can serve concurrently.
     Client(folder.fs, folder.path).pipe(FILES)
     folder.fs.invalidate_cache()
@@ -114,4 +114,4 @@ def test_last_entries_are_found(big, listed):
 def test_recursive_rm_takes_every_page(fs, folder):
     fill(folder)
     fs.rm("big", recursive=True)
-    folder.expect(BYSTANDERS)
+    folder.expect(UNRELATED)

@@ -65,13 +65,13 @@ def test_threads_open_one_file(fs, folder, step):
     folder.create({"f": data})
 
     # All open, then all seek, then all read: readers that share a position fail on every run.
-    def read_rest(index, meet):
+    def read_rest(index, wait_for_all):
         with fs.open("f", "rb", block_size=256 * KIB) as file:
-            meet()
+            wait_for_all()
             file.seek(index * step)
-            meet()
+            wait_for_all()
             rest = file.read()
-            meet()
+            wait_for_all()
         return rest
 
     expect_all(in_threads(read_rest), [data[index * step :] for index in range(THREADS)])

@@ -252,16 +252,16 @@ FSS_17d = Clause(
 
 @FSS_17d
 def test_failed_transaction_spares_other_threads(fs, folder):
-    def act(index, meet):
+    def act(index, wait_for_all):
         if index:
-            meet()
+            wait_for_all()
             refused = index > 1 or attempt(lambda: write(fs, "n", b"another thread's"), Exception)
-            meet()
+            wait_for_all()
             return refused
         note_call("with fs.transaction:  # on another thread, until the write has ended; then it raises")
         with suppress(Interrupted), fs.raw.transaction:
-            meet()
-            meet()
+            wait_for_all()
+            wait_for_all()
             raise Interrupted
 
     folder.create(OLD)

@@ -130,10 +130,10 @@ class Context:
         return str(names[index])
 
     def _placed(self, device: str | None) -> str | None:
-        return self._home if device is None else device
+        return self._usual_device if device is None else device
 
     @cached_property
-    def _home(self) -> str | None:
+    def _usual_device(self) -> str | None:
         return self.accelerator() if self._accelerated else None
 
     def default_device(self) -> str | None:
@@ -175,9 +175,9 @@ class Context:
         handle, tensor.handle = tensor.handle, None
         return handle
 
-    def borrow(self, handle: Handle) -> Tensor:
-        """A handle that the backend has lent, and that is not ours to release."""
-        return Tensor(handle, f"lent{next(self._numbers)}", lambda: "a handle that the backend lent")
+    def unowned(self, handle: Handle) -> Tensor:
+        """A handle that the backend still owns, and that is not ours to release."""
+        return Tensor(handle, f"given{next(self._numbers)}", lambda: "a handle that the backend passed in")
 
     def obtain(self, method: str, *arguments: object) -> Tensor:
         """Call a method of an optional protocol that returns a handle."""

@@ -105,7 +105,7 @@ def awkward(dtype: DType) -> Array:
     return np.concatenate([edges(dtype), narrow([smallest, -3 * smallest, 1 / 3], dtype)])
 
 
-def cargo(shape: Shape, dtype: DType = FLOAT32, *, seed: int = 0) -> Array:
+def mixed_sample(shape: Shape, dtype: DType = FLOAT32, *, seed: int = 0) -> Array:
     """Data for ops that only move values: a sample, with awkward values scattered over a third of it."""
     values = sample(shape, dtype, seed=seed)
     if dtype != BOOL:
@@ -124,8 +124,8 @@ def aligned(values: Array) -> Array:
 
 
 def _strided(values: Array) -> Array:
-    spacious = np.zeros([2 * size + 1 for size in values.shape] + [2], values.dtype)
-    view: Array = spacious[(slice(1, None, 2),) * values.ndim][..., 1]
+    padded = np.zeros([2 * size + 1 for size in values.shape] + [2], values.dtype)
+    view: Array = padded[(slice(1, None, 2),) * values.ndim][..., 1]
     view[...] = values
     return view
 

@@ -226,7 +226,7 @@ BINARY = [op for op, kernel in KERNELS.items() if kernel.arity == 2]
 
 
 def check_complex_extremes(runtime: Runtime, op: str, dtype: DType) -> None:
-    """Operands and results that the dtype holds, where the textbook formula leaves its range."""
+    """Operands and results that the dtype holds, where the usual formula leaves its range."""
     top = limits(dtype).maxexp - 1
     huge, root, turn = 2.0**top, 2.0 ** (top // 2), 1.5 + 1.25j
     quotients: list[tuple[complex, ...]] = [

@@ -41,7 +41,7 @@ class Runtime(Context):
         """The tensor is described as `expected` is, downloads as it, and was produced `on` that device."""
         expected = np.asarray(expected)
         info, values = self.describe(tensor), self.download(tensor)
-        with _blame(tensor):
+        with _naming_origin(tensor):
             expect_array(values, expected, tolerance, operands=operands)
             if (info.dtype, info.shape) != (expected.dtype, expected.shape):
                 wanted = show_type(expected.dtype, expected.shape)
@@ -137,7 +137,7 @@ def flatten(inputs: Sequence[Tensor | list[Tensor]]) -> list[Tensor]:
 
 
 @contextmanager
-def _blame(tensor: Tensor) -> Iterator[None]:
+def _naming_origin(tensor: Tensor) -> Iterator[None]:
     """Name the call that made the tensor, rather than the download that showed it to be wrong."""
     try:
         yield

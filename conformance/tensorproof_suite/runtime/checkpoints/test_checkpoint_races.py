@@ -82,7 +82,7 @@ def test_a_save_inside_another(runtime):
         bucket.server.requests.clear()
         began = time.monotonic()
         first.save(prefix)
-    ample = waits.glance(GLANCE_SECONDS + 3 * (time.monotonic() - began))
+    long_enough = waits.glance(GLANCE_SECONDS + 3 * (time.monotonic() - began))
     operations = [request.operation for request in bucket.server.requests]
     points = [(kind, number) for kind in CHANGES for number in range(operations.count(kind))]
     expect(points, expected="a save to change the bucket", got=operations)
@@ -95,7 +95,7 @@ def test_a_save_inside_another(runtime):
             while not (rule.arrived.is_set() or saves[0].ends_within(0.005)):
                 expect(time.monotonic() < deadline, expected="the first save to go on", got="no progress")
             saves.append(Background(runtime, "the second save", partial(succeeds, second, prefix)))
-            saves[1].ends_within(ample)
+            saves[1].ends_within(long_enough)
         succeeded = [save.result() for save in saves]
         expect_one_whole(bucket, succeeded, f"after a second save during {kind} #{number} of the first")
 

@@ -6,7 +6,7 @@ from tensorproof import Code
 from tensorproof.checks import expect_equal
 from tensorproof_suite.runtime._support import dtypes
 from tensorproof_suite.runtime._support.cases import SHAPES, SYNC, Clause, cases, each, each_dtype
-from tensorproof_suite.runtime._support.data import cargo, sample
+from tensorproof_suite.runtime._support.data import mixed_sample, sample
 from tensorproof_suite.runtime._support.dtypes import f32
 from tensorproof_suite.runtime.checkpoints._bundles import Bundle, data_file
 from tensorproof_suite.runtime.checkpoints._checkpoints import Folder, Reader, opened
@@ -63,7 +63,7 @@ CKP_02a = reading("CKP-02a", "A tensor of bools or numbers reads bit for bit, wh
 @CKP_02a
 @each_dtype(dtypes.ALL)
 def test_values(runtime, dtype):
-    tensors = {name: cargo(shape, dtype) for name, shape in SHAPES.items()}
+    tensors = {name: mixed_sample(shape, dtype) for name, shape in SHAPES.items()}
     opened(runtime, Bundle.of(tensors)).expect_all(tensors)
 
 

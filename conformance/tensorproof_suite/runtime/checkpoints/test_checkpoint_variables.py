@@ -19,7 +19,7 @@ from tensorproof_suite.runtime._support.cases import (
     each_dtype,
     sampled,
 )
-from tensorproof_suite.runtime._support.data import cargo, sample
+from tensorproof_suite.runtime._support.data import mixed_sample, sample
 from tensorproof_suite.runtime._support.dtypes import f32, i32
 from tensorproof_suite.runtime._support.threads import together
 from tensorproof_suite.runtime._support.variables import NO_VALUE
@@ -31,7 +31,7 @@ ROUNDS = 20
 
 
 def each_shape_of(dtype):
-    return {name: cargo(shape, dtype) for name, shape in SHAPES.items()}
+    return {name: mixed_sample(shape, dtype) for name, shape in SHAPES.items()}
 
 
 CKP_20 = Clause(
@@ -239,7 +239,7 @@ def test_restoring_from_slices(runtime):
     model.expect(tensors)
 
 
-def spoilt(fault):
+def faulty_bundle(fault):
     """`TENSORS`, but for the one in the middle."""
     kernel, others = TENSORS["layer/kernel"], {"layer/bias": TENSORS["layer/bias"], "step": TENSORS["step"]}
     bundle = Bundle.of(others)
@@ -262,7 +262,7 @@ each_fault = cases(
 
 
 def fail_to_restore(runtime, fault, code):
-    model, prefix = Model.holding(runtime, zeros_like(TENSORS)), Folder(runtime).store(spoilt(fault))
+    model, prefix = Model.holding(runtime, zeros_like(TENSORS)), Folder(runtime).store(faulty_bundle(fault))
     with runtime.refusal(code) as caught:
         model.restore(prefix)
     return model, caught.message

@@ -1,4 +1,4 @@
-"""Bringing a fault upon worker 1 at a chosen moment of a client's call.
+"""Making worker 1 fail at a chosen moment of a client's call.
 
 Nothing here depends on timing. A relay tells when a request has gone to the worker, a Recv that nothing is
 sent to keeps an op from ending, and a transfer is held still after its first megabyte.
@@ -19,7 +19,7 @@ from tensorproof_suite.runtime._support.runtime import Runtime
 from tensorproof_suite.runtime._support.threads import Background
 from tensorproof_suite.runtime.clusters._remote import Action, Attempt, barrier, bulk, computed, fails
 
-VICTIM = 1
+FAULTY_WORKER = 1
 each_moment = each("moment", ["idle", "mid_op", "mid_upload", "mid_download"])
 
 _HEAD_START = 512 << 10
@@ -40,31 +40,31 @@ def join_for(cluster: Cluster, fault: str, **options: Any) -> Runtime:
     return cluster.join(timeout=cluster.deadline if fault == "frozen" else None, **options)
 
 
-def inflict(cluster: Cluster, fault: str) -> None:
-    {"killed": cluster.kill, "stopped": cluster.stop, "frozen": cluster.freeze}[fault](VICTIM)
+def apply_fault(cluster: Cluster, fault: str) -> None:
+    {"killed": cluster.kill, "stopped": cluster.stop, "frozen": cluster.freeze}[fault](FAULTY_WORKER)
 
 
-class Accident:
-    """Its `runtime` is the client that will be caught out."""
+class WorkerFault:
+    """Its `runtime` is the client whose call the fault interrupts."""
 
     def __init__(self, cluster: Cluster, fault: str, moment: str, *, isolated: bool = False) -> None:
         self._cluster = cluster
         self._fault = fault
         self._moment = moment
         if moment != "idle":
-            self._relay = cluster.relay(VICTIM)
+            self._relay = cluster.relay(FAULTY_WORKER)
         self.runtime = join_for(cluster, fault, isolate_session_state=isolated)
 
-    def happen(self) -> Caught:
+    def cause(self) -> Caught:
         """All earlier work is finished first. The call must fail as the fault demands; that is cleared."""
         runtime, codes = self.runtime, codes_of(self._fault, self._moment)
         if self._moment == "idle":
             x = computed(runtime, matrix(), W1)
             barrier(runtime)
-            inflict(self._cluster, self._fault)
+            apply_fault(self._cluster, self._fault)
             return fails(runtime, codes, lambda: runtime.run("Neg", [x], device=W1))
         attempt, call = self._begin()
-        inflict(self._cluster, self._fault)
+        apply_fault(self._cluster, self._fault)
         return attempt.expect_failure(codes, call.result)
 
     def _begin(self) -> tuple[Attempt, Background]:

@@ -140,7 +140,7 @@ def eventually(check: Callable[[], object]) -> None:
     check()
 
 
-class Gauge:
+class WorkerMemory:
     """A worker's memory, in units of `bulk`. It is restarted, so that no earlier client's is still to go."""
 
     def __init__(self, cluster: Cluster, number: int) -> None:
@@ -158,7 +158,7 @@ class Gauge:
         expect(held < most, expected=f"less than {most:,} bytes above the first reading", got=held)
 
 
-class Belongings:
+class DeviceState:
     """Some tensors and a variable on one device, all finished. Their values follow from `mark`.
 
     Two sets are made by the same calls, so a backend that numbers its tensors afresh for a new worker gives

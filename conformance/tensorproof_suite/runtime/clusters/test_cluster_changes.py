@@ -11,7 +11,7 @@ from tensorproof_suite.runtime._support.runtime import INVALID
 from tensorproof_suite.runtime._support.variables import Variable
 from tensorproof_suite.runtime.clusters._remote import (
     STALE,
-    Belongings,
+    DeviceState,
     barrier,
     computed,
     each_isolation,
@@ -119,9 +119,9 @@ def test_variable_from_before_joining(cluster, job):
 )
 def test_remote_handles_of_earlier_session(cluster):
     runtime = cluster.join()
-    old = Belongings(cluster, runtime, W1, 1)
+    old = DeviceState(cluster, runtime, W1, 1)
     cluster.set(runtime)
-    new = Belongings(cluster, runtime, W1, 2, "new")
+    new = DeviceState(cluster, runtime, W1, 2, "new")
     with runtime.may_refuse(*STALE):
         old.expect_intact()
     old.release()
@@ -135,7 +135,7 @@ def test_remote_handles_of_earlier_session(cluster):
 @each_isolation
 def test_update_without_change(cluster, isolated):
     runtime = cluster.join(isolate_session_state=isolated)
-    kept, names = [Belongings(cluster, runtime, on, 1) for on in (runtime.cpu(), W1)], runtime.devices()
+    kept, names = [DeviceState(cluster, runtime, on, 1) for on in (runtime.cpu(), W1)], runtime.devices()
     pending = computed(runtime, matrix(), W1)
     cluster.update(runtime)
     expect_equal(sorted(runtime.devices()), sorted(names))
@@ -156,7 +156,7 @@ CLU_12 = ClusterClause(
 @each_isolation
 def test_task_is_removed_and_added_back(cluster, isolated):
     runtime = cluster.join(isolate_session_state=isolated)
-    lost, kept = Belongings(cluster, runtime, W1, 1), Belongings(cluster, runtime, W2, 2)
+    lost, kept = DeviceState(cluster, runtime, W1, 1), DeviceState(cluster, runtime, W2, 2)
     cluster.update(runtime, [0, 2])
     expect_workers(runtime, 0, 2)
     expect_unknown(runtime, W1)
@@ -180,7 +180,7 @@ CLU_22 = ClusterClause(
 @each_isolation
 def test_worker_is_added(cluster, isolated):
     runtime = cluster.join([1], isolate_session_state=isolated)
-    kept, square = Belongings(cluster, runtime, W1, 1), Body.binary("MatMul").add(runtime)
+    kept, square = DeviceState(cluster, runtime, W1, 1), Body.binary("MatMul").add(runtime)
     x, number = computed(runtime, matrix(), W1), cluster.add()
     cluster.update(runtime, [1, number])
     expect_workers(runtime, 1, number)
@@ -196,7 +196,7 @@ def test_worker_is_added(cluster, isolated):
 )
 def test_leaving(cluster):
     runtime = cluster.join()
-    x, remote = runtime.upload(matrix()), Belongings(cluster, runtime, W1, 1)
+    x, remote = runtime.upload(matrix()), DeviceState(cluster, runtime, W1, 1)
     runtime.optional("leave_cluster")
     expect_workers(runtime)
     expect_unknown(runtime, W1)

@@ -11,7 +11,7 @@ from tensorproof_suite.runtime._support.runtime import INVALID
 from tensorproof_suite.runtime._support.threads import promptly
 from tensorproof_suite.runtime.clusters._remote import (
     UNREACHABLE,
-    Belongings,
+    DeviceState,
     barrier,
     each_isolation,
     expect_named,
@@ -36,10 +36,10 @@ CLU_11 = ClusterClause(
 @each_isolation
 def test_failed_update_is_undone(cluster, isolated, absent):
     runtime = cluster.join(isolate_session_state=isolated)
-    kept = [Belongings(cluster, runtime, on, 1) for on in (runtime.cpu(), W2)]
+    kept = [DeviceState(cluster, runtime, on, 1) for on in (runtime.cpu(), W2)]
     for _ in range(2):
         with runtime.failure(*UNREACHABLE):
-            others = {absent: cluster.dead_end(listening=False)}
+            others = {absent: cluster.unreachable_address(listening=False)}
             promptly(runtime, "update_cluster", partial(cluster.update, runtime, others=others))
     cluster.update(runtime)
     expect_workers(runtime, 0, 1, 2)
@@ -52,7 +52,7 @@ def test_failed_update_is_undone(cluster, isolated, absent):
 @each("repair", ["restart", "removal"])
 def test_update_with_dead_worker_is_repaired(cluster, repair):
     runtime = cluster.join()
-    kept = Belongings(cluster, runtime, W2, 1)
+    kept = DeviceState(cluster, runtime, W2, 1)
     cluster.kill(1)
     # Nothing in the definition has changed, so a backend need not notice.
     with runtime.may_refuse(*UNREACHABLE):
@@ -76,14 +76,14 @@ def test_failed_set_is_repeated(cluster):
     runtime = cluster.context()
     x = runtime.upload(matrix())
     with runtime.failure(*UNREACHABLE):
-        others = {1: cluster.dead_end(listening=False)}
+        others = {1: cluster.unreachable_address(listening=False)}
         promptly(runtime, "set_cluster", partial(cluster.set, runtime, others=others))
     cluster.set(runtime)
     expect_workers(runtime, 0, 1, 2)
     runtime.check("MatMul", [x, x], matrix_squared(), device=W1, on=W1)
 
 
-def change_in_vain(cluster, runtime, change, address, timeout):
+def fail_to_change(cluster, runtime, change, address, timeout):
     """Only the one task is named, so that no healthy one can miss a short deadline."""
     definition = cluster.definition([], {3: address})
     with runtime.failure(*UNREACHABLE) as caught:
@@ -104,7 +104,7 @@ def test_timeout_bounds_change(cluster, change, limit):
         cluster.set(runtime)
     timeout = cluster.deadline if limit == "call" else None
     began, latest = time.monotonic(), cluster.deadline + LATENESS_SECONDS
-    change_in_vain(cluster, runtime, change, cluster.dead_end(listening=True), timeout)
+    fail_to_change(cluster, runtime, change, cluster.unreachable_address(listening=True), timeout)
     took = time.monotonic() - began
     expect(took < latest, expected=f"the call to end within {latest:g} s", got=f"an end after {took:.0f} s")
     getattr(cluster, change)(runtime)
@@ -120,8 +120,11 @@ def test_timeout_bounds_change(cluster, change, limit):
 @each_change
 def test_unreachable_task_is_named(cluster, change, listening):
     runtime = cluster.join() if change == "update" else cluster.context()
-    address, timeout = cluster.dead_end(listening=listening), cluster.deadline if listening else None
-    expect_named(change_in_vain(cluster, runtime, change, address, timeout), 3)
+    address, timeout = (
+        cluster.unreachable_address(listening=listening),
+        cluster.deadline if listening else None,
+    )
+    expect_named(fail_to_change(cluster, runtime, change, address, timeout), 3)
 
 
 @ClusterClause("CLU-15", "Before any set_cluster, update_cluster and check_alive are INVALID_ARGUMENT.")

@@ -5,7 +5,7 @@ from tensorproof_suite.runtime._support.dtypes import f32
 from tensorproof_suite.runtime._support.optional.cluster import W1, W2, ClusterClause
 from tensorproof_suite.runtime._support.optional.functions import Body
 from tensorproof_suite.runtime.clusters._client_process import ClientProcess
-from tensorproof_suite.runtime.clusters._remote import Gauge, barrier, bulk, each_isolation, eventually
+from tensorproof_suite.runtime.clusters._remote import WorkerMemory, barrier, bulk, each_isolation, eventually
 
 CLU_21 = ClusterClause(
     "CLU-21",
@@ -17,7 +17,7 @@ CLU_21 = ClusterClause(
 @CLU_21
 @each("origin", ["upload", "chain", "function", "copy"])
 def test_release_frees(cluster, origin):
-    gauge, runtime = Gauge(cluster, 1), cluster.join()
+    memory, runtime = WorkerMemory(cluster, 1), cluster.join()
     x = runtime.upload(bulk(), W2 if origin == "copy" else W1)
     steps = {
         "upload": [],
@@ -29,12 +29,12 @@ def test_release_frees(cluster, origin):
         source, x = x, step()
         runtime.release(source)
     barrier(runtime)
-    gauge.expect_at_least(1)
-    gauge.expect_at_most(1)
+    memory.expect_at_least(1)
+    memory.expect_at_most(1)
     runtime.expect(x, bulk())
     runtime.release(x)
     barrier(runtime)
-    gauge.expect_at_most(0)
+    memory.expect_at_most(0)
 
 
 def negate_twice(runtime):
@@ -46,25 +46,25 @@ def negate_twice(runtime):
 
 @CLU_21
 def test_mirror_goes_with_its_handle(cluster):
-    gauge, runtime = Gauge(cluster, 1), cluster.join()
+    memory, runtime = WorkerMemory(cluster, 1), cluster.join()
     x = runtime.upload(bulk())
     y = runtime.run("Neg", [x], device=W1)
     barrier(runtime)
-    gauge.expect_at_least(1)
+    memory.expect_at_least(1)
     runtime.release(x, y)
     barrier(runtime)
-    gauge.expect_at_most(0)
+    memory.expect_at_most(0)
 
 
 @CLU_21
 @each_isolation
 def test_destroyed_variable_is_freed(cluster, isolated):
-    gauge, runtime = Gauge(cluster, 1), cluster.join(isolate_session_state=isolated)
+    memory, runtime = WorkerMemory(cluster, 1), cluster.join(isolate_session_state=isolated)
     variable = holding_bulk(cluster, runtime)
-    gauge.expect_at_least(1)
+    memory.expect_at_least(1)
     variable.update("DestroyResourceOp")
     barrier(runtime)
-    gauge.expect_at_most(0)
+    memory.expect_at_most(0)
 
 
 def holding_bulk(cluster, runtime):
@@ -87,19 +87,19 @@ SES_10A = ClusterClause(
 @SES_10A
 @each_isolation
 def test_closing_frees(cluster, isolated):
-    gauge, runtime = Gauge(cluster, 1), cluster.join(isolate_session_state=isolated)
+    memory, runtime = WorkerMemory(cluster, 1), cluster.join(isolate_session_state=isolated)
     holding_bulk(cluster, runtime)
     runtime.upload(-bulk(), W1)
     barrier(runtime)
-    gauge.expect_at_least(2)
+    memory.expect_at_least(2)
     runtime.forget_handles()
     runtime.close()
-    expect_left(gauge, 0 if isolated else 1)
+    expect_left(memory, 0 if isolated else 1)
 
 
-def expect_left(gauge, count):
-    eventually(lambda: gauge.expect_at_most(count))
-    gauge.expect_at_least(count)
+def expect_left(memory, count):
+    eventually(lambda: memory.expect_at_most(count))
+    memory.expect_at_least(count)
 
 
 @ClusterClause(
@@ -110,11 +110,11 @@ def expect_left(gauge, count):
 @each_isolation
 @only(SYNC)
 def test_death_frees(cluster, isolated):
-    gauge, other = Gauge(cluster, 1), cluster.join(isolate_session_state=isolated)
-    kept, doomed = cluster.variable(other, f32(3), W1, "kept"), ClientProcess(cluster, isolated=isolated)
-    doomed.call("assign", W1, cluster.unique("var"), 1, bulk().shape)
-    doomed.call("upload", W1, 2, bulk().shape)
-    gauge.expect_at_least(2)
-    doomed.kill()
-    expect_left(gauge, 0 if isolated else 1)
+    memory, other = WorkerMemory(cluster, 1), cluster.join(isolate_session_state=isolated)
+    kept, client = cluster.variable(other, f32(3), W1, "kept"), ClientProcess(cluster, isolated=isolated)
+    client.call("assign", W1, cluster.unique("var"), 1, bulk().shape)
+    client.call("upload", W1, 2, bulk().shape)
+    memory.expect_at_least(2)
+    client.kill()
+    expect_left(memory, 0 if isolated else 1)
     kept.expect(f32(3))

@@ -10,12 +10,12 @@ from tensorproof_suite.runtime._support.cases import cases, each
 from tensorproof_suite.runtime._support.data import matrix, sample
 from tensorproof_suite.runtime._support.dtypes import BOOL, f32, i32
 from tensorproof_suite.runtime._support.optional.cluster import W1, W2, ClusterClause
-from tensorproof_suite.runtime._support.optional.executors import Channel, aside
+from tensorproof_suite.runtime._support.optional.executors import Channel, in_background
 from tensorproof_suite.runtime._support.optional.functions import Body
 from tensorproof_suite.runtime._support.optional.parallel import Parallel, collective, reduction
 from tensorproof_suite.runtime._support.runtime import INVALID
 from tensorproof_suite.runtime._support.threads import promptly
-from tensorproof_suite.runtime.clusters._faults import codes_of, inflict, join_for
+from tensorproof_suite.runtime.clusters._faults import apply_fault, codes_of, join_for
 from tensorproof_suite.runtime.clusters._remote import barrier, each_isolation, expect_working, fails
 
 SND_05 = ClusterClause(
@@ -46,7 +46,7 @@ def test_values_cross_tasks(cluster, ends):
 def test_recv_waits_for_other_task(cluster, ends):
     runtime = cluster.join()
     channel = Channel.between(runtime, *ends)
-    waiting = aside(runtime, "Recv", channel.await_value)
+    waiting = in_background(runtime, "Recv", channel.await_value)
     waiting.expect_waiting()
     promptly(runtime, "Send", partial(channel.send, i32(2)))
     runtime.expect(waiting.result(), i32(2))
@@ -147,7 +147,7 @@ def test_collectives_of_two_clients(cluster):
     def reduce(runtime, on, value, total):
         x = runtime.upload(f32(value), on)
         check = partial(runtime.check, "CollectiveReduce", [x], f32(total), reduction(), device=on)
-        return aside(runtime, "CollectiveReduce", check)
+        return in_background(runtime, "CollectiveReduce", check)
 
     first, second = cluster.join(), cluster.join()
     members = [reduce(first, W1, 1, 3), reduce(second, W2, 20, 30)]
@@ -176,7 +176,7 @@ def check_lost_member(cluster, fault):
     both = Parallel.over(runtime, [W1, W2])
     x = both.pack(f32(1), f32(2))
     barrier(runtime)
-    inflict(cluster, fault)
+    apply_fault(cluster, fault)
     fails(runtime, codes_of(fault), lambda: both.unpack(both.run("CollectiveReduce", x, **reduction()))[1])
     expect_working(runtime, W2)
     cluster.restart(1)

@@ -163,7 +163,7 @@ CLU_17 = ClusterClause(
 )
 
 
-def check_tour(runtime, values):
+def check_chain_of_copies(runtime, values):
     array = values.copy()
     tensor = runtime.upload(array, W1)
     array[...] = np.zeros((), array.dtype)
@@ -179,20 +179,20 @@ def check_tour(runtime, values):
 def test_dtypes_travel(cluster, dtypes):
     runtime = cluster.join()
     for dtype in dtypes:
-        check_tour(runtime, awkward(dtype))
+        check_chain_of_copies(runtime, awkward(dtype))
 
 
 @CLU_17
 def test_shapes_travel(cluster):
     runtime = cluster.join()
     for shape in SHAPES.values():
-        check_tour(runtime, sample(shape))
+        check_chain_of_copies(runtime, sample(shape))
     runtime.expect(runtime.upload(sample((3, 5)).T[::-1], W1), sample((3, 5)).T[::-1])
 
 
 @CLU_17
 def test_large_tensor_travels(cluster):
-    check_tour(cluster.join(), bulk())
+    check_chain_of_copies(cluster.join(), bulk())
 
 
 CLU_18 = ClusterClause(

@@ -12,7 +12,7 @@ from tensorproof_suite.runtime._support.optional.functions import Body
 from tensorproof_suite.runtime._support.threads import together
 from tensorproof_suite.runtime.clusters._client_process import ClientProcess
 from tensorproof_suite.runtime.clusters._remote import (
-    Belongings,
+    DeviceState,
     barrier,
     each_address,
     each_isolation,
@@ -265,7 +265,7 @@ SES_13 = ClusterClause(
 @each_isolation
 def test_tensors_are_apart(cluster, isolated):
     first, second = (cluster.join(isolate_session_state=isolated) for _ in range(2))
-    mine, theirs = Belongings(cluster, first, W1, 1, "mine"), Belongings(cluster, second, W1, 2, "theirs")
+    mine, theirs = DeviceState(cluster, first, W1, 1, "mine"), DeviceState(cluster, second, W1, 2, "theirs")
     mine.expect_intact()
     first.close()
     theirs.expect_intact()

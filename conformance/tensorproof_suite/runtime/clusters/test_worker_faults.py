@@ -9,10 +9,16 @@ from tensorproof_suite.runtime._support.optional.cluster import W0, W1, W2, Clus
 from tensorproof_suite.runtime._support.optional.executors import Channel
 from tensorproof_suite.runtime._support.optional.functions import Body
 from tensorproof_suite.runtime._support.threads import promptly
-from tensorproof_suite.runtime.clusters._faults import Accident, codes_of, each_moment, inflict, join_for
+from tensorproof_suite.runtime.clusters._faults import (
+    WorkerFault,
+    apply_fault,
+    codes_of,
+    each_moment,
+    join_for,
+)
 from tensorproof_suite.runtime.clusters._remote import (
     UNREACHABLE,
-    Belongings,
+    DeviceState,
     barrier,
     computed,
     each_address,
@@ -25,33 +31,33 @@ from tensorproof_suite.runtime.clusters._remote import (
 
 
 def check_fault_and_replacement(cluster, fault, moment, isolated, same_address):
-    accident = Accident(cluster, fault, moment, isolated=isolated)
-    runtime, bystander = accident.runtime, cluster.join(isolate_session_state=isolated)
-    lost, kept = Belongings(cluster, runtime, W1, 1), Belongings(cluster, runtime, W2, 2)
+    worker_fault = WorkerFault(cluster, fault, moment, isolated=isolated)
+    runtime, unaffected = worker_fault.runtime, cluster.join(isolate_session_state=isolated)
+    lost, kept = DeviceState(cluster, runtime, W1, 1), DeviceState(cluster, runtime, W2, 2)
 
-    accident.happen()
+    worker_fault.cause()
     kept.expect_intact()
     kept.variable.update("AssignAddVariableOp", computed(runtime, f32(5), W0))
     kept.variable.expect(f32(7))
     expect_working(runtime, runtime.cpu())
-    expect_working(bystander, W2)
+    expect_working(unaffected, W2)
 
     cluster.restart(1, same_address)
     cluster.update(runtime)
     barrier(runtime)
     expect_absent(cluster.look_up(runtime, W1))
-    new = Belongings(cluster, runtime, W1, 3)
+    new = DeviceState(cluster, runtime, W1, 3)
     lost.expect_stale()
     lost.release()
     new.expect_intact()
     runtime.check("Neg", [kept.variable.read()], f32(-7), device=W1, on=W1)
 
-    cluster.update(bystander)
+    cluster.update(unaffected)
     for on, value in (W1, 3), (W2, 7):
         if isolated:
-            expect_absent(cluster.look_up(bystander, on))
+            expect_absent(cluster.look_up(unaffected, on))
         else:
-            cluster.look_up(bystander, on).expect(f32(value))
+            cluster.look_up(unaffected, on).expect(f32(value))
 
 
 AT_ANY_MOMENT = "while it is idle, in the middle of an op, or in the middle of a large upload or download"
@@ -98,13 +104,13 @@ def test_frozen(cluster, moment, isolated, same_address):
 @each_moment
 @each("fault", ["killed", "stopped"])
 def test_ended_task_is_named(cluster, fault, moment):
-    expect_named(Accident(cluster, fault, moment).happen(), 1)
+    expect_named(WorkerFault(cluster, fault, moment).cause(), 1)
 
 
 @ClusterClause("CLU-27b", "The error that a frozen worker causes names its task.")
 @each_moment
 def test_frozen_task_is_named(cluster, moment):
-    expect_named(Accident(cluster, "frozen", moment).happen(), 1)
+    expect_named(WorkerFault(cluster, "frozen", moment).cause(), 1)
 
 
 @ClusterClause(
@@ -114,14 +120,14 @@ def test_frozen_task_is_named(cluster, moment):
 )
 @each_moment
 def test_thawed(cluster, moment):
-    accident = Accident(cluster, "frozen", moment, isolated=True)
-    kept = Belongings(cluster, accident.runtime, W1, 1)
-    accident.happen()
+    worker_fault = WorkerFault(cluster, "frozen", moment, isolated=True)
+    kept = DeviceState(cluster, worker_fault.runtime, W1, 1)
+    worker_fault.cause()
     cluster.thaw(1)
-    cluster.update(accident.runtime)
+    cluster.update(worker_fault.runtime)
     kept.expect_intact()
-    expect_working(accident.runtime, W1)
-    barrier(accident.runtime)
+    expect_working(worker_fault.runtime, W1)
+    barrier(worker_fault.runtime)
 
 
 def check_dependent(cluster, fault, work, codes):
@@ -135,7 +141,7 @@ def check_dependent(cluster, fault, work, codes):
         "recv": Channel.between(runtime, W1, W2).recv,
     }
     barrier(runtime)
-    inflict(cluster, fault)
+    apply_fault(cluster, fault)
     fails(runtime, codes, actions[work])
     expect_working(runtime, W2)
 
@@ -158,8 +164,8 @@ def test_work_that_needs_frozen_worker(cluster, work):
 
 def check_abandoning(cluster, fault, way):
     runtime = join_for(cluster, fault)
-    lost, kept = Belongings(cluster, runtime, W1, 1), Belongings(cluster, runtime, W2, 2)
-    inflict(cluster, fault)
+    lost, kept = DeviceState(cluster, runtime, W1, 1), DeviceState(cluster, runtime, W2, 2)
+    apply_fault(cluster, fault)
     promptly(runtime, "release", lost.release)
     if way == "update":
         promptly(runtime, "update_cluster", partial(cluster.update, runtime, [0, 2]))
@@ -192,7 +198,7 @@ def check_lost_change(cluster, fault, change):
     runtime = join_for(cluster, fault)
     variable, one = cluster.variable(runtime, f32(0), W1), runtime.upload(f32(1), W1)
     barrier(runtime)
-    inflict(cluster, fault)
+    apply_fault(cluster, fault)
 
     def upload():
         runtime.upload(f32(1), W1)

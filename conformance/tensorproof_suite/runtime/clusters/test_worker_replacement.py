@@ -10,11 +10,11 @@ from tensorproof_suite.runtime._support.optional.cluster import W0, W1, W2, Clus
 from tensorproof_suite.runtime._support.optional.functions import Body
 from tensorproof_suite.runtime._support.runtime import INVALID
 from tensorproof_suite.runtime._support.threads import promptly
-from tensorproof_suite.runtime.clusters._faults import inflict, join_for
+from tensorproof_suite.runtime.clusters._faults import apply_fault, join_for
 from tensorproof_suite.runtime.clusters._remote import (
     STALE,
     STALE_IN_WORDS,
-    Belongings,
+    DeviceState,
     barrier,
     computed,
     each_address,
@@ -48,7 +48,7 @@ def test_only_its_incarnation_changes(cluster, same_address):
 @each_address
 def test_work_goes_on_after_replacements(cluster, same_address):
     runtime = cluster.join()
-    kept, square = Belongings(cluster, runtime, W2, 1), Body.binary("MatMul").add(runtime)
+    kept, square = DeviceState(cluster, runtime, W2, 1), Body.binary("MatMul").add(runtime)
     inputs = [runtime.upload(matrix()), computed(runtime, matrix(), W2)]
     for replaced in False, True, True:
         if replaced:
@@ -74,10 +74,10 @@ CLU_10 = ClusterClause(
 @each_isolation
 def test_stale_handles(cluster, isolated, same_address):
     runtime = cluster.join(isolate_session_state=isolated)
-    local, old = Belongings(cluster, runtime, runtime.cpu(), 3), Belongings(cluster, runtime, W1, 1)
+    local, old = DeviceState(cluster, runtime, runtime.cpu(), 3), DeviceState(cluster, runtime, W1, 1)
     cluster.restart(1, same_address)
     cluster.update(runtime)
-    new = Belongings(cluster, runtime, W1, 2)
+    new = DeviceState(cluster, runtime, W1, 2)
     old.expect_stale(of_read=STALE)
     fails(runtime, STALE, lambda: old.variable.update("DestroyResourceOp"))
     old.release()
@@ -93,9 +93,9 @@ def test_stale_handles(cluster, isolated, same_address):
 )
 def test_restart_unnoticed(cluster):
     runtime = cluster.join()
-    old = Belongings(cluster, runtime, W1, 1)
+    old = DeviceState(cluster, runtime, W1, 1)
     cluster.restart(1, same_address=True)
-    new = Belongings(cluster, cluster.join(), W1, 2)
+    new = DeviceState(cluster, cluster.join(), W1, 2)
     old.expect_stale()
     cluster.update(runtime)
     old.release()
@@ -121,7 +121,7 @@ def alive(runtime):
 def test_check_alive(cluster, fault):
     runtime = cluster.join()
     expect_equal(alive(runtime), [True, True, True])
-    inflict(cluster, fault)
+    apply_fault(cluster, fault)
     expect_equal(alive(runtime), [True, False, True])
     cluster.restart(1)
     cluster.update(runtime)

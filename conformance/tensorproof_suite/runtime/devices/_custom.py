@@ -79,18 +79,18 @@ class RecordingDevice:
         return calls
 
     def copy_to_device(self, handle: Handle) -> Handle:
-        source = self.runtime.borrow(handle)
+        source = self.runtime.unowned(handle)
         self._record("copy_to_device", [source])
         return self.runtime.hand_over(self.wrap(self.runtime.copy_to(source, self.underlying)))
 
     def copy_from_device(self, handle: Handle, device: str) -> Handle:
-        source = self.runtime.borrow(handle)
+        source = self.runtime.unowned(handle)
         self._record("copy_from_device", [source], device=device)
         return self.runtime.hand_over(self.runtime.copy_to(self.unwrap(source), device))
 
     def execute(self, op: object, num_outputs: int) -> Sequence[Handle]:
         runtime, view = self.runtime, Noted("forwarded_op", op)
-        inputs = [runtime.borrow(handle) for handle in view.call("inputs")]
+        inputs = [runtime.unowned(handle) for handle in view.call("inputs")]
         attrs = dict(view.call("attrs"))
         call = self._record("execute", inputs, device=view.call("device"), op=view.call("name"), attrs=attrs)
         builder = Builder.like(runtime, view)

@@ -7,7 +7,14 @@ import numpy as np
 from tensorproof import Code, Placement, Unsupported
 from tensorproof.checks import Mismatch, expect, expect_equal
 from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, each_shape, sampled
-from tensorproof_suite.runtime._support.data import LAYOUTS, awkward, cargo, matrix, matrix_squared, sample
+from tensorproof_suite.runtime._support.data import (
+    LAYOUTS,
+    awkward,
+    matrix,
+    matrix_squared,
+    mixed_sample,
+    sample,
+)
 from tensorproof_suite.runtime._support.dtypes import ALL, FLOAT32, f32, i32
 from tensorproof_suite.runtime._support.examples import OPS, example
 from tensorproof_suite.runtime._support.variables import Variable
@@ -33,7 +40,7 @@ def test_accelerators_are_listed(runtime, count):
             raise Mismatch(expected=f"a context with {gpus} GPU(s), as listed", got=repr(error)) from error
 
 
-def check_tour(runtime, values, count):
+def check_chain_of_copies(runtime, values, count):
     tensor, stops = runtime.upload(values), [runtime.accelerator(index) for index in range(count)]
     for previous, device in pairwise([runtime.cpu(), *stops, runtime.cpu()]):
         copy = runtime.copy_to(tensor, device)
@@ -45,7 +52,7 @@ def check_tour(runtime, values, count):
 
 @Clause("HND-05", "A tensor keeps its values from the CPU to one GPU, to a second, and back.")
 def test_copy_between_gpus(runtime):
-    check_tour(runtime.open(gpus=2), matrix(), 2)
+    check_chain_of_copies(runtime.open(gpus=2), matrix(), 2)
 
 
 HND_19 = Clause(
@@ -57,27 +64,27 @@ HND_19 = Clause(
 
 @HND_19
 def test_copy_between_accelerators(runtime):
-    check_tour(runtime.open(accelerators=2), matrix(), 2)
+    check_chain_of_copies(runtime.open(accelerators=2), matrix(), 2)
 
 
 @HND_19
 @each_dtype(ALL)
 @sampled
 def test_accelerator_dtypes(runtime, dtype):
-    check_tour(runtime.open(accelerators=1), awkward(dtype), 1)
+    check_chain_of_copies(runtime.open(accelerators=1), awkward(dtype), 1)
 
 
 @HND_19
 @each_shape
 @sampled
 def test_accelerator_shapes(runtime, shape):
-    check_tour(runtime.open(accelerators=1), sample(shape), 1)
+    check_chain_of_copies(runtime.open(accelerators=1), sample(shape), 1)
 
 
 @HND_19
 @cases("lay_out", {"plain": np.copy, **LAYOUTS})
 def test_upload_to_accelerator(runtime, lay_out):
-    runtime, values = runtime.open(accelerators=1), cargo((3, 4))
+    runtime, values = runtime.open(accelerators=1), mixed_sample((3, 4))
     array = lay_out(values)
     tensor = runtime.upload(array, runtime.accelerator())
     for outside in (array, runtime.download(tensor)):
@@ -134,12 +141,12 @@ def test_host_backed_shape_under_explicit(runtime):
 
 
 def check_mirror(runtime):
-    x, bystander, device = runtime.upload(matrix()), runtime.upload(matrix()), runtime.accelerator()
+    x, unaffected, device = runtime.upload(matrix()), runtime.upload(matrix()), runtime.accelerator()
     expect_equal(runtime.optional("has_mirror", x, device), False)
     for _ in range(2):
         runtime.check("MatMul", [x, x], matrix_squared(), device=device, on=device)
         expect_equal(runtime.optional("has_mirror", x, device), True)
-    expect_equal(runtime.optional("has_mirror", bystander, device), False)
+    expect_equal(runtime.optional("has_mirror", unaffected, device), False)
     runtime.expect(x, matrix(), on=runtime.cpu())
 
 

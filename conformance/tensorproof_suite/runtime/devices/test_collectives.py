@@ -9,7 +9,7 @@ from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_d
 from tensorproof_suite.runtime._support.compare import CLOSE_ANY_ZERO
 from tensorproof_suite.runtime._support.data import matrix, sample, whole_numbers
 from tensorproof_suite.runtime._support.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, f32, widen
-from tensorproof_suite.runtime._support.optional.executors import aside
+from tensorproof_suite.runtime._support.optional.executors import in_background
 from tensorproof_suite.runtime._support.optional.functions import Body, each_route
 from tensorproof_suite.runtime._support.optional.parallel import Parallel, collective, reduction
 from tensorproof_suite.runtime._support.threads import promptly
@@ -126,7 +126,7 @@ def test_broadcast(runtime, sender):
         op = "CollectiveBcastSend" if inputs else "CollectiveBcastRecv"
         runtime.check(op, inputs, matrix(), attrs, device=device, on=device)
 
-    for member in [aside(runtime, "a broadcast", partial(join, index)) for index in range(3)]:
+    for member in [in_background(runtime, "a broadcast", partial(join, index)) for index in range(3)]:
         member.result()
 
 
@@ -191,7 +191,7 @@ def test_collectives_with_other_keys_are_apart(runtime, key):
         device, attrs = runtime.cpu(index), {**reduction(), key: number}
         x = runtime.upload(f32(value), device)
         check = partial(runtime.check, "CollectiveReduce", [x], f32(total), attrs, device=device)
-        return aside(runtime, "CollectiveReduce", check)
+        return in_background(runtime, "CollectiveReduce", check)
 
     members = [reduce(11, 0, 1, 3), reduce(12, 1, 20, 30)]
     members[0].expect_waiting()

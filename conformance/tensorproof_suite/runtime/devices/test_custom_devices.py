@@ -9,7 +9,7 @@ import threading
 from tensorproof import Code, StatusError
 from tensorproof.checks import expect, expect_equal
 from tensorproof_suite.runtime._support.cases import Clause, cases, each, sampled
-from tensorproof_suite.runtime._support.data import cargo, matrix, matrix_squared
+from tensorproof_suite.runtime._support.data import matrix, matrix_squared, mixed_sample
 from tensorproof_suite.runtime._support.dtypes import FLOAT32, f32
 from tensorproof_suite.runtime._support.examples import OPS, example
 from tensorproof_suite.runtime._support.optional.functions import Body
@@ -191,7 +191,7 @@ def copy_between_devices(runtime, memory):
     runtime = runtime.open(accelerators=int(memory == "accelerator"))
     underlying = runtime.accelerator() if memory == "accelerator" else None
     first, second = (RecordingDevice(runtime, index, underlying).registered() for index in range(2))
-    tensor = runtime.upload(values := cargo((3, 4)))
+    tensor = runtime.upload(values := mixed_sample((3, 4)))
     for name in (first.name, second.name, first.name, runtime.cpu()):
         tensor = runtime.copy_to(tensor, name)
     runtime.expect(tensor, values, on=runtime.cpu())

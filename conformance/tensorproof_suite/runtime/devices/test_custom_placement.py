@@ -132,7 +132,7 @@ def test_pin_hook_needs_an_input(runtime):
 
 class PackingDevice(RecordingDevice):
     def pack(self, handles):
-        parts = [self.unwrap(self.runtime.borrow(handle)) for handle in handles]
+        parts = [self.unwrap(self.runtime.unowned(handle)) for handle in handles]
         return self.runtime.hand_over(self.wrap(self.runtime.run("Pack", [parts], device=self.underlying)))
 
 

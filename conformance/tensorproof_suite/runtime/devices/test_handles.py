@@ -17,7 +17,7 @@ from tensorproof_suite.runtime._support.cases import (
     sampled,
 )
 from tensorproof_suite.runtime._support.compare import expect_array
-from tensorproof_suite.runtime._support.data import LAYOUTS, aligned, awkward, cargo, matrix, sample
+from tensorproof_suite.runtime._support.data import LAYOUTS, aligned, awkward, matrix, mixed_sample, sample
 from tensorproof_suite.runtime._support.dtypes import ALL, FLOAT32, i32
 from tensorproof_suite.runtime._support.examples import OPS_WITH_OUTPUTS, example
 from tensorproof_suite.runtime._support.runtime import flatten
@@ -40,7 +40,7 @@ HND_03 = Clause(
 )
 
 
-def check_tour(runtime, values, devices):
+def check_chain_of_copies(runtime, values, devices):
     tensor = runtime.upload(values.copy())
     for device in devices:
         copy = runtime.copy_to(tensor, device)
@@ -53,22 +53,22 @@ def check_tour(runtime, values, devices):
 def test_copy_to_each_device(runtime, cpus):
     runtime = runtime.open(cpus=cpus)
     for device in runtime.devices():
-        check_tour(runtime, matrix(), [device, device, runtime.cpu()])
-    check_tour(runtime, matrix(), runtime.devices())
+        check_chain_of_copies(runtime, matrix(), [device, device, runtime.cpu()])
+    check_chain_of_copies(runtime, matrix(), runtime.devices())
 
 
 @HND_03
 @each_dtype(ALL)
 def test_copy_dtypes(runtime, dtype):
     runtime = runtime.open(cpus=2)
-    check_tour(runtime, awkward(dtype), [runtime.cpu(1), runtime.cpu(0)])
+    check_chain_of_copies(runtime, awkward(dtype), [runtime.cpu(1), runtime.cpu(0)])
 
 
 @HND_03
 @each_shape
 def test_copy_shapes(runtime, shape):
     runtime = runtime.open(cpus=2)
-    check_tour(runtime, sample(shape), [runtime.cpu(1), runtime.cpu(0)])
+    check_chain_of_copies(runtime, sample(shape), [runtime.cpu(1), runtime.cpu(0)])
 
 
 @Clause(
@@ -110,14 +110,14 @@ def test_original_outlives_copy(runtime, cpus):
     """An op may reuse an input's memory only if nothing can still see it: not through the caller's handle,
     nor through a copy or a result that shares that memory.""",
 )
-@each("witness", ["input", "copy", "Identity", "Reshape"])
-def test_visible_memory_is_not_reused(runtime, witness):
+@each("seen_through", ["input", "copy", "Identity", "Reshape"])
+def test_visible_memory_is_not_reused(runtime, seen_through):
     ones = np.ones((100, 100), FLOAT32)
     seen = x = runtime.upload(ones.copy())
-    if witness == "copy":
+    if seen_through == "copy":
         seen = runtime.copy_to(x, runtime.cpu())
-    elif witness != "input":
-        seen = runtime.run(witness, [x, i32([100, 100])] if witness == "Reshape" else [x])
+    elif seen_through != "input":
+        seen = runtime.run(seen_through, [x, i32([100, 100])] if seen_through == "Reshape" else [x])
     total = runtime.run("AddV2", [x, ones])
     if seen is not x:
         runtime.release(x)
@@ -159,7 +159,7 @@ HND_12 = Clause(
 @each_dtype(ALL)
 @sampled
 def test_upload_layouts(runtime, dtype, lay_out):
-    array = lay_out(cargo((3, 4, 5), dtype))
+    array = lay_out(mixed_sample((3, 4, 5), dtype))
     expected = array.copy()
     runtime.expect(runtime.upload(array), expected)
 
@@ -192,7 +192,7 @@ def test_upload_is_a_snapshot(runtime, view, shape):
     runtime.expect(tensor, sample(shape))
 
 
-def scribble(array):
+def overwrite(array):
     """A read-only download is a sound way to protect the tensor."""
     if array.flags.writeable:
         note_call("downloaded[...] = 0")
@@ -211,7 +211,7 @@ HND_14 = Clause(
 def test_download_is_detached(runtime, shape):
     tensor = runtime.upload(sample(shape))
     earlier = runtime.download(tensor)
-    scribble(runtime.download(tensor))
+    overwrite(runtime.download(tensor))
     runtime.expect(tensor, sample(shape))
     expect_array(earlier, sample(shape), call="an earlier download")
 
@@ -224,12 +224,12 @@ def test_download_of_result_is_detached(runtime, op):
     call = example(op)
     inputs = runtime.tensors(call.inputs)
     results = call.check(runtime, inputs)
-    scribble(runtime.download(results[0]))
+    overwrite(runtime.download(results[0]))
     runtime.expect(results[0], call.outputs[0])
     runtime.expect_unchanged(inputs)
 
 
-def churn(runtime, values):
+def allocate_more(runtime, values):
     """Give the backend cause to reuse memory that it has freed."""
     for _ in range(4):
         runtime.upload(np.zeros_like(values))
@@ -253,7 +253,7 @@ def test_release_order(runtime, order):
     }
     for name in order:
         runtime.release(live.pop(name)[0])
-        churn(runtime, matrix())
+        allocate_more(runtime, matrix())
         for tensor, values in live.values():
             runtime.expect(tensor, values)
 
@@ -266,7 +266,7 @@ def test_result_outlives_inputs(runtime, op):
     inputs = runtime.tensors(call.inputs)
     *others, last = runtime.execute(op, inputs, call.attrs, outputs=len(call.outputs))
     runtime.release(*flatten(inputs), *others)
-    churn(runtime, flatten(inputs)[0].uploaded)
+    allocate_more(runtime, flatten(inputs)[0].uploaded)
     runtime.expect(last, call.outputs[-1], call.tolerance)
 
 
@@ -277,9 +277,9 @@ def test_download_outlives_tensor(runtime, shape):
     tensor = context.upload(sample(shape))
     array = context.download(tensor)
     context.release(tensor)
-    churn(context, array)
+    allocate_more(context, array)
     context.close()
-    churn(runtime, array)
+    allocate_more(runtime, array)
     expect_array(array, sample(shape), call="an array downloaded before release() and close()")
 
 

@@ -7,7 +7,7 @@ from tensorproof.checks import expect, expect_equal
 from tensorproof_suite.runtime._support.cases import ASYNC, SYNC, Clause, each
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared
 from tensorproof_suite.runtime._support.dtypes import INT32, f32, i32
-from tensorproof_suite.runtime._support.optional.executors import Channel, Gate, aside, new_manager
+from tensorproof_suite.runtime._support.optional.executors import Channel, Gate, in_background, new_manager
 from tensorproof_suite.runtime._support.optional.functions import Body
 from tensorproof_suite.runtime._support.threads import Background, promptly, together
 from tensorproof_suite.runtime._support.variables import Variable
@@ -174,8 +174,8 @@ def test_cancelling_recv(runtime, when):
 def test_other_recv_waits_on(runtime):
     channel, other = Channel.between(runtime), Channel.between(runtime, name="other")
     manager, spared = new_manager(runtime), new_manager(runtime)
-    cancelled = aside(runtime, "Recv", partial(channel.await_value, manager=manager))
-    waiting = aside(runtime, "the other Recv", partial(other.await_value, manager=spared))
+    cancelled = in_background(runtime, "Recv", partial(channel.await_value, manager=manager))
+    waiting = in_background(runtime, "the other Recv", partial(other.await_value, manager=spared))
     cancelled.expect_waiting()
     manager.call("cancel")
     with runtime.failure(Code.CANCELLED):

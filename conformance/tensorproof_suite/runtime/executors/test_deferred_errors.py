@@ -7,7 +7,12 @@ from tensorproof import Code, StatusError
 from tensorproof_suite.runtime._support.cases import ASYNC, ON_HOST, Clause, cases, each, only
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared, sample
 from tensorproof_suite.runtime._support.dtypes import f32, i32
-from tensorproof_suite.runtime._support.optional.executors import Executor, Gate, aside, thread_executor
+from tensorproof_suite.runtime._support.optional.executors import (
+    Executor,
+    Gate,
+    in_background,
+    thread_executor,
+)
 from tensorproof_suite.runtime._support.threads import Background, promptly
 from tensorproof_suite.runtime._support.variables import Variable
 
@@ -256,7 +261,7 @@ def test_error_stays_on_its_executor(runtime):
         with runtime.failure(code):
             runtime.download(runtime.run("Neg", [failed]))
 
-    aside(runtime, "ops on a synchronous executor", go_on).result()
+    in_background(runtime, "ops on a synchronous executor", go_on).result()
     Executor(runtime, asynchronous=True).perform(go_on)
 
 

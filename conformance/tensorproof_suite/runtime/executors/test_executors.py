@@ -8,7 +8,12 @@ from tensorproof.checks import expect, expect_equal
 from tensorproof_suite.runtime._support.cases import ASYNC, SYNC, Clause, cases, each, only
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared
 from tensorproof_suite.runtime._support.dtypes import INT32, f32, i32
-from tensorproof_suite.runtime._support.optional.executors import Executor, Gate, aside, thread_executor
+from tensorproof_suite.runtime._support.optional.executors import (
+    Executor,
+    Gate,
+    in_background,
+    thread_executor,
+)
 from tensorproof_suite.runtime._support.optional.functions import Body
 from tensorproof_suite.runtime._support.threads import PATIENCE_SECONDS, Background, promptly
 from tensorproof_suite.runtime._support.variables import Variable
@@ -176,7 +181,7 @@ def test_queued_op_has_not_run(runtime):
     runtime.settle()
     with Gate(runtime).closed():
         variable.assign(ten)
-        aside(runtime, "a read on another executor", partial(variable.expect, f32(1))).result()
+        in_background(runtime, "a read on another executor", partial(variable.expect, f32(1))).result()
     variable.expect(f32(10))
 
 
@@ -210,9 +215,9 @@ def test_waiting_for_output(runtime, need):
         return runtime.expect(pending, Gate.VALUE * 2)
 
     with Gate(runtime).closed() as held:
-        waiting = aside(runtime, need, partial(use, runtime.run("AddV2", [held, held])))
+        waiting = in_background(runtime, need, partial(use, runtime.run("AddV2", [held, held])))
         waiting.expect_waiting()
-        aside(runtime, "download", partial(runtime.expect, finished, -matrix())).result()
+        in_background(runtime, "download", partial(runtime.expect, finished, -matrix())).result()
     waiting.result()
 
 

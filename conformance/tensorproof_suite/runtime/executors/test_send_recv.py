@@ -17,7 +17,7 @@ from tensorproof_suite.runtime._support.cases import (
 )
 from tensorproof_suite.runtime._support.data import awkward, matrix, sample
 from tensorproof_suite.runtime._support.dtypes import ALL, FLOAT32, i32
-from tensorproof_suite.runtime._support.optional.executors import Channel, aside
+from tensorproof_suite.runtime._support.optional.executors import Channel, in_background
 from tensorproof_suite.runtime._support.threads import promptly, together
 
 
@@ -46,7 +46,7 @@ def test_recv_waits_for_send(runtime):
     channel = Channel.between(runtime)
     channel.send(i32(1))
     expect_next(channel, i32(1))
-    waiting = aside(runtime, "a second Recv", channel.await_value)
+    waiting = in_background(runtime, "a second Recv", channel.await_value)
     waiting.expect_waiting()
     channel.send(i32(2))
     runtime.expect(waiting.result(), i32(2))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tensorproof_suite.runtime._support.cases import Clause, cases, each_dtype, sampled
-from tensorproof_suite.runtime._support.data import cargo, sample
+from tensorproof_suite.runtime._support.data import mixed_sample, sample
 from tensorproof_suite.runtime._support.dtypes import ALL, INDICES, INT32, INT64, i32
 
 OPS_711 = Clause(
@@ -17,7 +17,7 @@ OPS_711 = Clause(
 @each_dtype(ALL)
 @sampled
 def test_slice(runtime, dtype):
-    x = cargo((6, 9), dtype)
+    x = mixed_sample((6, 9), dtype)
     runtime.check("Slice", [x, i32([1, 2]), i32([4, 5])], x[1:5, 2:7])
 
 
@@ -77,7 +77,7 @@ OPS_713 = Clause(
 @each_dtype(ALL)
 @sampled
 def test_gather(runtime, dtype):
-    x = cargo((5, 7), dtype)
+    x = mixed_sample((5, 7), dtype)
     runtime.check("GatherV2", [x, i32([4, 0, 2, 4]), i32(0)], x[[4, 0, 2, 4]])
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, sampled
-from tensorproof_suite.runtime._support.data import cargo, sample
+from tensorproof_suite.runtime._support.data import mixed_sample, sample
 from tensorproof_suite.runtime._support.dtypes import ALL, FLOAT32, INDICES, i32
 
 OPS_701 = Clause(
@@ -30,7 +30,7 @@ each_join = cases(
 
 
 def parts_of(shapes, dtype=FLOAT32):
-    return [cargo(shape, dtype, seed=seed) for seed, shape in enumerate(shapes)]
+    return [mixed_sample(shape, dtype, seed=seed) for seed, shape in enumerate(shapes)]
 
 
 @OPS_701
@@ -100,7 +100,7 @@ def check_split(runtime, x, axis, count):
 @each_dtype(ALL)
 @sampled
 def test_split(runtime, dtype):
-    check_split(runtime, cargo((4, 6), dtype), 1, 3)
+    check_split(runtime, mixed_sample((4, 6), dtype), 1, 3)
 
 
 @OPS_704

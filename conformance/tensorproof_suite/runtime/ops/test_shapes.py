@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tensorproof_suite.runtime._support.cases import Clause, cases, each_dtype, each_shape, sampled
-from tensorproof_suite.runtime._support.data import awkward, cargo, sample
+from tensorproof_suite.runtime._support.data import awkward, mixed_sample, sample
 from tensorproof_suite.runtime._support.dtypes import ALL, BOOL, FLOAT32, INDICES, INT32, INT64, i32
 
 OPS_601 = Clause("OPS-601", "Identity gives its input, with NaNs, signed zeros and subnormals as they were.")
@@ -30,7 +30,7 @@ def test_identity_shapes(runtime, shape):
     {"one": [FLOAT32], "alike": [FLOAT32] * 3, "mixed": [INT32, BOOL, FLOAT32], "every_dtype": ALL},
 )
 def test_identity_n(runtime, dtypes):
-    values = [cargo((2, at % 3, 2)[: at % 4], dtype, seed=at) for at, dtype in enumerate(dtypes)]
+    values = [mixed_sample((2, at % 3, 2)[: at % 4], dtype, seed=at) for at, dtype in enumerate(dtypes)]
     runtime.check("IdentityN", [values], values)
 
 
@@ -70,7 +70,7 @@ OPS_606 = Clause(
 @each_dtype(ALL)
 @sampled
 def test_reshape(runtime, dtype):
-    x = cargo((4, 6), dtype)
+    x = mixed_sample((4, 6), dtype)
     runtime.check("Reshape", [x, i32([3, 8])], x.reshape(3, 8))
 
 
@@ -137,7 +137,7 @@ OPS_608 = Clause(
 @each_dtype(ALL)
 @sampled
 def test_expand_dims(runtime, dtype):
-    x = cargo((4, 6), dtype)
+    x = mixed_sample((4, 6), dtype)
     runtime.check("ExpandDims", [x, i32(1)], x[:, None])
 
 
@@ -177,7 +177,7 @@ OPS_610 = Clause(
 @each_dtype(ALL)
 @sampled
 def test_squeeze(runtime, dtype):
-    x = cargo((1, 4, 1, 6), dtype)
+    x = mixed_sample((1, 4, 1, 6), dtype)
     runtime.check("Squeeze", [x], x.reshape(4, 6))
 
 
@@ -217,7 +217,7 @@ OPS_612 = Clause(
 @each_dtype(ALL)
 @sampled
 def test_transpose(runtime, dtype):
-    x = cargo((3, 4, 5), dtype)
+    x = mixed_sample((3, 4, 5), dtype)
     runtime.check("Transpose", [x, i32([1, 2, 0])], x.transpose(1, 2, 0))
 
 
@@ -262,7 +262,7 @@ OPS_614 = Clause(
 @each_dtype(ALL)
 @sampled
 def test_broadcast_to(runtime, dtype):
-    x = cargo((4, 1, 6), dtype)
+    x = mixed_sample((4, 1, 6), dtype)
     runtime.check("BroadcastTo", [x, i32([2, 4, 3, 6])], np.broadcast_to(x, (2, 4, 3, 6)))
 
 

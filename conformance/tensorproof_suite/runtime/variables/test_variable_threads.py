@@ -14,7 +14,7 @@ from tensorproof_suite.runtime._support.optional.executors import Executor
 from tensorproof_suite.runtime._support.threads import together
 from tensorproof_suite.runtime._support.variables import Variable
 
-# Many, because a thread that lets go of a lock usually wins it back before a lone rival wakes.
+# Many, because a thread that lets go of a lock usually wins it back before a single other thread wakes.
 THREADS, STEPS = 16, 100
 # Long enough for updates to overlap, in native code and in NumPy, which lets go of the GIL.
 LENGTH = 16384

@@ -55,22 +55,24 @@ def test_assign_and_read_shapes(runtime, shape):
 
 
 @VAR_01
-@each("witness", ["read", "assigned", "downloaded"])
+@each("seen_through", ["read", "assigned", "downloaded"])
 @each("op", UPDATES)
-def test_update_spares_earlier_tensors(runtime, op, witness):
+def test_update_spares_earlier_tensors(runtime, op, seen_through):
     old, new = sample((5, 13)), sample((5, 13), seed=1)
     variable, tensor = Variable.named(runtime, shape=old.shape), runtime.upload(old.copy())
     variable.assign(tensor)
-    if witness != "assigned":
+    if seen_through != "assigned":
         runtime.release(tensor)
         tensor = variable.read()
-    if witness == "downloaded":
+    if seen_through == "downloaded":
         array = runtime.download(tensor)
         runtime.release(tensor)
     variable.update(op, new)
     variable.expect(UPDATES[op](old, new))
     expect_array(
-        array if witness == "downloaded" else runtime.download(tensor), old, call=f"the {witness} value"
+        array if seen_through == "downloaded" else runtime.download(tensor),
+        old,
+        call=f"the {seen_through} value",
     )
 
 
@@ -175,12 +177,12 @@ def destroyed(runtime):
 @VAR_04
 def test_destroy_reaches_every_handle(runtime):
     variable, alias = Variable.holding(runtime, f32(1)), Variable.named(runtime)
-    bystander, earlier = Variable.holding(runtime, f32(2), "w"), alias.read()
+    unaffected, earlier = Variable.holding(runtime, f32(2), "w"), alias.read()
     variable.update("DestroyResourceOp", attrs={"ignore_lookup_error": False})
     variable.expect_unassigned()
     alias.expect_unassigned()
     runtime.expect(earlier, f32(1))
-    bystander.expect(f32(2))
+    unaffected.expect(f32(2))
 
 
 @VAR_04

@@ -1,4 +1,4 @@
-"""DLPack capsules, made and read field by field, since NumPy can neither show nor bend most fields."""
+"""DLPack capsules, made and read field by field, since NumPy can neither show nor change most fields."""
 
 import ctypes
 from dataclasses import dataclass
@@ -79,7 +79,7 @@ _EVERY_PRODUCER: list["Producer"] = []
 class Producer:
     """Offers an aligned copy of `values` in an unversioned capsule. `fields` overrule those of the tensor.
 
-    Its deleter counts its calls and spoils the memory, as freeing it might.
+    Its deleter counts its calls and overwrites the memory, as freeing it might.
     """
 
     def __init__(

@@ -37,9 +37,9 @@ W0, W1, W2 = map(device, EVERY_TASK)
 
 class Cluster:
     def __init__(self, runtime: Runtime, pool: WorkerPool, deadline: float) -> None:
-        self.workers = pool.borrow()
+        self.workers = pool.get()
         self.asynchronous = runtime.options.asynchronous
-        self.hurried = False
+        self.used_deadline = False
         self._runtime = runtime
         self._pool = pool
         self._deadline = deadline
@@ -47,26 +47,26 @@ class Cluster:
         self._relays: dict[int, Relay] = {}
         self._unsound: set[int] = set()
         self._contexts = ExitStack()
-        self._equipment = ExitStack()
+        self._resources = ExitStack()
 
     @property
     def deadline(self) -> float:
         """Seconds for which to wait for a worker that will never answer."""
-        self.hurried = True
+        self.used_deadline = True
         return self._deadline
 
     def on_close(self, action: Callable[[], object]) -> None:
-        self._equipment.callback(action)
+        self._resources.callback(action)
 
     def close(self, *, passed: bool) -> None:
         """The workers are seen to first, so that no context closes against a frozen one."""
-        with self._equipment, self._contexts:
+        with self._resources, self._contexts:
             if not passed:
                 self._pool.close()
             for relay in self._relays.values():
                 relay.cut()
             if passed:
-                self._pool.mend(sorted(self._unsound))
+                self._pool.reset(sorted(self._unsound))
 
     # Clients
 
@@ -92,10 +92,10 @@ class Cluster:
         return runtime
 
     def set(self, runtime: Runtime, tasks: Iterable[int] = EVERY_TASK, **fields: Any) -> None:
-        runtime.optional("set_cluster", self.definition(tasks, **fields), _ample(runtime))
+        runtime.optional("set_cluster", self.definition(tasks, **fields), _join_timeout(runtime))
 
     def update(self, runtime: Runtime, tasks: Iterable[int] = EVERY_TASK, **fields: Any) -> None:
-        runtime.optional("update_cluster", self.definition(tasks, **fields), _ample(runtime))
+        runtime.optional("update_cluster", self.definition(tasks, **fields), _join_timeout(runtime))
 
     # Shared variables outlive a case, so each case has names of its own
 
@@ -167,9 +167,9 @@ class Cluster:
         self.on_close(relay.close)
         return relay
 
-    def dead_end(self, *, listening: bool) -> str:
+    def unreachable_address(self, *, listening: bool) -> str:
         """An address that refuses connections, or that takes them and never answers."""
-        bound = self._equipment.enter_context(socket.socket())
+        bound = self._resources.enter_context(socket.socket())
         bound.bind(("127.0.0.1", 0))
         if listening:
             bound.listen()
@@ -179,7 +179,7 @@ class Cluster:
         return address
 
 
-def _ample(runtime: Runtime) -> float | None:
+def _join_timeout(runtime: Runtime) -> float | None:
     """A context's short deadline is not meant for joining."""
     return None if runtime.options.timeout is None else threads.PATIENCE_SECONDS
 
@@ -212,7 +212,7 @@ def run_case(runtime: Runtime, pool: WorkerPool, test: Callable[[Cluster], objec
         except BaseException as error:
             with suppress(StatusError):
                 cluster.close(passed=False)
-            if not (cluster.hurried and _timed_out(error)) or deadline >= patience(DEADLINES[-1]):
+            if not (cluster.used_deadline and _timed_out(error)) or deadline >= patience(DEADLINES[-1]):
                 raise
         else:
             _close_soundly(cluster, pool)

@@ -37,7 +37,7 @@ class Executor(Owned):
             return action()
 
 
-def aside(runtime: Runtime, what: str, action: Callable[[], object]) -> Background:
+def in_background(runtime: Runtime, what: str, action: Callable[[], object]) -> Background:
     """Start a call on another thread, whose ops never queue behind this one's."""
     if not runtime.options.asynchronous:
         return Background(runtime, what, action)
@@ -104,10 +104,10 @@ class Gate:
         # Made first: once an executor is held, a case that is declined could not let it go.
         self._opener = Executor(runtime, asynchronous=False)
         self._value = self._opener.perform(lambda: runtime.upload(self.VALUE))
-        self._opener.perform(self._rehearse)
+        self._opener.perform(self._try_channel)
         self._opened = False
 
-    def _rehearse(self) -> None:
+    def _try_channel(self) -> None:
         self._channel.send(self._value)
         self._channel.recv()
 

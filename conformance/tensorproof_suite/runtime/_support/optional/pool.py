@@ -16,7 +16,7 @@ class WorkerPool:
         self._backend = backend
         self._workers: Workers | None = None
 
-    def borrow(self) -> Workers:
+    def get(self) -> Workers:
         if self._workers is None:
             start = getattr(self._backend, "start_workers", None)
             if start is None:
@@ -25,16 +25,16 @@ class WorkerPool:
             self._workers = start(SIZE)
         return self._workers
 
-    def mend(self, numbers: Iterable[int]) -> None:
+    def reset(self, numbers: Iterable[int]) -> None:
         """Undo what a case did to these workers. The new addresses keep its clients from coming back."""
         for number in numbers:
             if number < SIZE:
-                self.borrow().restart(number, False)
+                self.get().restart(number, False)
             else:
-                self.borrow().kill(number)
+                self.get().kill(number)
 
     def close(self) -> None:
-        """End the workers. The next to borrow gets new ones."""
+        """End the workers. The next case gets new ones."""
         workers, self._workers = self._workers, None
         if workers is not None:
             workers.close()

@@ -59,7 +59,7 @@ ATT_09 = Clause(
 def rebuild(runtime, original):
     copy = Builder.like(runtime, original)
     copy.call("set_device", original.call("device"))
-    copy.add([runtime.borrow(handle) for handle in original.call("inputs")])
+    copy.add([runtime.unowned(handle) for handle in original.call("inputs")])
     return copy
 
 
@@ -72,7 +72,7 @@ def test_rebuilt_op(runtime, op):
     inputs = original.call("inputs")
     expect_equal(len(inputs), len(flatten(call.inputs)))
     for handle, values in zip(inputs, flatten(call.inputs), strict=True):
-        runtime.expect(runtime.borrow(handle), values)
+        runtime.expect(runtime.unowned(handle), values)
     for builder in (rebuild(runtime, original), original):
         for result, values in zip(builder.execute(len(call.outputs)), call.outputs, strict=True):
             runtime.expect(result, values)

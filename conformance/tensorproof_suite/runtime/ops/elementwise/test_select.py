@@ -3,7 +3,7 @@
 import numpy as np
 
 from tensorproof_suite.runtime._support.cases import Clause, cases, each_dtype, sampled
-from tensorproof_suite.runtime._support.data import cargo, sample
+from tensorproof_suite.runtime._support.data import mixed_sample, sample
 from tensorproof_suite.runtime._support.dtypes import ALL, BOOL, FLOAT32
 
 OPS_511 = Clause(
@@ -20,7 +20,7 @@ OPS_513 = Clause(
 
 
 def operands(condition, chosen, other, dtype=FLOAT32):
-    return [sample(condition, BOOL), cargo(chosen, dtype), cargo(other, dtype, seed=1)]
+    return [sample(condition, BOOL), mixed_sample(chosen, dtype), mixed_sample(other, dtype, seed=1)]
 
 
 @OPS_511

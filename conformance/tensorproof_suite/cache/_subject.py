@@ -18,7 +18,7 @@ _LONG_TIMEOUT = 30.0  # For the cases in which nothing should time out.
 TRIES = 20
 
 
-class Rig:
+class CacheUnderTest:
     def __init__(self, factory: Callable[..., Any]) -> None:
         self.source = Source()
         self.cache: Any = None
