@@ -110,14 +110,12 @@ def test_longest_deadline_is_final(run):
     assert given == list(DEADLINES)
 
 
-@pytest.mark.parametrize(
-    ("used_deadline", "code"), [(True, Code.UNAVAILABLE), (False, Code.DEADLINE_EXCEEDED)]
-)
-def test_other_failures_get_no_second_chance(run, used_deadline, code):
+@pytest.mark.parametrize(("asked", "code"), [(True, Code.UNAVAILABLE), (False, Code.DEADLINE_EXCEEDED)])
+def test_other_failures_get_no_second_chance(run, asked, code):
     attempts = []
 
     def case(cluster):
-        attempts.append(used_deadline and cluster.deadline)
+        attempts.append(asked and cluster.deadline)
         raise StatusError(code, "on purpose")
 
     with pytest.raises(StatusError):

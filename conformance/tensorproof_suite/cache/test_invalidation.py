@@ -95,13 +95,8 @@ def test_new_signature_drops_the_file(subject, signatures):
     subject.source.put("a", 8)
     answers = []
     for signature in (*signatures, signatures[-1]):
-        answers.append(
-            (
-                subject.call("validate", "a", signature),
-                subject.call("read", "a", 0, 8),
-                len(subject.fetched()),
-            )
-        )
+        unchanged = subject.call("validate", "a", signature)
+        answers.append((unchanged, subject.call("read", "a", 0, 8), len(subject.fetched())))
     data = subject.source.files["a"]
     expect_equal(answers, [(True, data, 1), (True, data, 1), (False, data, 2), (True, data, 2)])
     subject.check("b", 0, 16)

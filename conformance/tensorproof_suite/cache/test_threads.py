@@ -39,7 +39,7 @@ def test_held_fetch_delays_no_other_read(subject):
     subject.check("b", 0, 8)
 
 
-def read_during_a_held_fetch(subject, waiters, error=None):
+def read_while_held(subject, waiters, error=None):
     """What each reader got, when all but the first came while the first one's fetch was held."""
     first = subject.start_held(gate := subject.source.hold("a", 0), "a", 0, 16)
     others = [subject.start("read", "a", 8, 8) for _ in range(waiters)]
@@ -59,7 +59,7 @@ BLK_22 = Clause(
 def test_readers_share_a_fetch(subject, waiters):
     data = subject.source.put("a", 16)
     subject.make(16, 16)
-    expect_equal(read_during_a_held_fetch(subject, waiters), [data] + [data[8:]] * waiters)
+    expect_equal(read_while_held(subject, waiters), [data] + [data[8:]] * waiters)
     subject.expect_fetched("a@0")
 
 
@@ -75,7 +75,7 @@ BLK_25 = Clause(
 def test_failure_wakes_every_waiter(subject, kind):
     data = subject.source.put("a", 16)
     subject.make(16, 16)
-    first, *others = read_during_a_held_fetch(subject, 3, kind())
+    first, *others = read_while_held(subject, 3, kind())
     expect_one_of(first, BaseException)
     for got in others:
         expect_one_of(got, data[8:], BaseException)
@@ -93,7 +93,7 @@ BLK_27 = Clause(
 def test_one_waiter_takes_over(subject):
     data = subject.source.put("a", 16)
     subject.make(16, 64)
-    first, *others = read_during_a_held_fetch(subject, 3, FetchFailed())
+    first, *others = read_while_held(subject, 3, FetchFailed())
     expect_one_of(first, FetchFailed)
     for got in others:
         expect_one_of(got, data[8:])

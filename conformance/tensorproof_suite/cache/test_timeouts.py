@@ -84,9 +84,8 @@ BLK_55 = Clause(
 def test_late_result_is_dropped(subject):
     subject.source.put("a", 8)
     subject.make(8, 8, timeout=SHORT_TIMEOUT)
-    expect_one_of(
-        subject.outcome(subject.start_held(gate := subject.source.hold("a", 0), "a", 0, 8)), TimeoutError
-    )
+    gate = subject.source.hold("a", 0)
+    expect_one_of(subject.outcome(subject.start_held(gate, "a", 0, 8)), TimeoutError)
     new = subject.source.put("a", 8)
     expect_one_of(read_patiently(subject), new)
     gate.open()

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from fsspec import AbstractFileSystem
 
 from tensorproof.checks import note_call, show
-
-if TYPE_CHECKING:
-    from fsspec import AbstractFileSystem
 
 _LONGEST_SHOWN_BYTES = 40
 

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tensorproof import Scratch, Unsupported
 from tensorproof.checks import Mismatch, note_call
+from tensorproof.gcs import Fault, GcsServer, Injection
 from tensorproof_suite._children import in_child
 from tensorproof_suite._waiting import Call, Calls, wait_until
 from tensorproof_suite.filesystem._support.client import Client, brief
 from tensorproof_suite.filesystem._support.folder import Folder
 from tensorproof_suite.filesystem._support.server import locate, plant
-
-if TYPE_CHECKING:
-    from tensorproof.gcs import Fault, GcsServer, Injection
 
 # Seconds. The clauses' texts and the manual state these.
 DEADLINE = 0.5

@@ -9,13 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from fsspec import AbstractFileSystem
 
 from tensorproof.checks import Mismatch, expect_equal, note_call
 from tensorproof_suite.filesystem._support.client import LocalPath, brief
-
-if TYPE_CHECKING:
-    from fsspec import AbstractFileSystem
 
 Tree = Mapping[str, bytes]
 

@@ -10,7 +10,7 @@ from tensorproof_suite.filesystem._support.whole_files import WRITERS, pick, rea
 from tensorproof_suite.filesystem.faults._answers import expect_bytes, expect_not_missing, outcome
 
 NEW = b"new content"
-OTHER_DATA = b"another client's"
+THEIRS = b"another client's"
 KEY = "projects/p/locations/us/keyRings/r/cryptoKeys/k"
 
 
@@ -147,12 +147,10 @@ def test_retry_spares_a_later_write(fs, cloud, change, struck, operations, repla
     rules = [cloud.inject(held, struck, operation=operation, times=1) for operation in operations]
     call = cloud.start(lambda: outcome(lambda: change(fs)))
     cloud.wait_until(lambda: call.done or any(rule.arrived.is_set() for rule in rules))
-    cloud.put(replaced, OTHER_DATA)
+    cloud.put(replaced, THEIRS)
     cloud.clear_faults()
     cloud.finish(call)
-    expect_tree(
-        {name: data for name, data in cloud.files().items() if name == replaced}, {replaced: OTHER_DATA}
-    )
+    expect_tree({name: data for name, data in cloud.files().items() if name == replaced}, {replaced: THEIRS})
 
 
 CLD_27 = Clause(

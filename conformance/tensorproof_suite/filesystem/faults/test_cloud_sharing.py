@@ -10,7 +10,7 @@ from tensorproof_suite.filesystem._support.whole_files import READERS, pick, rea
 from tensorproof_suite.filesystem.faults._answers import PIECE, SMALL, expect_bytes, outcome, read_at
 
 
-def read_during_a_held_fetch(cloud, stall, read_all):
+def read_while_held(cloud, stall, read_all):
     """What each thread got, when all but the first came while the first one's download was held."""
     rule = cloud.inject(stall, "f", operation="read", times=1)
     calls = [cloud.start_held(rule, lambda: outcome(read_all))]
@@ -46,7 +46,7 @@ def test_cold_readers_get_whole_data(fs, cloud, local, reader):
     data = payload(SMALL)
     cloud.plant("f", data)
     expect_all_right(
-        read_during_a_held_fetch(cloud, Stall(after=SMALL // 2), lambda: reader(fs, "f", SMALL, local)), data
+        read_while_held(cloud, Stall(after=SMALL // 2), lambda: reader(fs, "f", SMALL, local)), data
     )
 
 
@@ -63,9 +63,7 @@ def test_cut_download_strands_nobody(fs, cloud):
     data = payload(SMALL)
     cloud.plant("f", data)
     cloud.inject(CutBody(), "f", operation="read", times=1)
-    expect_no_wrong_bytes(
-        read_during_a_held_fetch(cloud, Stall(after=SMALL // 2), lambda: read(fs, "f")), data
-    )
+    expect_no_wrong_bytes(read_while_held(cloud, Stall(after=SMALL // 2), lambda: read(fs, "f")), data)
 
 
 CLD_17 = Clause(
@@ -81,7 +79,7 @@ CLD_17 = Clause(
 def test_cold_block_is_downloaded_once(fs, cloud, local, reader):
     data = payload(SMALL)
     cloud.plant("f", data)
-    results = read_during_a_held_fetch(cloud, Stall(), lambda: reader(fs, "f", SMALL, local))
+    results = read_while_held(cloud, Stall(), lambda: reader(fs, "f", SMALL, local))
     cloud.expect_downloaded_once("f", SMALL)
     expect_all_right(results, data)
 

@@ -4,16 +4,8 @@ import pytest
 
 from tensorproof import Clause
 from tensorproof.checks import expect, expect_equal, expect_raises
-from tensorproof_suite.filesystem._support.capabilities import (
-    DIRS,
-)
-from tensorproof_suite.filesystem._support.data import (
-    DIGITS,
-    TREE,
-    attempt,
-    cases,
-    without,
-)
+from tensorproof_suite.filesystem._support.capabilities import DIRS
+from tensorproof_suite.filesystem._support.data import DIGITS, TREE, attempt, cases, without
 from tensorproof_suite.filesystem._support.whole_files import WRITERS, pick, write
 
 

@@ -6,12 +6,7 @@ import pytest
 
 from tensorproof import Clause
 from tensorproof.checks import expect, expect_equal, expect_raises
-from tensorproof_suite.filesystem._support.data import (
-    DIGITS,
-    TREE,
-    cases,
-    labelled,
-)
+from tensorproof_suite.filesystem._support.data import DIGITS, TREE, cases, labelled
 from tensorproof_suite.filesystem._support.whole_files import read, write
 
 FSY_22 = Clause(

@@ -3,13 +3,7 @@
 from tensorproof import Clause
 from tensorproof.checks import expect_equal, note_call
 from tensorproof_suite.filesystem._support.capabilities import CASE_SENSITIVE, UNVERSIONED_PATHS
-from tensorproof_suite.filesystem._support.data import (
-    DIGITS,
-    TREE,
-    cases,
-    labelled,
-    without,
-)
+from tensorproof_suite.filesystem._support.data import DIGITS, TREE, cases, labelled, without
 from tensorproof_suite.filesystem._support.whole_files import READERS, WRITERS, pick, read, write
 
 # Each name, then what it would become if it were escaped, unescaped, trimmed or matched wrongly.

@@ -9,10 +9,7 @@ import pytest
 from tensorproof import Clause
 from tensorproof.checks import Mismatch, expect_equal
 from tensorproof_suite.filesystem._support.client import Client
-from tensorproof_suite.filesystem._support.data import (
-    cases,
-    labelled,
-)
+from tensorproof_suite.filesystem._support.data import cases, labelled
 from tensorproof_suite.filesystem._support.folder import Folder
 
 # A page holds 1,000 entries. Subdirectories come first, last, and on both sides of the break.

@@ -4,17 +4,8 @@ import pytest
 
 from tensorproof import Clause
 from tensorproof.checks import expect_equal, expect_raises
-from tensorproof_suite.filesystem._support.capabilities import (
-    DIRS,
-)
-from tensorproof_suite.filesystem._support.data import (
-    DIGITS,
-    TREE,
-    attempt,
-    cases,
-    labelled,
-    without,
-)
+from tensorproof_suite.filesystem._support.capabilities import DIRS
+from tensorproof_suite.filesystem._support.data import DIGITS, TREE, attempt, cases, labelled, without
 from tensorproof_suite.filesystem._support.folder import expect_tree
 from tensorproof_suite.filesystem._support.whole_files import read, write
 

@@ -4,12 +4,7 @@ import pytest
 
 from tensorproof import Clause
 from tensorproof.checks import expect_raises, note_call
-from tensorproof_suite.filesystem._support.data import (
-    DIGITS,
-    cases,
-    labelled,
-    without,
-)
+from tensorproof_suite.filesystem._support.data import DIGITS, cases, labelled, without
 from tensorproof_suite.filesystem._support.folder import expect_tree
 
 SOURCE = labelled("s/a", "s/b.txt", "s/sub/c", "s/sub/deep/e.txt", "s2/a")

@@ -7,11 +7,7 @@ import pytest
 
 from tensorproof import Clause
 from tensorproof.checks import expect, expect_equal, expect_raises
-from tensorproof_suite.filesystem._support.data import (
-    DIGITS,
-    cases,
-    payload,
-)
+from tensorproof_suite.filesystem._support.data import DIGITS, cases, payload
 
 FSS_07 = Clause(
     "FSS-07",

@@ -4,15 +4,7 @@ import pytest
 
 from tensorproof import Clause
 from tensorproof.checks import expect, expect_equal, expect_raises
-from tensorproof_suite.filesystem._support.data import (
-    DIGITS,
-    KIB,
-    MIB,
-    TREE,
-    cases,
-    payload,
-    without,
-)
+from tensorproof_suite.filesystem._support.data import DIGITS, KIB, MIB, TREE, cases, payload, without
 from tensorproof_suite.filesystem._support.folder import expect_tree
 from tensorproof_suite.filesystem._support.whole_files import READERS, pick
 

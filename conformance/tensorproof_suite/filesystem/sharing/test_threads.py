@@ -3,15 +3,7 @@
 from tensorproof import Clause
 from tensorproof.checks import Mismatch, expect, expect_equal
 from tensorproof_suite.filesystem._support.capabilities import ATOMIC
-from tensorproof_suite.filesystem._support.data import (
-    DIGITS,
-    KIB,
-    MIB,
-    attempt,
-    cases,
-    labelled,
-    payload,
-)
+from tensorproof_suite.filesystem._support.data import DIGITS, KIB, MIB, attempt, cases, labelled, payload
 from tensorproof_suite.filesystem._support.threads import THREADS, in_threads
 from tensorproof_suite.filesystem._support.whole_files import READERS, WRITERS, pick, write
 

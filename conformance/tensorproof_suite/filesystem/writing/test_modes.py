@@ -3,14 +3,7 @@
 from tensorproof import Clause
 from tensorproof.checks import expect, expect_equal, expect_raises
 from tensorproof_suite.filesystem._support.capabilities import APPEND
-from tensorproof_suite.filesystem._support.data import (
-    DIGITS,
-    MIB,
-    TREE,
-    attempt,
-    cases,
-    payload,
-)
+from tensorproof_suite.filesystem._support.data import DIGITS, MIB, TREE, attempt, cases, payload
 from tensorproof_suite.filesystem._support.whole_files import write
 
 FSY_07a = Clause("FSY-07a", 'Mode "ab" creates a file that is missing.', needs=[APPEND])

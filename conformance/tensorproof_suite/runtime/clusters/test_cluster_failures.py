@@ -120,10 +120,8 @@ def test_timeout_bounds_change(cluster, change, limit):
 @each_change
 def test_unreachable_task_is_named(cluster, change, listening):
     runtime = cluster.join() if change == "update" else cluster.context()
-    address, timeout = (
-        cluster.unreachable_address(listening=listening),
-        cluster.deadline if listening else None,
-    )
+    address = cluster.unreachable_address(listening=listening)
+    timeout = cluster.deadline if listening else None
     expect_named(fail_to_change(cluster, runtime, change, address, timeout), 3)
 
 

@@ -9,9 +9,7 @@ from tensorproof_suite.runtime._support.cases import Clause, cases, each
 from tensorproof_suite.runtime._support.compare import expect_array
 from tensorproof_suite.runtime._support.data import aligned, matrix, sample
 from tensorproof_suite.runtime._support.dtypes import i32
-from tensorproof_suite.runtime._support.optional.capsules import (
-    Producer,
-)
+from tensorproof_suite.runtime._support.optional.capsules import Producer
 from tensorproof_suite.runtime._support.optional.exports import REFUSED, expect_exported, export, may_decline
 from tensorproof_suite.runtime._support.variables import Variable
 

@@ -110,14 +110,14 @@ def test_original_outlives_copy(runtime, cpus):
     """An op may reuse an input's memory only if nothing can still see it: not through the caller's handle,
     nor through a copy or a result that shares that memory.""",
 )
-@each("seen_through", ["input", "copy", "Identity", "Reshape"])
-def test_visible_memory_is_not_reused(runtime, seen_through):
+@each("seen_as", ["input", "copy", "Identity", "Reshape"])
+def test_visible_memory_is_not_reused(runtime, seen_as):
     ones = np.ones((100, 100), FLOAT32)
     seen = x = runtime.upload(ones.copy())
-    if seen_through == "copy":
+    if seen_as == "copy":
         seen = runtime.copy_to(x, runtime.cpu())
-    elif seen_through != "input":
-        seen = runtime.run(seen_through, [x, i32([100, 100])] if seen_through == "Reshape" else [x])
+    elif seen_as != "input":
+        seen = runtime.run(seen_as, [x, i32([100, 100])] if seen_as == "Reshape" else [x])
     total = runtime.run("AddV2", [x, ones])
     if seen is not x:
         runtime.release(x)

@@ -52,16 +52,20 @@ def test_recv_waits_for_send(runtime):
     runtime.expect(waiting.result(), i32(2))
 
 
+def check_apart(first, second):
+    first.send(i32(1))
+    second.send(i32(2))
+    expect_next(second, i32(2))
+    expect_next(first, i32(1))
+
+
 @SND_01
 @each("field", ["name", "sender", "receiver"])
 def test_keys_are_apart(runtime, field):
     runtime = runtime.open(cpus=2)
     first = Channel.between(runtime)
     second = Channel.between(runtime, **{field: "channel2" if field == "name" else runtime.cpu(1)})
-    first.send(i32(1))
-    second.send(i32(2))
-    expect_next(second, i32(2))
-    expect_next(first, i32(1))
+    check_apart(first, second)
 
 
 @SND_01
@@ -69,11 +73,7 @@ def test_keys_are_apart(runtime, field):
     "names", {"letter_case": ["x", "X"], "suffix": ["x", "x:0"], "long": ["x" * 300 + end for end in "ab"]}
 )
 def test_similar_names_are_apart(runtime, names):
-    first, second = (Channel.between(runtime, name=name) for name in names)
-    first.send(i32(1))
-    second.send(i32(2))
-    expect_next(second, i32(2))
-    expect_next(first, i32(1))
+    check_apart(*(Channel.between(runtime, name=name) for name in names))
 
 
 @SND_01

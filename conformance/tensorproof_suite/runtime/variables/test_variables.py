@@ -55,24 +55,22 @@ def test_assign_and_read_shapes(runtime, shape):
 
 
 @VAR_01
-@each("seen_through", ["read", "assigned", "downloaded"])
+@each("seen_as", ["read", "assigned", "downloaded"])
 @each("op", UPDATES)
-def test_update_spares_earlier_tensors(runtime, op, seen_through):
+def test_update_spares_earlier_tensors(runtime, op, seen_as):
     old, new = sample((5, 13)), sample((5, 13), seed=1)
     variable, tensor = Variable.named(runtime, shape=old.shape), runtime.upload(old.copy())
     variable.assign(tensor)
-    if seen_through != "assigned":
+    if seen_as != "assigned":
         runtime.release(tensor)
         tensor = variable.read()
-    if seen_through == "downloaded":
+    if seen_as == "downloaded":
         array = runtime.download(tensor)
         runtime.release(tensor)
     variable.update(op, new)
     variable.expect(UPDATES[op](old, new))
     expect_array(
-        array if seen_through == "downloaded" else runtime.download(tensor),
-        old,
-        call=f"the {seen_through} value",
+        array if seen_as == "downloaded" else runtime.download(tensor), old, call=f"the {seen_as} value"
     )
 
 
