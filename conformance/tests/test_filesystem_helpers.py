@@ -7,10 +7,10 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from tensorproof import Unsupported
 from tensorproof.checks import Mismatch, forget_calls, recent_calls
-from tensorproof_suite.filesystem._client import Client
-from tensorproof_suite.filesystem._data import attempt, payload
-from tensorproof_suite.filesystem._folder import Folder, LocalFolder, expect_tree
-from tensorproof_suite.filesystem._threads import THREADS, in_threads
+from tensorproof_suite.filesystem._support.client import Client
+from tensorproof_suite.filesystem._support.data import attempt, payload
+from tensorproof_suite.filesystem._support.folder import Folder, LocalFolder, expect_tree
+from tensorproof_suite.filesystem._support.threads import THREADS, in_threads
 
 
 def folder_in(kind=MemoryFileSystem):
@@ -124,17 +124,17 @@ def test_attempt_never_swallows_a_verdict(verdict):
 def test_threads_meet_and_answer_in_order():
     arrived = []
 
-    def count_after_meeting(index, meet):
+    def count_after_waiting(index, wait_for_all):
         arrived.append(index)
-        meet()
+        wait_for_all()
         return index, len(arrived)
 
-    assert in_threads(count_after_meeting) == [(index, THREADS) for index in range(THREADS)]
+    assert in_threads(count_after_waiting) == [(index, THREADS) for index in range(THREADS)]
 
 
 def test_error_in_one_thread_frees_the_rest_and_is_raised():
     with pytest.raises(KeyError, match="5"):
-        in_threads(lambda index, meet: fail_with(KeyError(index)) if index == 5 else meet())
+        in_threads(lambda index, wait_for_all: fail_with(KeyError(index)) if index == 5 else wait_for_all())
 
 
 def test_stuck_thread_is_a_failure():

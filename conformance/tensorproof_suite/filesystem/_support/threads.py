@@ -1,0 +1,48 @@
+"""Running one action in several threads at once."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from tensorproof.checks import Mismatch
+from tensorproof_suite._waiting import Call
+
+Result = TypeVar("Result")
+
+THREADS = 8
+_DEADLINE = 45.0  # Seconds; less than a case's own, so that the report can say what was stuck.
+
+
+def in_threads(
+    action: Callable[[int, Callable[[], object]], Result], deadline: float = _DEADLINE
+) -> list[Result]:
+    """Start `action(index, wait_for_all)` in every thread together. `wait_for_all()` is a barrier.
+
+    Returns the results by index, or raises the error of the first thread that had one of its own.
+    """
+    barrier = threading.Barrier(THREADS, timeout=deadline)
+
+    def run(index: int) -> Result:
+        try:
+            barrier.wait()
+            return action(index, barrier.wait)
+        except BaseException:
+            barrier.abort()
+            raise
+
+    calls = [Call(partial(run, index)) for index in range(THREADS)]
+    end = time.monotonic() + deadline
+    for call in calls:
+        call.thread.join(max(0.0, end - time.monotonic()))
+    barrier.abort()
+    for call in calls:
+        if not isinstance(call.error, threading.BrokenBarrierError | None):
+            raise call.error
+    if not all(call.done and call.error is None for call in calls):
+        got = f"some still waiting after {deadline:g} s"
+        raise Mismatch(expected=f"all {THREADS} threads to finish", got=got)
+    return [call.value for call in calls]
