@@ -95,7 +95,8 @@ def test_failures_are_not_charged(subject):
 BLK_43 = Clause(
     "BLK-43",
     """In `stats()`, `hits` and `misses` count the blocks that reads found and did not find, `fetches` the
-    calls of `fetch`, and `evictions` the blocks dropped to make room.""",
+    calls of `fetch`, and `evictions` the blocks dropped to make room. `timeouts` is 0 until a read times
+    out.""",
     needs=[STATS],
 )
 
@@ -114,7 +115,7 @@ def test_counters_add_up(subject):
 BLK_44 = Clause(
     "BLK-44",
     """Cached bytes and those being fetched stay within `max_bytes` together. Readers for which there is no
-    room wait their turn, and get the right bytes.""",
+    room wait their turn, and get the right bytes. Then `stats().bytes_in_flight` is 0.""",
     needs=[IN_FLIGHT],
 )
 

@@ -11,7 +11,7 @@ from tensorproof_suite.cache._subject import describe, expect_one_of
 BLK_26 = Clause(
     "BLK-26",
     """A fetch's error reaches its reader as it is, and fails the whole read even if other blocks came. It is
-    not remembered: the next read fetches again.""",
+    not remembered and takes up no room: the next read fetches again.""",
 )
 
 

@@ -6,7 +6,7 @@ any other method, or a stale listing, fails the clauses about it and no others.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -97,9 +97,10 @@ class Folder:
         with _noted_on_error(f"fs.open({name!r}, 'rb').read()"), self.fs.open(self.full(name), "rb") as file:
             return bytes(file.read())
 
-    def files(self) -> dict[str, bytes]:
-        """Every file below the folder, with its content."""
-        return {name: self.read(name) for name, kind in self._entries() if kind != "directory"}
+    def files(self, only: Container[str] | None = None) -> dict[str, bytes]:
+        """Every file below the folder, or each that has one of these names, with its content."""
+        names = (name for name, kind in self._entries() if kind != "directory")
+        return {name: self.read(name) for name in names if only is None or name in only}
 
     def directories(self) -> list[str]:
         return sorted(name for name, kind in self._entries() if kind == "directory")

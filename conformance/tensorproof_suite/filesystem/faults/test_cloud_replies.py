@@ -124,8 +124,8 @@ def test_flipped_bit_is_noticed_in_pieces(fs, cloud, local, size):
 CLD_08 = Clause(
     "CLD-08",
     """A refused read leaves nothing behind. While requests for an object's bytes are answered 403, reading
-    gives the right bytes or raises. Afterwards a new reader gives the right bytes, and the one that was
-    refused gives them or raises.""",
+    gives the right bytes or raises an error other than FileNotFoundError. Afterwards a new reader gives the
+    right bytes, and the one that was refused gives them or raises.""",
     needs=[SERVER],
 )
 

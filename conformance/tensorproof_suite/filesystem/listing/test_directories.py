@@ -1,12 +1,14 @@
 """Directories, and paths that treat a file as one."""
 
+from functools import partial
+
 import pytest
 
 from tensorproof import Clause
 from tensorproof.checks import expect, expect_equal, expect_raises
 from tensorproof_suite.filesystem._support.capabilities import DIRS
 from tensorproof_suite.filesystem._support.data import DIGITS, TREE, attempt, cases, without
-from tensorproof_suite.filesystem._support.whole_files import WRITERS, pick, write
+from tensorproof_suite.filesystem._support.whole_files import WRITERS, pick, read, write
 
 
 def expect_refused(folder, kind, action):
@@ -108,7 +110,8 @@ FSY_06 = Clause(
 @FSY_06
 @pytest.mark.parametrize("method", ["open", "cat_file", "info", "size", "ls"])
 def test_using_a_path_below_a_file_fails(fs, folder, method):
-    expect_refused(folder, OSError, lambda: getattr(fs, method)("f/x"))
+    use = partial(read, fs) if method == "open" else getattr(fs, method)
+    expect_refused(folder, OSError, lambda: use("f/x"))
 
 
 @FSY_06
@@ -160,7 +163,7 @@ def test_mkdir_makes_an_empty_directory(fs, folder, name, options, made):
     folder.expect(TREE)
 
 
-FSY_12a = Clause("FSY-12a", "`mkdir` of an existing file or directory raises FileExistsError.", needs=[DIRS])
+FSY_12a = Clause("FSY-12a", "`mkdir` of an existing file or directory raises FileExistsError and changes nothing.", needs=[DIRS])
 
 
 @FSY_12a
@@ -171,7 +174,8 @@ def test_mkdir_of_an_existing_path_fails(fs, folder, name):
 
 FSY_12b = Clause(
     "FSY-12b",
-    "With `create_parents=False`, `mkdir` below a missing directory raises FileNotFoundError.",
+    """With `create_parents=False`, `mkdir` below a missing directory raises FileNotFoundError and changes
+    nothing.""",
     needs=[DIRS],
 )
 
@@ -201,7 +205,7 @@ def test_makedirs_prepares_for_writing(fs, folder, name):
 FSY_13b = Clause(
     "FSY-13b",
     """`makedirs` makes each missing directory of a path. It raises FileExistsError for an existing directory
-    unless `exist_ok` is true, and OSError for a file even then.""",
+    unless `exist_ok` is true, and OSError for a file even then. Either is left as it was.""",
     needs=[DIRS],
 )
 
@@ -229,7 +233,7 @@ def test_makedirs_of_an_existing_path_fails(fs, folder, name, exist_ok, kind):
 FSY_15a = Clause(
     "FSY-15a",
     """`rmdir` removes an empty directory and not its parent. It raises FileNotFoundError for a missing path,
-    and OSError for a file or a directory with anything in it.""",
+    and OSError for a file or a directory with anything in it, which it leaves as it was.""",
     needs=[DIRS],
 )
 
@@ -259,5 +263,5 @@ FSY_15b = Clause("FSY-15b", "`rmdir` never removes a file, whether or not it rai
 @cases("name", {"not_empty": "d", "file": "f"})
 def test_rmdir_spares_files(fs, folder, name):
     folder.create(TREE)
-    attempt(lambda: fs.rmdir(name), OSError)
+    attempt(lambda: fs.rmdir(name), Exception)
     folder.expect(TREE)

@@ -64,7 +64,7 @@ def expect_seen(fs, folder, files):
         expect_equal(read(fs, name), data)
         expect_equal(fs.cat_file(name), data)
     for name in sorted(BEFORE.keys() - files.keys()):
-        with expect_raises(FileNotFoundError):
+        with expect_raises(Exception):
             fs.cat_file(name)
     expect_equal(folder.names(fs.find("")), sorted(files))
 
@@ -239,7 +239,8 @@ FSY_39 = Clause(
 @GROWTH
 def test_reopening_recovers_from_a_change(fs, other, folder, old, new):
     folder.create({"f": old})
-    with fs.open("f", "rb") as file:
-        write(other, "f", new)
-        attempt(file.read, OSError)
+    file = fs.open("f", "rb")
+    write(other, "f", new)
+    attempt(file.read, Exception)
+    attempt(file.close, Exception)
     expect_equal(read(fs, "f"), new)

@@ -69,7 +69,7 @@ FSS_28 = Clause(
     "FSS-28",
     """`find` gives each file below a path once, down to `maxdepth`; a file gives itself and a missing path
     nothing. `withdirs` adds the directories, with or without the path itself, and `detail` gives a dict of
-    their descriptions. A `maxdepth` of 0 raises ValueError.""",
+    their descriptions. A `maxdepth` of 0 raises ValueError. Finding changes no later listing.""",
 )
 
 
@@ -123,9 +123,9 @@ def test_find_does_not_change_later_listings(fs, folder, name, options):
 
 FSS_29 = Clause(
     "FSS-29",
-    """`walk` yields each directory with the bare names of its directories and files: parents first, or last
-    with `topdown=False`, down to `maxdepth`. It skips a directory that the caller takes off the list, and
-    finds nothing for a missing path.""",
+    """`walk`, with or without `detail`, yields each directory with the bare names of its directories and
+    files: parents first, or last with `topdown=False`, down to `maxdepth`. It skips a directory that the
+    caller takes off the list, and finds nothing for a missing path.""",
 )
 LEVELS = [("d", ["e"], ["b"]), ("d/e", ["k"], ["c"]), ("d/e/k", [], ["deep"])]
 

@@ -45,9 +45,9 @@ PLAIN_NAMES = cases(
 FSY_30a = Clause(
     "FSY-30a",
     """A file's name is kept exactly, whatever spaces, punctuation, escapes or Unicode it has. `open`,
-    `cat_file`, `pipe_file`, `info`, `cp_file`, `rm_file`, `get_file` and `put_file` take it literally, never
-    as a pattern or a URL, and leave similar names alone. So do `mv` and `glob`, but for `*`, `?` and
-    `[`.""",
+    `cat_file`, `pipe_file`, `exists`, `info`, `cp_file`, `rm_file`, `get_file` and `put_file` take it
+    literally, never as a pattern or a URL, and leave similar names alone. So do `mv` and `glob`, but for `*`,
+    `?` and `[`.""",
 )
 
 

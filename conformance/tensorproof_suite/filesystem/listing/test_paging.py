@@ -1,6 +1,7 @@
 """Directories with more entries than an object store returns in one page."""
 
 import functools
+import time
 from collections import Counter
 from contextlib import suppress
 
@@ -8,6 +9,7 @@ import pytest
 
 from tensorproof import Clause
 from tensorproof.checks import Mismatch, expect_equal
+from tensorproof.waits import extend_deadline
 from tensorproof_suite.filesystem._support.client import Client
 from tensorproof_suite.filesystem._support.data import cases, labelled
 from tensorproof_suite.filesystem._support.folder import Folder
@@ -17,13 +19,24 @@ NAMES = [f"{number:04}" + ("/x" if number in (0, 999, 1000, 1024) else "") for n
 CHILDREN = [f"big/{name.removesuffix('/x')}" for name in NAMES]
 FILES = labelled(*(f"big/{name}" for name in NAMES))
 UNRELATED = labelled("big2/x", "big.txt")
+BATCH = 100
 
 
 def fill(folder):
-    folder.create(UNRELATED, directories=[name.rpartition("/")[0] for name in FILES])
-    # One call, which a remote store can serve concurrently.
-    Client(folder.fs, folder.path).pipe(FILES)
+    """Returns the seconds that a call on all of the files may take, at this store's pace, and allows them."""
+    began = time.monotonic()
+    folder.create(UNRELATED)
+    # Nothing shows that such a call is making progress, so it gets the time of a few requests for each file.
+    seconds = (time.monotonic() - began) * len(FILES)
+    folder.make_directories(name.rpartition("/")[0] for name in FILES)
+    names = list(FILES)
+    for start in range(0, len(names), BATCH):
+        extend_deadline(seconds * BATCH / len(names))
+        # One call, which a remote store can serve concurrently.
+        Client(folder.fs, folder.path).pipe({name: FILES[name] for name in names[start : start + BATCH]})
     folder.fs.invalidate_cache()
+    extend_deadline(seconds)
+    return seconds
 
 
 @pytest.fixture(scope="module")
@@ -36,13 +49,15 @@ def big(proof_scratch):
     fill_once = functools.cache(lambda: fill(folder))
 
     def get():
-        fill_once()
+        extend_deadline(fill_once())
         folder.fs.invalidate_cache()
         return Client(folder.fs, folder.path), folder
 
     yield get
     # Some filesystems slow down with every file they hold. The harness reports what cannot be removed.
     with suppress(Exception):
+        if fill_once.cache_info().currsize:
+            extend_deadline(fill_once())
         folder.fs.rm(folder.path, recursive=True)
 
 

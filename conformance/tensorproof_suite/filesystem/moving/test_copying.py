@@ -130,7 +130,7 @@ def test_mv_puts_a_tree_into_a_directory(fs, folder):
 @FSY_20
 def test_plain_mv_of_a_tree_loses_nothing(fs, folder):
     folder.create(DEEP)
-    attempt(lambda: fs.mv("d", "n"), OSError, ValueError)
+    attempt(lambda: fs.mv("d", "n"), Exception)
     files = folder.files()
     expect_tree(files, DEEP if "d/g" in files else {**WITHOUT_D, **D_AS_N})
 
@@ -155,8 +155,8 @@ def test_awkward_mv_loses_nothing(fs, folder, target, options):
 FSY_21 = Clause(
     "FSY-21",
     """`copy` and `cp_file` leave the source alone and give the target, new or replaced, its bytes; the two
-    are then independent. A missing source raises FileNotFoundError. Without `recursive`, a directory is not
-    copied.""",
+    are then independent. A missing source raises FileNotFoundError and changes nothing. Without `recursive`,
+    a directory is not copied.""",
 )
 COPIES = pytest.mark.parametrize("method", ["copy", "cp_file"])
 
@@ -200,7 +200,7 @@ def test_copy_of_a_missing_file_fails(fs, folder, method, target):
 @FSY_21
 def test_plain_copy_skips_a_directory(fs, folder):
     folder.create(TREE)
-    attempt(lambda: fs.copy("d", "n"), OSError)
+    attempt(lambda: fs.copy("d", "n"), Exception)
     folder.expect(TREE)
 
 

@@ -32,7 +32,7 @@ def test_removal_takes_one_file(fs, folder, method, name):
 @pytest.mark.parametrize("method", ["rm_file", "rm"])
 def test_plain_removal_spares_a_directory(fs, folder, method):
     folder.create(TREE)
-    attempt(lambda: getattr(fs, method)("d"), OSError, ValueError)
+    attempt(lambda: getattr(fs, method)("d"), Exception)
     folder.expect(TREE)
 
 
@@ -48,7 +48,8 @@ def test_removed_name_can_be_written_again(fs, folder):
 FSY_14b = Clause(
     "FSY-14b",
     """A removal that removes nothing says so. `rm_file` and `rm` raise FileNotFoundError for a missing file
-    and OSError for a path below a file; `rm_file` raises OSError for a directory with files in it.""",
+    and OSError for a path below a file; `rm_file` raises OSError for a directory with files in it. No file
+    changes.""",
 )
 
 
@@ -74,6 +75,7 @@ def test_rm_file_of_a_directory_fails(fs, folder):
     folder.create(TREE)
     with expect_raises(OSError):
         fs.rm_file("d")
+    folder.expect(TREE)
 
 
 FSY_16a = Clause(
@@ -165,8 +167,8 @@ def test_rm_takes_a_pattern(fs, folder, pattern, recursive, gone):
 
 FSS_36c = Clause(
     "FSS-36c",
-    """A recursive `rm` with `maxdepth` removes no file that lies deeper. It may raise OSError for the
-    directories that it therefore cannot remove.""",
+    """A recursive `rm` with `maxdepth` removes the files down to that depth, and none that lies deeper. It
+    may raise OSError for the directories that it therefore cannot remove.""",
 )
 
 

@@ -130,14 +130,14 @@ def test_threads_replace_one_file(fs, folder):
 
     def replace_or_read(index, _):
         if index % 2:
-            attempt(lambda: seen.append(fs.cat_file("f")), OSError)
-        else:
-            attempt(lambda: write(fs, "f", versions[index]), OSError)
+            return attempt(lambda: seen.append(fs.cat_file("f")), OSError)
+        return attempt(lambda: write(fs, "f", versions[index]), OSError)
 
-    in_threads(replace_or_read)
+    all_refused = all(in_threads(replace_or_read)[::2])
     expect(
         all(data in versions for data in seen), expected="whole versions", got="a mix, while being replaced"
     )
+    allowed = versions[::2] + ([versions[1]] if all_refused else [])
     expect(
-        folder.read("f") in versions[::2], expected="one writer's version", got="something else, afterwards"
+        folder.read("f") in allowed, expected="one writer's version", got="something else, afterwards"
     )

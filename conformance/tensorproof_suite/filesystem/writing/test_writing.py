@@ -55,9 +55,9 @@ def test_position_counts_the_bytes_written(fs, folder, sizes):
 
 FSY_26 = Clause(
     "FSY-26",
-    """Every way to write a file stores exactly the bytes given, at any size, and touches no other file:
-    `open` with one write, many, flushes or a second close, `pipe`, `pipe_file`, `write_bytes`, `write_text`,
-    `put` and `put_file`.""",
+    """Every way to write a file stores exactly the bytes given, at any size, and touches no other file, even
+    one that is being written: `open` with one write, many, flushes or a second close, `pipe`, `pipe_file`,
+    `write_bytes`, `write_text`, `put` and `put_file`.""",
 )
 
 
@@ -156,8 +156,8 @@ def test_block_boundaries_lose_nothing(fs, folder, block, pieces):
 
 FSS_41 = Clause(
     "FSS-41",
-    """A writer takes any contiguous bytes-like object, and `write` returns its length in bytes. Neither
-    `write` nor `pipe_file` keeps the caller's buffer: changing it afterwards changes no file.""",
+    """A writer takes any contiguous bytes-like object, and `write` returns its length in bytes. `pipe_file`
+    takes a bytearray. Neither keeps the caller's buffer: changing it afterwards changes no file.""",
 )
 
 
@@ -222,5 +222,5 @@ def test_touch_leaves_an_empty_file(fs, folder, name, truncate):
 @FSS_40
 def test_touch_without_truncate_keeps_the_bytes(fs, folder):
     folder.create(TREE)
-    attempt(lambda: fs.touch("f", truncate=False), NotImplementedError, ValueError)
+    attempt(lambda: fs.touch("f", truncate=False), Exception)
     folder.expect(TREE)
