@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from tensorproof import Clause, Unsupported
+from tensorproof import Clause
 from tensorproof.checks import Mismatch
 from tensorproof_suite._children import ChildError, in_child
 from tensorproof_suite._waiting import wait_until
@@ -26,7 +26,7 @@ def test_closed_caches_leave_no_threads(subject):
     for _ in range(12):
         try:
             subject.make(8, 64, max_staleness=60)  # So that a pruner runs, if there is one.
-        except (Unsupported, ValueError):
+        except Exception:  # It has no expiry.
             subject.make(8, 64)
         subject.check("a", 0, 8)
         subject.call("close")

@@ -8,7 +8,6 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from fsspec import AbstractFileSystem
 
 from tensorproof import Scratch
 from tensorproof_suite.filesystem._support.client import Client
@@ -18,16 +17,10 @@ from tensorproof_suite.filesystem._support.folder import Folder, LocalFolder
 
 @pytest.fixture
 def folder(proof_scratch: Scratch) -> Iterator[Folder]:
-    yield Folder(proof_scratch.fs, proof_scratch.fresh_path())
-    _leave_transaction(proof_scratch.fs)
+    yield (folder := Folder(proof_scratch.fs, proof_scratch.fresh_path()))
+    folder.leave_transaction()
     if proof_scratch.subject.after_case is not None:
         proof_scratch.subject.after_case()
-
-
-def _leave_transaction(fs: AbstractFileSystem) -> None:
-    """One that failed to end would swallow the writes of every later case. fsspec has no public way out."""
-    if getattr(fs, "_intrans", False):
-        fs._intrans, fs._transaction = False, None
 
 
 @pytest.fixture

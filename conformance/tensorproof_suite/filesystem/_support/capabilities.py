@@ -9,16 +9,21 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import partial
+from typing import Any
 
 from fsspec import AbstractFileSystem
 
 from tensorproof import Capability, Scratch
 from tensorproof_suite.filesystem._support.cloud import Cloud
-from tensorproof_suite.filesystem._support.data import DIGITS, Interrupted
+from tensorproof_suite.filesystem._support.data import DIGITS, MIB, Interrupted
 from tensorproof_suite.filesystem._support.folder import Folder
 from tensorproof_suite.filesystem._support.server import PLAIN_TEXT, plant, plant_gzip
 
 Sign = Callable[[Folder], object]
+
+_LARGE = 6 * MIB  # More than the block that most writers hold back.
+_LARGEST_BUFFER = 128 * MIB
 
 
 def _fresh_folder(scratch: Scratch) -> Folder:
@@ -46,14 +51,10 @@ def _write(folder: Folder, name: str, mode: str = "wb") -> None:
 
 
 def _keeps_an_empty_directory(folder: Folder) -> bool:
+    # Some stores take any name for a directory, so the answer must change with the `mkdir`.
+    existed = folder.fs.exists(folder.full("n"))
     folder.make_directories(["n"])
-    return "n" in folder.directories() or folder.fs.exists(folder.full("n"))
-
-
-def _keeps_an_emptied_directory(folder: Folder) -> bool:
-    folder.create({"d/g": DIGITS})
-    folder.fs.rm_file(folder.full("d/g"))
-    return "d" in folder.directories()
+    return "n" in folder.directories() or (not existed and folder.fs.exists(folder.full("n")))
 
 
 def _wants_a_parent(folder: Folder) -> bool:
@@ -64,35 +65,38 @@ def _wants_a_parent(folder: Folder) -> bool:
     return False
 
 
-def _accepts_append_mode(folder: Folder) -> bool:
-    _write(folder, "f", "ab")
+def _accepts_append_mode(name: str, folder: Folder) -> bool:
+    _write(folder, name, "ab")
     return True
 
 
 def _hides_an_open_writer(folder: Folder) -> bool:
     with folder.fs.open(folder.full("n"), "wb") as file:
-        file.write(b"new")
-        return "n" not in folder.files()
+        # Any writer hides the bytes that are still in its buffer.
+        block = getattr(file, "blocksize", None)
+        file.write(bytes(min(max(_LARGE, block + 1), _LARGEST_BUFFER) if isinstance(block, int) else _LARGE))
+        file.flush()
+        return not folder.files(only={"n"})
 
 
-def _defers_a_transaction(folder: Folder) -> bool:
-    with folder.fs.transaction:
+def _accepts_a_transaction(folder: Folder) -> bool:
+    accepted = False
+    with suppress(Exception), folder.fs.transaction:
         _write(folder, "n")
-        return "n" not in folder.files()
+        accepted = True
+    folder.leave_transaction()
+    return accepted
 
 
-def _rolls_back_a_transaction(folder: Folder) -> bool:
-    with suppress(Interrupted), folder.fs.transaction:
-        _write(folder, "n")
+def _itself(file: Any) -> Any:
+    return file
+
+
+def _drops_an_interrupted_write(name: str, size: int, ending: Callable[[Any], Any], folder: Folder) -> bool:
+    with suppress(Interrupted), ending(folder.fs.open(folder.full(name), "wb")) as file:
+        file.write(bytes(size))
         raise Interrupted
-    return "n" not in folder.files()
-
-
-def _drops_an_interrupted_write(folder: Folder) -> bool:
-    with suppress(Interrupted), folder.fs.open(folder.full("n"), "wb") as file:
-        file.write(b"new")
-        raise Interrupted
-    return "n" not in folder.files()
+    return folder.files(only={"f", "n"}) == {"f": DIGITS}
 
 
 def _folds_case(folder: Folder) -> bool:
@@ -147,9 +151,11 @@ def _rereads_without_a_download(cloud: Cloud, folder: Folder) -> bool:
     return cloud.downloaded("n") == before
 
 
-def _sees_an_overwrite(cloud: Cloud, folder: Folder) -> bool:
-    cloud.put("n", b"new")
-    return folder.read("n") == b"new"
+def _asks_again(cloud: Cloud, folder: Folder) -> bool:
+    # A cache may answer from what it holds. One that asks the store must heed the answer.
+    before = len(cloud.requests("n"))
+    folder.read("n")
+    return len(cloud.requests("n")) > before
 
 
 def _works_in_a_child(cloud: Cloud, folder: Folder) -> bool:
@@ -160,17 +166,19 @@ def _works_in_a_child(cloud: Cloud, folder: Folder) -> bool:
 DIRS = Capability(
     "dirs",
     "Directories exist in their own right, not only as the prefixes of files.",
-    _any_of(_keeps_an_empty_directory, _keeps_an_emptied_directory, _wants_a_parent),
+    _any_of(_keeps_an_empty_directory, _wants_a_parent),
 )
-APPEND = Capability("append", 'Files can be opened in mode "ab".', _any_of(_accepts_append_mode))
+APPEND = Capability("append", 'Files can be opened in mode "ab".', _any_of(partial(_accepts_append_mode, "f"), partial(_accepts_append_mode, "n")))
 ATOMIC = Capability("atomic", "A write is published when its file is closed.", _any_of(_hides_an_open_writer))
-TXN = Capability(
-    "txn",
-    "Writes inside `fs.transaction` are deferred.",
-    _any_of(_defers_a_transaction, _rolls_back_a_transaction),
-)
+TXN = Capability("txn", "Files can be written inside `with fs.transaction`.", _any_of(_accepts_a_transaction))
+# Python's own files keep an interrupted write, so a sound subject may too. To drop only some is the fault.
 ABORT = Capability(
-    "abort", "A write that is not finished on purpose is discarded.", _any_of(_drops_an_interrupted_write)
+    "abort",
+    "A write that is not finished on purpose is discarded.",
+    _any_of(
+        *(partial(_drops_an_interrupted_write, name, size, _itself) for name in "nf" for size in (3, _LARGE)),
+        partial(_drops_an_interrupted_write, "f", 3, closing),
+    ),
 )
 CASE_SENSITIVE = Capability(
     "case_sensitive",
@@ -213,7 +221,7 @@ READ_CACHE = Capability(
 FRESH_OPENS = Capability(
     "fresh_opens",
     "Opening an object asks the store for its latest version.",
-    _on_the_server(_sees_an_overwrite),
+    _on_the_server(_asks_again),
 )
 FORK = Capability(
     "fork", "The filesystem goes on working in a forked child.", _on_the_server(_works_in_a_child)

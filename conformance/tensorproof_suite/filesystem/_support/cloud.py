@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorproof import Scratch, Unsupported
 from tensorproof.checks import Mismatch, note_call
-from tensorproof.gcs import Fault, GcsServer, Injection
+from tensorproof.gcs import Fault, GcsServer, Injection, LoggedRequest
 from tensorproof_suite._children import in_child
 from tensorproof_suite._waiting import Call, Calls, wait_until
 from tensorproof_suite.filesystem._support.client import Client, brief
@@ -65,11 +65,13 @@ class Cloud:
         note_call(f"server.kms_key_name({name!r})")
         return self._server.kms_key_name(*locate(self._folder, name))
 
+    def requests(self, name: str) -> list[LoggedRequest]:
+        """Those that the server has had about the object."""
+        return [each for each in self._server.requests if (each.bucket, each.object) == locate(self._folder, name)]
+
     def downloaded(self, name: str) -> int:
         """How many of the object's bytes the server has sent, all told."""
-        wanted = ("read", *locate(self._folder, name))
-        log = self._server.requests
-        return sum(each.bytes_sent for each in log if (each.operation, each.bucket, each.object) == wanted)
+        return sum(each.bytes_sent for each in self.requests(name) if each.operation == "read")
 
     def expect_downloaded_once(self, name: str, size: int) -> None:
         if (sent := self.downloaded(name)) > size:

@@ -109,6 +109,11 @@ class Folder:
         """The folder holds these files and no others."""
         expect_tree(self.files(), files)
 
+    def leave_transaction(self) -> None:
+        """One that failed to end would swallow every later write. fsspec has no public way out."""
+        if getattr(self.fs, "_intrans", False):
+            self.fs._intrans, self.fs._transaction = False, None
+
     def _entries(self) -> list[tuple[str, str]]:
         self.fs.invalidate_cache()
         entries: list[tuple[str, str]] = []
