@@ -10,7 +10,7 @@ from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-from tensorproof import Unsupported
+from tensorproof import Severity, Unsupported
 from tensorproof.checks import Mismatch, note_call, show_error
 from tensorproof.waits import patience
 from tensorproof_suite._waiting import TICK
@@ -69,7 +69,9 @@ def in_child(action: Callable[[], bytes], seconds: float) -> bytes:
             return bytes(child.answer(patience(seconds)))
         except NoAnswer:
             got = f"no answer in {patience(seconds):g} s" if child.status is None else "the child died"
-            raise Mismatch(expected="a result or an error in the child", got=got) from None
+            raise Mismatch(
+                expected="a result or an error in the child", got=got, severity=Severity.CRITICAL
+            ) from None
 
 
 def _fork(action: Callable[[], bytes], pipe: Connection) -> int:

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from tensorproof import Severity
 from tensorproof.checks import Mismatch
 from tensorproof.waits import glance, patience
 
@@ -73,7 +74,8 @@ class Call:
         self, seconds: float, expected: str = "an answer", progress: Callable[[], object] = _nothing
     ) -> None:
         if not self.wait(seconds, progress):
-            raise Mismatch(expected=expected, got=f"no answer in {patience(seconds):g} s")
+            got = f"no answer in {patience(seconds):g} s"
+            raise Mismatch(expected=expected, got=got, severity=Severity.CRITICAL)
 
     def result(self) -> Any:
         if self.error is not None:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tensorproof import Code, StatusError
-from tensorproof.checks import Caught, Mismatch, expect, expect_equal, expect_status
+from tensorproof.checks import Caught, Mismatch, expect, expect_equal, expect_status, failing_at_once
 from tensorproof.waits import patience
 from tensorproof_suite.runtime._support.cases import cases
 from tensorproof_suite.runtime._support.context import Tensor
@@ -133,7 +133,7 @@ def eventually(check: Callable[[], object]) -> None:
     """For what another process does in its own time, and tells nobody of."""
     give_up = time.monotonic() + patience(SOON_SECONDS)
     while time.monotonic() < give_up:
-        with suppress(Mismatch):
+        with suppress(Mismatch), failing_at_once():
             check()
             return
         time.sleep(_POLL_SECONDS)
