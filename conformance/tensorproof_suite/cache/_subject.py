@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from tensorproof import Severity
 from tensorproof.checks import Mismatch, expect_equal, note_call, show, show_error
 from tensorproof.waits import patience
 from tensorproof_suite._waiting import Call, Calls, wait_until
@@ -134,4 +135,10 @@ def expect_one_of(got: object, *allowed: bytes | type[BaseException]) -> None:
     if not any(got == each if isinstance(each, bytes) else isinstance(got, each) for each in allowed):
         names = (show(each) if isinstance(each, bytes) else each.__name__ for each in allowed)
         cause = got if isinstance(got, BaseException) else None
-        raise Mismatch(expected=" or ".join(names), got=describe(got)) from cause
+        if cause is None:
+            severity = (
+                Severity.CRITICAL if any(isinstance(each, bytes) for each in allowed) else Severity.MAJOR
+            )
+        else:
+            severity = Severity.MAJOR if all(isinstance(each, bytes) for each in allowed) else Severity.MINOR
+        raise Mismatch(expected=" or ".join(names), got=describe(got), severity=severity) from cause

@@ -96,9 +96,9 @@ def test_new_signature_drops_the_file(subject, signatures):
     answers = []
     for signature in (*signatures, signatures[-1]):
         unchanged = subject.call("validate", "a", signature)
-        answers.append((unchanged, subject.call("read", "a", 0, 8), len(subject.fetched())))
-    data = subject.source.files["a"]
-    expect_equal(answers, [(True, data, 1), (True, data, 1), (False, data, 2), (True, data, 2)])
+        subject.check("a", 0, 8)
+        answers.append((unchanged, len(subject.fetched())))
+    expect_equal(answers, [(True, 1), (True, 1), (False, 2), (True, 2)])
     subject.check("b", 0, 16)
     subject.expect_fetched("a@0 a@0")
 
@@ -108,8 +108,9 @@ def test_earlier_signature_is_a_change_too(subject):
     subject.make(8, 64)
     for number, signature in enumerate([1, 2, 1, 2]):
         subject.source.put("a", 8)
-        expect_equal(subject.call("validate", "a", signature), number == 0)
+        unchanged = subject.call("validate", "a", signature)
         subject.check("a", 0, 8)
+        expect_equal(unchanged, number == 0, call=f"cache.validate('a', {signature})")
 
 
 @BLK_20

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from tensorproof import Clause
-from tensorproof.checks import Mismatch, expect_equal
+from tensorproof import Clause, Severity
+from tensorproof.checks import Mismatch
 from tensorproof_suite._waiting import wait_until
 from tensorproof_suite.cache._capabilities import PARALLEL
 from tensorproof_suite.cache._source import FetchFailed
@@ -59,7 +59,8 @@ BLK_22 = Clause(
 def test_readers_share_a_fetch(subject, waiters):
     data = subject.source.put("a", 16)
     subject.make(16, 16)
-    expect_equal(read_while_held(subject, waiters), [data] + [data[8:]] * waiters)
+    for got, right in zip(read_while_held(subject, waiters), [data] + [data[8:]] * waiters, strict=True):
+        expect_one_of(got, right)
     subject.expect_fetched("a@0")
 
 
@@ -154,6 +155,8 @@ def test_threads_fight_over_a_small_cache(subject, room):
         for _ in range(60):
             key, offset, size = pick.choice("abc"), pick.randrange(70), pick.randrange(24)
             if subject.cache.read(key, offset, size) != files[key][offset : offset + size]:
-                raise Mismatch(expected="the right bytes in every thread", got="wrong bytes")
+                raise Mismatch(
+                    expected="the right bytes in every thread", got="wrong bytes", severity=Severity.CRITICAL
+                )
 
     subject.run(*(lambda seed=seed: read_at_random(seed) for seed in range(8)))

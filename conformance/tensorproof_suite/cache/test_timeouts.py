@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tensorproof import Clause
+from tensorproof import Clause, Severity
 from tensorproof.checks import Mismatch, expect_equal
 from tensorproof.waits import patience
 from tensorproof_suite._waiting import wait_until
@@ -66,7 +66,9 @@ def test_waits_do_not_add_up(subject, step):
     calls = [subject.start("read", "a", number * step, 8) for number in range(32)]
     if not wait_until(lambda: all(call.done for call in calls), SILENCE):
         raise Mismatch(
-            expected="a TimeoutError in every reader", got=f"some still waiting after {patience(SILENCE):g} s"
+            expected="a TimeoutError in every reader",
+            got=f"some still waiting after {patience(SILENCE):g} s",
+            severity=Severity.CRITICAL,
         )
     for call in calls:
         expect_one_of(subject.outcome(call), TimeoutError)

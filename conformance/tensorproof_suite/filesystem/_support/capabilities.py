@@ -168,7 +168,11 @@ DIRS = Capability(
     "Directories exist in their own right, not only as the prefixes of files.",
     _any_of(_keeps_an_empty_directory, _wants_a_parent),
 )
-APPEND = Capability("append", 'Files can be opened in mode "ab".', _any_of(partial(_accepts_append_mode, "f"), partial(_accepts_append_mode, "n")))
+APPEND = Capability(
+    "append",
+    'Files can be opened in mode "ab".',
+    _any_of(partial(_accepts_append_mode, "f"), partial(_accepts_append_mode, "n")),
+)
 ATOMIC = Capability("atomic", "A write is published when its file is closed.", _any_of(_hides_an_open_writer))
 TXN = Capability("txn", "Files can be written inside `with fs.transaction`.", _any_of(_accepts_a_transaction))
 # Python's own files keep an interrupted write, so a sound subject may too. To drop only some is the fault.

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tensorproof import Scratch, Unsupported
-from tensorproof.checks import Mismatch, note_call
+from tensorproof import Scratch, Severity, Unsupported
+from tensorproof.checks import Mismatch, defer, note_call
 from tensorproof.gcs import Fault, GcsServer, Injection, LoggedRequest
+from tensorproof.waits import patience
 from tensorproof_suite._children import in_child
 from tensorproof_suite._waiting import Call, Calls, wait_until
 from tensorproof_suite.filesystem._support.client import Client, brief
@@ -67,7 +68,9 @@ class Cloud:
 
     def requests(self, name: str) -> list[LoggedRequest]:
         """Those that the server has had about the object."""
-        return [each for each in self._server.requests if (each.bucket, each.object) == locate(self._folder, name)]
+        return [
+            each for each in self._server.requests if (each.bucket, each.object) == locate(self._folder, name)
+        ]
 
     def downloaded(self, name: str) -> int:
         """How many of the object's bytes the server has sent, all told."""
@@ -76,7 +79,7 @@ class Cloud:
     def expect_downloaded_once(self, name: str, size: int) -> None:
         if (sent := self.downloaded(name)) > size:
             got = f"repeated downloads: {sent:,} of {size:,} bytes"
-            raise Mismatch(expected="each byte to be downloaded once", got=got)
+            defer(Mismatch(expected="each byte to be downloaded once", got=got, severity=Severity.MINOR))
 
     def in_child(self, action: Callable[[], bytes]) -> bytes:
         return in_child(action, FORK_SILENCE)
@@ -130,7 +133,10 @@ class Cloud:
 
     def run_by_deadline(self, action: Callable[[], Any]) -> Any:
         call = self.start(action)
-        call.expect_done(DEADLINE + GRACE, f"an error soon after the deadline of {DEADLINE} s")
+        # Not critical, as a hang is: the server is at fault too, and the call may end when that does.
+        if not call.wait(DEADLINE + GRACE):
+            got = f"no answer in {patience(DEADLINE + GRACE):g} s"
+            raise Mismatch(expected=f"an error soon after the deadline of {DEADLINE} s", got=got)
         return call.result()
 
     def _requests(self) -> int:

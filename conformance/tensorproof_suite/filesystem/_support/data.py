@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from types import MappingProxyType
 
 import pytest
 
-from tensorproof import Unsupported
-from tensorproof.checks import Mismatch
+from tensorproof import Severity, Unsupported
+from tensorproof.checks import Mismatch, defer, show_error
 from tensorproof_suite.filesystem._support.folder import Tree
 
 KIB = 2**10
@@ -46,14 +47,32 @@ def ranges(bounds: Iterable[tuple[int | None, int | None]]) -> pytest.MarkDecora
 
 
 def attempt(action: Callable[[], object], *refusals: type[Exception]) -> Exception | None:
-    """Run something that the subject may either do or refuse with one of `refusals`; return the refusal."""
+    """Run something that the subject may either do or refuse with one of `refusals`; return the refusal.
+
+    An error of another class is a minor failure, and the case goes on to check its files.
+    """
     try:
         action()
     except (Mismatch, Unsupported):
         raise
     except refusals as refusal:
         return refusal
+    except NotImplementedError:
+        raise
+    except Exception as error:
+        expected = " or ".join(["no error", *(kind.__name__ for kind in refusals)])
+        defer(Mismatch(expected=expected, got=show_error(error), severity=Severity.MINOR), error)
+        return error
     return None
+
+
+@contextmanager
+def deferring() -> Iterator[None]:
+    """A wrong answer in the block fails the case, which still goes on to check its bytes."""
+    try:
+        yield
+    except Mismatch as mismatch:
+        defer(mismatch, mismatch.__cause__)
 
 
 class Interrupted(Exception):

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from fsspec import AbstractFileSystem
 
-from tensorproof.checks import Mismatch, expect_equal, note_call
+from tensorproof import Severity
+from tensorproof.checks import Mismatch, expect_equal, note_call, show_error
 from tensorproof_suite.filesystem._support.client import LocalPath, brief
 
 Tree = Mapping[str, bytes]
@@ -20,17 +21,28 @@ Tree = Mapping[str, bytes]
 _MOST_DIFFERENCES = 6
 
 
-def expect_tree(got: Tree, expected: Tree) -> None:
-    """Fail, naming the files that differ, unless both hold the same bytes under the same names."""
+def expect_tree(
+    got: Tree, expected: Tree, *, safe: Iterable[bytes] = (), severity: Severity | None = None
+) -> None:
+    """Fail, naming the files that differ, unless both hold the same bytes under the same names.
+
+    It is critical if a file has other bytes, or if a missing file's bytes are nowhere: neither under another
+    name, nor among those that are `safe` in some other place.
+    """
     names = sorted(name for name in {*got, *expected} if got.get(name) != expected.get(name))
     if not names:
         return
+    kept = [*got.values(), *safe]
+    harmed = any(name in got or expected[name] not in kept for name in names if name in expected)
+    severity = severity or (Severity.CRITICAL if harmed else Severity.MAJOR)
     if len(names) == 1 and names[0] in got and names[0] in expected:
         try:
             expect_equal(got[names[0]], expected[names[0]])
         except Mismatch as bytes_differ:
             holding = f"{names[0]!r} holding "
-            raise Mismatch(expected=holding + bytes_differ.expected, got=holding + bytes_differ.got) from None
+            raise Mismatch(
+                expected=holding + bytes_differ.expected, got=holding + bytes_differ.got, severity=severity
+            ) from None
 
     def describe(tree: Tree) -> str:
         shown = names[:_MOST_DIFFERENCES]
@@ -39,7 +51,7 @@ def expect_tree(got: Tree, expected: Tree) -> None:
         ]
         return ", ".join(parts) + (f" ({len(names):,} files differ)" if shown != names else "")
 
-    raise Mismatch(expected=describe(expected), got=describe(got))
+    raise Mismatch(expected=describe(expected), got=describe(got), severity=severity)
 
 
 @contextmanager
@@ -59,6 +71,7 @@ class Folder:
         self.fs = fs
         self.path = path
         self._made: set[str] = set()
+        self._given: dict[str, bytes] = {}
 
     def full(self, name: str) -> str:
         return f"{self.path}/{name}" if name else self.path
@@ -74,6 +87,7 @@ class Folder:
     def create(self, files: Tree | None = None, *, directories: Iterable[str] = ()) -> None:
         """Make the folder, these files, and these directories if the subject keeps any."""
         files = files or {}
+        self._given.update(files)
         self.make_directories(["", *directories, *(name.rpartition("/")[0] for name in files)])
         for name, data in files.items():
             call = f"fs.open({name!r}, 'wb').write({brief(data)})"
@@ -108,6 +122,25 @@ class Folder:
     def expect(self, files: Tree) -> None:
         """The folder holds these files and no others."""
         expect_tree(self.files(), files)
+
+    @contextmanager
+    def ending_as(self, files: Tree) -> Iterator[None]:
+        """`expect` after the block. If the block raises, it must not have lost what was to stay."""
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, Mismatch) or not (lost := self._lost(files)):
+                raise
+            got = f"{show_error(error)}; then no file has the bytes of {lost}"
+            raise Mismatch(expected="no error", got=got, severity=Severity.CRITICAL) from error
+        self.expect(files)
+
+    def _lost(self, files: Tree) -> list[str]:
+        try:
+            kept = self.files().values()
+        except Exception:  # The block's own error says more.
+            return []
+        return [name for name, data in self._given.items() if data in files.values() and data not in kept]
 
     def leave_transaction(self) -> None:
         """One that failed to end would swallow every later write. fsspec has no public way out."""
@@ -151,5 +184,5 @@ class LocalFolder:
         paths = (path for path in self.path.rglob("*") if path.is_file())
         return {path.relative_to(self.path).as_posix(): path.read_bytes() for path in paths}
 
-    def expect(self, files: Tree) -> None:
-        expect_tree(self.files(), files)
+    def expect(self, files: Tree, *, safe: Iterable[bytes] = ()) -> None:
+        expect_tree(self.files(), files, safe=safe)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
+from tensorproof import Severity
 from tensorproof.checks import Mismatch
 from tensorproof_suite._waiting import Call
 
@@ -44,5 +45,5 @@ def in_threads(
             raise call.error
     if not all(call.done and call.error is None for call in calls):
         got = f"some still waiting after {deadline:g} s"
-        raise Mismatch(expected=f"all {THREADS} threads to finish", got=got)
+        raise Mismatch(expected=f"all {THREADS} threads to finish", got=got, severity=Severity.CRITICAL)
     return [call.value for call in calls]

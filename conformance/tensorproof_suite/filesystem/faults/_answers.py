@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tensorproof import Unsupported
+from tensorproof import Severity, Unsupported
 from tensorproof.checks import Mismatch, show
 from tensorproof_suite.filesystem._support.client import Client
 from tensorproof_suite.filesystem._support.data import KIB, MIB, payload
@@ -57,7 +57,7 @@ def expect_bytes(got: object, *versions: bytes, expected: str = "the right bytes
     if isinstance(got, Exception):
         raise got
     if got not in versions:
-        raise Mismatch(expected=expected, got=describe(got, *versions))
+        raise Mismatch(expected=expected, got=describe(got, *versions), severity=Severity.CRITICAL)
 
 
 def expect_bytes_or_error(got: object, *versions: bytes) -> None:

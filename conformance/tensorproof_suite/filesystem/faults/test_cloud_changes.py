@@ -1,6 +1,6 @@
 """Writes, moves and removals that are refused, or carried out and then answered with an error."""
 
-from tensorproof import Clause
+from tensorproof import Clause, Severity
 from tensorproof.checks import Mismatch, expect, expect_equal
 from tensorproof.gcs import AppliedThenFailed, Status
 from tensorproof_suite.filesystem._support.capabilities import SERVER
@@ -66,7 +66,9 @@ def test_creator_does_not_collide_with_itself(fs, cloud, create):
     lose_the_answer_to_an_upload(cloud, "n")
     got = cloud.run(lambda: outcome(lambda: create(fs)))
     if isinstance(got, FileExistsError):
-        raise Mismatch(expected="success, or another error", got="FileExistsError") from got
+        raise Mismatch(
+            expected="success, or another error", got="FileExistsError", severity=Severity.MINOR
+        ) from got
     if not isinstance(got, Exception):
         expect_tree(cloud.files(), {"f": DIGITS, "n": NEW})
 
@@ -116,7 +118,7 @@ def test_refused_write_changes_nothing(fs, cloud, local, writer):
     for operation in ("upload", "upload_start"):
         cloud.inject(Status(403), "f", operation=operation)
     got = cloud.run(lambda: outcome(lambda: writer(fs, "f", NEW, local)))
-    expect(isinstance(got, Exception), expected="an error", got="success")
+    expect(isinstance(got, Exception), expected="an error", got="success", severity=Severity.CRITICAL)
     cloud.clear_faults()
     expect_tree({"f": cloud.run(lambda: read(fs, "f"))}, {"f": DIGITS})
 
@@ -197,6 +199,8 @@ def test_failed_upload_is_not_misreported(fs, cloud, fault):
         cloud.inject(fault, "n", operation=operation, times=1)
     got = cloud.run(lambda: outcome(lambda: write(fs, "n", NEW)))
     if isinstance(got, FileNotFoundError | FileExistsError):
-        raise Mismatch(expected="success, or another error", got=type(got).__name__) from got
+        raise Mismatch(
+            expected="success, or another error", got=type(got).__name__, severity=Severity.MINOR
+        ) from got
     if not isinstance(got, Exception):
         expect_tree(cloud.files(), {"n": NEW})

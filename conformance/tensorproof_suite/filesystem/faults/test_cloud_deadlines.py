@@ -1,6 +1,6 @@
 """A server that stalls, trickles or is down, and a client that was given a deadline."""
 
-from tensorproof import Clause
+from tensorproof import Clause, Severity
 from tensorproof.checks import expect, expect_equal
 from tensorproof.gcs import Stall, Status, Trickle
 from tensorproof_suite.filesystem._support.capabilities import DEADLINE, SERVER
@@ -139,17 +139,17 @@ CLD_13 = Clause(
 
 @CLD_13
 @cases(
-    "change",
+    "change, if_accepted",
     {
-        "open": lambda fs, local: WRITERS["open"](fs, "f", b"new", local),
-        "pipe_file": lambda fs, _: fs.pipe_file("f", b"new"),
-        "rm_file": lambda fs, _: fs.rm_file("f"),
+        "open": (lambda fs, local: WRITERS["open"](fs, "f", b"new", local), Severity.CRITICAL),
+        "pipe_file": (lambda fs, _: fs.pipe_file("f", b"new"), Severity.CRITICAL),
+        "rm_file": (lambda fs, _: fs.rm_file("f"), Severity.MAJOR),
     },
 )
-def test_unanswered_change_ends_by_the_deadline(cloud, local, change):
+def test_unanswered_change_ends_by_the_deadline(cloud, local, change, if_accepted):
     cloud.plant("f", DIGITS)
     fs = cloud.client_with_deadline()
     got = by_deadline(cloud, cloud.inject(Stall()), lambda: change(fs, local))
-    expect(isinstance(got, Exception), expected="an error", got="success")
-    expect_not_missing(got)
+    expect(isinstance(got, Exception), expected="an error", got="success", severity=if_accepted)
     expect_equal(cloud.files(), {"f": DIGITS})
+    expect_not_missing(got)

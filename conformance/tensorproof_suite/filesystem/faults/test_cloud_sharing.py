@@ -1,6 +1,6 @@
 """Readers of one object, at the same time and one after another."""
 
-from tensorproof import Clause
+from tensorproof import Clause, Severity
 from tensorproof.checks import Mismatch
 from tensorproof.gcs import CutBody, Stall
 from tensorproof_suite.filesystem._support.capabilities import READ_CACHE, SERVER
@@ -23,7 +23,11 @@ def read_while_held(cloud, stall, read_all):
 def expect_no_wrong_bytes(results, data):
     # Which threads go wrong, and how, may vary from run to run.
     if any(got != data and not isinstance(got, Exception) for got in results):
-        raise Mismatch(expected="the whole object in every thread", got="wrong bytes in some threads")
+        raise Mismatch(
+            expected="the whole object in every thread",
+            got="wrong bytes in some threads",
+            severity=Severity.CRITICAL,
+        )
 
 
 def expect_all_right(results, data):

@@ -1,6 +1,6 @@
 """Objects that another client replaces during a read, or between two."""
 
-from tensorproof import Clause
+from tensorproof import Clause, Severity
 from tensorproof.checks import Mismatch, expect_raises
 from tensorproof.gcs import Overwrite
 from tensorproof_suite.filesystem._support.capabilities import FRESH_OPENS, SERVER
@@ -51,7 +51,9 @@ def test_reading_on_keeps_to_one_version(fs, cloud, step, size):
     got = b"".join(pieces)
     if not (old.startswith(got) if error else got == old):
         came = describe(got, old, new or b"")
-        raise Mismatch(expected="the rest of the old version, or an error", got=came)
+        raise Mismatch(
+            expected="the rest of the old version, or an error", got=came, severity=Severity.CRITICAL
+        )
 
 
 @CLD_01a
@@ -140,9 +142,11 @@ def test_reopening_does_not_mix_versions(fs, cloud, how_much, size):
 
 def expect_new_version(got, new):
     if got == large():
-        raise Mismatch(expected="the new version", got="the old version")
+        raise Mismatch(expected="the new version", got="the old version", severity=Severity.CRITICAL)
     if got != new:
-        raise Mismatch(expected="the new version", got=describe(got, large(), new))
+        raise Mismatch(
+            expected="the new version", got=describe(got, large(), new), severity=Severity.CRITICAL
+        )
 
 
 CLD_03b = Clause(
@@ -184,5 +188,5 @@ def test_reopening_sees_an_overwrite(fs, cloud, local, reader, size):
 @cases("reader", pick(READERS, "open cat_file"))
 def test_reopening_sees_a_deletion(fs, cloud, local, reader):
     read_then_replace(fs, cloud, LARGE, None)
-    with expect_raises(FileNotFoundError):
+    with expect_raises(FileNotFoundError, if_accepted=Severity.CRITICAL):
         cloud.run(lambda: reader(fs, "f", LARGE, local))

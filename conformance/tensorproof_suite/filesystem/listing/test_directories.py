@@ -163,7 +163,11 @@ def test_mkdir_makes_an_empty_directory(fs, folder, name, options, made):
     folder.expect(TREE)
 
 
-FSY_12a = Clause("FSY-12a", "`mkdir` of an existing file or directory raises FileExistsError and changes nothing.", needs=[DIRS])
+FSY_12a = Clause(
+    "FSY-12a",
+    "`mkdir` of an existing file or directory raises FileExistsError and changes nothing.",
+    needs=[DIRS],
+)
 
 
 @FSY_12a

@@ -1,17 +1,28 @@
 """What is seen after a change, when the old state may have been cached."""
 
-from tensorproof import Clause, Unsupported
+from contextlib import suppress
+
+from tensorproof import Clause, Severity, Unsupported
 from tensorproof.checks import Mismatch, expect_equal, expect_raises
 from tensorproof_suite.filesystem._support.capabilities import OTHER_CLIENT, PICKLE
 from tensorproof_suite.filesystem._support.client import Client
-from tensorproof_suite.filesystem._support.data import DIGITS, KIB, attempt, cases, payload, without
+from tensorproof_suite.filesystem._support.data import (
+    DIGITS,
+    KIB,
+    attempt,
+    cases,
+    deferring,
+    payload,
+    without,
+)
 from tensorproof_suite.filesystem._support.whole_files import READERS, WRITERS, pick, read, write
 
 BEFORE = {"f": DIGITS, "d/g": b"in d", "d/h": b"in d too"}
 
 
 def write_deep(fs, _):
-    attempt(lambda: fs.mkdir("d/e/k", create_parents=True), NotImplementedError)
+    with suppress(NotImplementedError):
+        fs.mkdir("d/e/k", create_parents=True)
     write(fs, "d/e/k/n", b"new")
 
 
@@ -53,18 +64,21 @@ def listed_sizes(fs, folder, directory=""):
 
 def expect_seen(fs, folder, files):
     """With whatever it has cached, `fs` reports these files and none that have gone."""
-    for name in sorted({*BEFORE, *files}):
-        expect_equal(fs.exists(name), name in files)
-    # Sizes first: some readers wait for ever for the rest of a file that they believe to be longer.
-    for name, data in files.items():
-        expect_equal(fs.size(name), len(data))
-        expect_equal(fs.info(name)["size"], len(data))
-    expect_equal(listed_sizes(fs, folder), {name: len(data) for name, data in files.items()})
-    for name, data in files.items():
-        expect_equal(read(fs, name), data)
-        expect_equal(fs.cat_file(name), data)
+    # Some readers wait for ever for the rest of a file that they believe to be longer.
+    readable = [name for name, data in files.items() if len(data) >= len(BEFORE.get(name, b""))]
+    with deferring():
+        for name in sorted({*BEFORE, *files}):
+            expect_equal(fs.exists(name), name in files)
+        for name, data in files.items():
+            expect_equal(fs.size(name), len(data))
+            expect_equal(fs.info(name)["size"], len(data))
+        expect_equal(listed_sizes(fs, folder), {name: len(data) for name, data in files.items()})
+        readable = list(files)
+    for name in readable:
+        expect_equal(read(fs, name), files[name])
+        expect_equal(fs.cat_file(name), files[name])
     for name in sorted(BEFORE.keys() - files.keys()):
-        with expect_raises(Exception):
+        with expect_raises(Exception, if_accepted=Severity.CRITICAL):
             fs.cat_file(name)
     expect_equal(folder.names(fs.find("")), sorted(files))
 
@@ -184,14 +198,15 @@ GROWTH = cases("old, new", {"small": (b"old", DIGITS), "large": (payload(100), p
 
 
 def expect_one_version(read_all, old, new):
-    try:
-        data = read_all()
-    except OSError:
+    results = []
+    if attempt(lambda: results.append(read_all()), OSError):
         return
-    if data not in (old, new):
+    if (data := results[0]) not in (old, new):
         what = "the new content cut short" if new.startswith(data) else "neither version"
         raise Mismatch(
-            expected="the whole old or new content, or OSError", got=f"{what} ({len(data):,} bytes)"
+            expected="the whole old or new content, or OSError",
+            got=f"{what} ({len(data):,} bytes)",
+            severity=Severity.CRITICAL,
         )
 
 

@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from tensorproof import Clause
+from tensorproof import Clause, Severity
 from tensorproof.checks import expect, expect_equal, expect_raises
 from tensorproof_suite.filesystem._support.data import DIGITS, TREE, cases, labelled
 from tensorproof_suite.filesystem._support.whole_files import read, write
@@ -76,7 +76,7 @@ def test_sizes_come_in_order(fs, folder):
 def test_describing_a_missing_path_fails(fs, folder, method, warm_up):
     folder.create({"n2": DIGITS})
     warm_up(fs)
-    with expect_raises(FileNotFoundError):
+    with expect_raises(FileNotFoundError, if_accepted=Severity.MAJOR):
         getattr(fs, method)("n")
 
 

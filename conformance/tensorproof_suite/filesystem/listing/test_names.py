@@ -3,7 +3,7 @@
 from tensorproof import Clause
 from tensorproof.checks import expect_equal, note_call
 from tensorproof_suite.filesystem._support.capabilities import CASE_SENSITIVE, UNVERSIONED_PATHS
-from tensorproof_suite.filesystem._support.data import DIGITS, TREE, cases, labelled, without
+from tensorproof_suite.filesystem._support.data import DIGITS, TREE, cases, deferring, labelled, without
 from tensorproof_suite.filesystem._support.whole_files import READERS, WRITERS, pick, read, write
 
 # Each name, then what it would become if it were escaped, unescaped, trimmed or matched wrongly.
@@ -53,13 +53,15 @@ FSY_30a = Clause(
 
 def expect_own_name(fs, folder, name, twins):
     folder.create(labelled(*twins))
-    expect_equal(fs.exists(name), False)
-    write(fs, name, DIGITS)
-    expect_equal(read(fs, name), DIGITS)
-    expect_equal(fs.info(name)["size"], 10)
-    fs.pipe_file(name, b"new")
-    expect_equal(fs.cat_file(name), b"new")
-    folder.expect({**labelled(*twins), name: b"new"})
+    with deferring():
+        expect_equal(fs.exists(name), False)
+    with folder.ending_as({**labelled(*twins), name: b"new"}):
+        write(fs, name, DIGITS)
+        expect_equal(read(fs, name), DIGITS)
+        with deferring():
+            expect_equal(fs.info(name)["size"], 10)
+        fs.pipe_file(name, b"new")
+        expect_equal(fs.cat_file(name), b"new")
 
 
 @FSY_30a
@@ -72,8 +74,8 @@ def test_awkward_name_is_written_and_read(fs, folder, name, twins):
 @NAMES
 def test_awkward_name_is_removed(fs, folder, name, twins):
     folder.create(labelled(name, *twins))
-    fs.rm_file(name)
-    folder.expect(labelled(*twins))
+    with folder.ending_as(labelled(*twins)):
+        fs.rm_file(name)
 
 
 @FSY_30a
@@ -81,8 +83,8 @@ def test_awkward_name_is_removed(fs, folder, name, twins):
 def test_awkward_name_is_copied(fs, folder, name, twins):
     files = labelled(name, *twins)
     folder.create(files, directories=["to"])
-    fs.cp_file(name, f"to/{name}")
-    folder.expect({**files, f"to/{name}": files[name]})
+    with folder.ending_as({**files, f"to/{name}": files[name]}):
+        fs.cp_file(name, f"to/{name}")
 
 
 @FSY_30a
@@ -90,8 +92,8 @@ def test_awkward_name_is_copied(fs, folder, name, twins):
 def test_awkward_name_is_moved(fs, folder, name, twins):
     files = labelled(name, *twins)
     folder.create(files, directories=["to"])
-    fs.mv(name, f"to/{name}")
-    folder.expect({**labelled(*twins), f"to/{name}": files[name]})
+    with folder.ending_as({**labelled(*twins), f"to/{name}": files[name]}):
+        fs.mv(name, f"to/{name}")
 
 
 @FSY_30a
@@ -160,30 +162,30 @@ def under(directory):
 @cases("method, kept", {"copy": ("copy", under("d")), "mv": ("mv", {})})
 def test_awkward_tree_is_transferred(fs, folder, method, kept):
     folder.create(under("d"))
-    getattr(fs, method)("d", "n", recursive=True)
-    folder.expect({**kept, **under("n")})
+    with folder.ending_as({**kept, **under("n")}):
+        getattr(fs, method)("d", "n", recursive=True)
 
 
 @FSY_33
 def test_awkward_tree_is_removed(fs, folder):
     folder.create({**under("d"), "d2/f1.csv": DIGITS})
-    fs.rm("d", recursive=True)
-    folder.expect({"d2/f1.csv": DIGITS})
+    with folder.ending_as({"d2/f1.csv": DIGITS}):
+        fs.rm("d", recursive=True)
 
 
 @FSY_33
 def test_awkward_tree_is_downloaded(fs, folder, local):
     folder.create(under("d"))
     fs.get("d", local("n"), recursive=True)
-    local.expect(under("n"))
+    local.expect(under("n"), safe=INSIDE.values())
 
 
 @FSY_33
 def test_awkward_tree_is_uploaded(fs, folder, local):
     folder.create()
     local.create(under("d"))
-    fs.put(local("d"), "n", recursive=True)
-    folder.expect(under("n"))
+    with folder.ending_as(under("n")):
+        fs.put(local("d"), "n", recursive=True)
 
 
 FSY_31 = Clause(
@@ -274,8 +276,8 @@ def test_file_is_written_by_url(fs, folder, local, writer):
 )
 def test_file_is_changed_by_url(fs, folder, change, expected):
     folder.create({"f": DIGITS, "f2": b"by f"})
-    change(fs.with_protocol())
-    folder.expect({**expected, "f2": b"by f"})
+    with folder.ending_as({**expected, "f2": b"by f"}):
+        change(fs.with_protocol())
 
 
 @FSY_34a

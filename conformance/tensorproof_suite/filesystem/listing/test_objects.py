@@ -1,9 +1,8 @@
 """Objects and buckets that only an object store has, set up on the bundled GCS server."""
 
 import uuid
-from contextlib import suppress
 
-from tensorproof import Clause
+from tensorproof import Clause, Severity
 from tensorproof.checks import expect, expect_equal, expect_raises
 from tensorproof_suite.filesystem._support.capabilities import GZIP_RANGES, SERVER
 from tensorproof_suite.filesystem._support.client import Client
@@ -24,13 +23,15 @@ FSY_40 = Clause(
 def test_gzip_object_is_read_whole(fs, folder, local, proof_scratch, reader):
     folder.create()
     stored = plant_gzip(proof_scratch, folder, "f", PLAIN_TEXT)
-    with suppress(OSError):
-        data = reader(fs, "f", len(PLAIN_TEXT), local)
+    results = []
+    if not attempt(lambda: results.append(reader(fs, "f", len(PLAIN_TEXT), local)), OSError):
+        (data,) = results
         what = "decoded bytes cut short" if PLAIN_TEXT.startswith(data) else "other bytes"
         expect(
             data in (PLAIN_TEXT, stored),
             expected="all decoded or all stored bytes",
             got=f"{len(data)} {what}",
+            severity=Severity.CRITICAL,
         )
 
 
@@ -64,7 +65,7 @@ FSY_42 = Clause(
 def test_write_to_a_missing_bucket_fails(folder, local, writer, size):
     # The one path outside the scratch folder: it is on the bundled server, and nothing can be written there.
     missing = Client(folder.fs, f"absent-{uuid.uuid4().hex}", "missing_bucket")
-    with expect_raises(FileNotFoundError):
+    with expect_raises(FileNotFoundError, if_accepted=Severity.CRITICAL):
         writer(missing, "n", payload(size), local)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tensorproof import Clause
+from tensorproof import Clause, Severity
 from tensorproof.checks import expect, expect_equal, expect_raises, note_call
 from tensorproof_suite.filesystem._support.data import (
     DIGITS,
@@ -36,16 +36,16 @@ FSY_17a = Clause(
 @TARGETS
 def test_mv_renames_a_file(fs, folder, target):
     folder.create(TREE)
-    fs.mv("f", target)
-    folder.expect({**without(TREE, "f"), target: DIGITS})
+    with folder.ending_as({**without(TREE, "f"), target: DIGITS}):
+        fs.mv("f", target)
 
 
 @FSY_17a
 @SIZES
 def test_mv_keeps_every_byte(fs, folder, size):
     folder.create({"f": payload(size), "g": DIGITS})
-    fs.mv("f", "g")
-    folder.expect({"g": payload(size)})
+    with folder.ending_as({"g": payload(size)}):
+        fs.mv("f", "g")
 
 
 @FSY_17a
@@ -101,8 +101,8 @@ FSY_19 = Clause(
 @cases("method, gone", {"mv": ("mv", ["f"]), "copy": ("copy", [])})
 def test_file_goes_into_a_directory(fs, folder, method, gone, target):
     folder.create(TREE)
-    getattr(fs, method)("f", target)
-    folder.expect({**without(TREE, *gone), "d/f": DIGITS})
+    with folder.ending_as({**without(TREE, *gone), "d/f": DIGITS}):
+        getattr(fs, method)("f", target)
 
 
 FSY_20 = Clause(
@@ -115,16 +115,16 @@ FSY_20 = Clause(
 @FSY_20
 def test_mv_renames_a_tree(fs, folder):
     folder.create(DEEP)
-    fs.mv("d", "n", recursive=True)
-    folder.expect({**WITHOUT_D, **D_AS_N})
+    with folder.ending_as({**WITHOUT_D, **D_AS_N}):
+        fs.mv("d", "n", recursive=True)
     expect_equal(fs.exists("d"), False)
 
 
 @FSY_20
 def test_mv_puts_a_tree_into_a_directory(fs, folder):
     folder.create(TREE)
-    fs.mv("d", "d2", recursive=True)
-    folder.expect({**without(TREE, "d/g"), "d2/d/g": TREE["d/g"]})
+    with folder.ending_as({**without(TREE, "d/g"), "d2/d/g": TREE["d/g"]}):
+        fs.mv("d", "d2", recursive=True)
 
 
 @FSY_20
@@ -149,7 +149,7 @@ def test_awkward_mv_loses_nothing(fs, folder, target, options):
     attempt(lambda: fs.mv("d", target, recursive=True, **options), OSError, ValueError)
     kept = folder.files().values()
     lost = sorted(name for name, data in DEEP.items() if data not in kept)
-    expect(not lost, expected="every file's bytes somewhere", got={"lost": lost})
+    expect(not lost, expected="every file's bytes somewhere", got={"lost": lost}, severity=Severity.CRITICAL)
 
 
 FSY_21 = Clause(
@@ -166,16 +166,16 @@ COPIES = pytest.mark.parametrize("method", ["copy", "cp_file"])
 @COPIES
 def test_copy_duplicates_a_file(fs, folder, method, target):
     folder.create(TREE)
-    getattr(fs, method)("f", target)
-    folder.expect({**TREE, target: DIGITS})
+    with folder.ending_as({**TREE, target: DIGITS}):
+        getattr(fs, method)("f", target)
 
 
 @FSY_21
 @SIZES
 def test_copy_keeps_every_byte(fs, folder, size):
     folder.create({"f": payload(size), "g": DIGITS})
-    fs.copy("f", "g")
-    folder.expect({"f": payload(size), "g": payload(size)})
+    with folder.ending_as({"f": payload(size), "g": payload(size)}):
+        fs.copy("f", "g")
 
 
 @FSY_21
@@ -221,5 +221,5 @@ FSS_35 = Clause(
 )
 def test_mv_takes_many_files(fs, folder, source, target, moves):
     folder.create(TREE)
-    fs.mv(source, target)
-    folder.expect({**without(TREE, *moves), **{new: TREE[old] for old, new in moves.items()}})
+    with folder.ending_as({**without(TREE, *moves), **{new: TREE[old] for old, new in moves.items()}}):
+        fs.mv(source, target)

@@ -1,6 +1,6 @@
 """Calls on many files in which one file could harm another."""
 
-from tensorproof import Clause
+from tensorproof import Clause, Severity
 from tensorproof.checks import expect_equal
 from tensorproof_suite.filesystem._support.data import attempt, cases, labelled
 from tensorproof_suite.filesystem._support.folder import expect_tree
@@ -33,8 +33,11 @@ FSY_47b = Clause(
 TWINS = labelled("a/x", "b/x")
 
 
-def expect_both(files):
-    expect_equal(sorted(set(files.values()) & set(TWINS.values())), sorted(TWINS.values()))
+def expect_both(files, sources=TWINS):
+    """Nothing is lost for as long as the sources remain."""
+    lost = set(TWINS.values()) - {*files.values(), *sources.values()}
+    severity = Severity.CRITICAL if lost else Severity.MAJOR
+    expect_equal(sorted(set(files.values()) & set(TWINS.values())), sorted(TWINS.values()), severity=severity)
 
 
 @FSY_47b
@@ -42,7 +45,8 @@ def expect_both(files):
 def test_two_files_do_not_become_one(fs, folder, method):
     folder.create(TWINS, directories=["out"])
     refused = attempt(lambda: getattr(fs, method)(list(TWINS), "out/"), *REFUSALS)
-    expect_both({name: data for name, data in folder.files().items() if refused or name.startswith("out/")})
+    files = folder.files()
+    expect_both({name: data for name, data in files.items() if refused or name.startswith("out/")}, files)
 
 
 @FSY_47b
@@ -88,4 +92,4 @@ def test_existing_name_is_not_a_pattern(fs, folder, method, target, after):
 def test_existing_name_is_downloaded(fs, folder, local):
     folder.create(labelled(NAMED, BESIDE))
     refused = attempt(lambda: fs.get(NAMED, local("n")), *REFUSALS)
-    expect_tree(local.files(), {} if refused else {"n": NAMED.encode()})
+    expect_tree(local.files(), {} if refused else {"n": NAMED.encode()}, safe=[NAMED.encode()])

@@ -24,8 +24,8 @@ FSY_14a = Clause(
 @pytest.mark.parametrize("method", ["rm_file", "rm"])
 def test_removal_takes_one_file(fs, folder, method, name):
     folder.create(TREE)
-    getattr(fs, method)(name)
-    folder.expect(without(TREE, name))
+    with folder.ending_as(without(TREE, name)):
+        getattr(fs, method)(name)
 
 
 @FSY_14a
@@ -97,8 +97,8 @@ FSY_16a = Clause(
 )
 def test_recursive_rm_takes_the_tree(fs, folder, name, gone):
     folder.create(DEEP)
-    fs.rm(name, recursive=True)
-    folder.expect(without(DEEP, *gone))
+    with folder.ending_as(without(DEEP, *gone)):
+        fs.rm(name, recursive=True)
     expect_equal(fs.exists(name), False)
 
 
@@ -141,8 +141,8 @@ FSS_36a = Clause("FSS-36a", "`rm` of a list removes each path in it and no other
 )
 def test_rm_takes_a_list(fs, folder, names, recursive, gone):
     folder.create(DEEP)
-    fs.rm(names, recursive=recursive)
-    folder.expect(without(DEEP, *gone))
+    with folder.ending_as(without(DEEP, *gone)):
+        fs.rm(names, recursive=recursive)
 
 
 FSS_36b = Clause(
@@ -161,8 +161,8 @@ FSS_36b = Clause(
 )
 def test_rm_takes_a_pattern(fs, folder, pattern, recursive, gone):
     folder.create(DEEP)
-    fs.rm(pattern, recursive=recursive)
-    folder.expect(without(DEEP, *gone))
+    with folder.ending_as(without(DEEP, *gone)):
+        fs.rm(pattern, recursive=recursive)
 
 
 FSS_36c = Clause(

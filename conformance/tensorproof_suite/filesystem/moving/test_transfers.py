@@ -62,8 +62,8 @@ FSS_32 = Clause("FSS-32", f"`copy` {RULES}")
 @LAYOUTS
 def test_copy_places_files(fs, folder, source, target, options, copies):
     folder.create({**SOURCE, **TARGET})
-    fs.copy(source, target, **options)
-    folder.expect({**SOURCE, **after(copies)})
+    with folder.ending_as({**SOURCE, **after(copies)}):
+        fs.copy(source, target, **options)
 
 
 FSS_33a = Clause("FSS-33a", f"`get` {RULES}")
@@ -75,7 +75,7 @@ def test_get_places_files(fs, folder, local, source, target, options, copies):
     folder.create(SOURCE)
     local.create(TARGET)
     fs.get(source, on_disk(local, target), **options)
-    local.expect(after(copies))
+    local.expect(after(copies), safe=SOURCE.values())
     folder.expect(SOURCE)
 
 
@@ -101,8 +101,8 @@ FSS_34a = Clause("FSS-34a", f"`put` {RULES}")
 def test_put_places_files(fs, folder, local, source, target, options, copies):
     local.create(SOURCE)
     folder.create(TARGET)
-    fs.put(on_disk(local, source), target, **options)
-    folder.expect(after(copies))
+    with folder.ending_as(after(copies)):
+        fs.put(on_disk(local, source), target, **options)
     local.expect(SOURCE)
 
 
@@ -133,7 +133,7 @@ def test_mapper_reads_files(fs, folder):
     folder.create(SOURCE)
     mapper = fs.get_mapper("s")
     note_call("dict(mapper)")
-    expect_tree(dict(mapper), {name: SOURCE[f"s/{name}"] for name in ALL})
+    expect_tree(dict(mapper), {name: SOURCE[f"s/{name}"] for name in ALL}, safe=SOURCE.values())
     note_call("mapper['n']")
     with expect_raises(KeyError):
         mapper["n"]

@@ -1,6 +1,6 @@
 """Byte ranges through `cat_file` and `cat_ranges`."""
 
-from tensorproof import Clause
+from tensorproof import Clause, Severity
 from tensorproof.checks import expect_equal, expect_raises
 from tensorproof_suite.filesystem._support.data import DIGITS, KIB, MIB, cases, payload, ranges
 
@@ -115,7 +115,9 @@ LETTERS = {"f": DIGITS, "g": b"abcdefghij"}
 )
 def test_cat_ranges_answers_in_order(fs, folder, paths, starts, ends, expected):
     folder.create(LETTERS)
-    expect_equal(fs.cat_ranges(paths, starts, ends), expected)
+    results = fs.cat_ranges(paths, starts, ends)
+    raised = any(isinstance(result, Exception) for result in results)
+    expect_equal(results, expected, severity=Severity.MAJOR if raised else None)
 
 
 @FSS_04a
@@ -138,7 +140,7 @@ def test_cat_ranges_returns_an_error_in_place(fs, folder):
     folder.create(LETTERS)
     results = fs.cat_ranges(["f", "n", "g"], 0, 2)
     kinds = [FileNotFoundError if isinstance(result, FileNotFoundError) else result for result in results]
-    expect_equal(kinds, [b"01", FileNotFoundError, b"ab"])
+    expect_equal(kinds, [b"01", FileNotFoundError, b"ab"], severity=Severity.MAJOR)
 
 
 @FSS_04b

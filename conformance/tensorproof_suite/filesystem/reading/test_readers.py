@@ -7,7 +7,7 @@ import pytest
 
 from tensorproof import Clause
 from tensorproof.checks import expect, expect_equal, expect_raises
-from tensorproof_suite.filesystem._support.data import DIGITS, cases, payload
+from tensorproof_suite.filesystem._support.data import DIGITS, cases, deferring, payload
 
 FSS_07 = Clause(
     "FSS-07",
@@ -89,8 +89,9 @@ def test_seek_moves_the_position(fs, folder, args, position):
     folder.create({"f": DIGITS})
     with fs.open("f", "rb", block_size=4) as file:
         file.read(4)
-        expect_equal(file.seek(*args), position)
-        expect_equal(file.tell(), position)
+        with deferring():
+            expect_equal(file.seek(*args), position)
+            expect_equal(file.tell(), position)
         expect_equal(file.read(2), DIGITS[position : position + 2])
 
 
@@ -117,9 +118,10 @@ def test_impossible_seek_is_refused(fs, folder, args):
     folder.create({"f": DIGITS})
     with fs.open("f", "rb") as file:
         file.read(4)
-        with expect_raises(ValueError, OSError):
+        with expect_raises(ValueError, OSError) as refusal:
             file.seek(*args)
-        expect_equal(file.read(2), b"45")
+        if refusal.error:
+            expect_equal(file.read(2), b"45")
 
 
 FSS_10 = Clause(

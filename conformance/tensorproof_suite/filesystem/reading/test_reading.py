@@ -2,7 +2,7 @@
 
 import pytest
 
-from tensorproof import Clause
+from tensorproof import Clause, Severity
 from tensorproof.checks import expect, expect_equal, expect_raises
 from tensorproof_suite.filesystem._support.data import DIGITS, KIB, MIB, TREE, cases, payload, without
 from tensorproof_suite.filesystem._support.folder import expect_tree
@@ -89,7 +89,7 @@ def test_opening_a_missing_file_fails(fs, folder, name):
 )
 def test_reading_a_missing_file_fails(fs, folder, local, reader):
     folder.create({"n2": b"by n"})
-    with expect_raises(FileNotFoundError):
+    with expect_raises(FileNotFoundError, if_accepted=Severity.MAJOR):
         reader(fs, "n", 4, local)
     folder.expect({"n2": b"by n"})
     local.expect({})
@@ -120,7 +120,7 @@ def by_name(folder, result):
 )
 def test_cat_of_many_gives_a_dict(fs, folder, path, names):
     folder.create(TREE)
-    expect_tree(by_name(folder, fs.cat(path)), {name: TREE[name] for name in names})
+    expect_tree(by_name(folder, fs.cat(path)), {name: TREE[name] for name in names}, safe=TREE.values())
 
 
 @FSS_05a

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from fsspec.core import OpenFile
 
-from tensorproof import Clause
+from tensorproof import Clause, Severity
 from tensorproof.checks import expect_equal, expect_raises, note_call
 from tensorproof_suite.filesystem._support.capabilities import APPEND, ATOMIC
 from tensorproof_suite.filesystem._support.client import File
@@ -85,7 +85,7 @@ FSS_08b = Clause(
 def test_readline_takes_a_size(fs, folder, size, expected):
     folder.create({"f": b"01234\n56789"})
     with fs.open("f", "rb") as file:
-        expect_equal(file.readline(size), expected)
+        expect_equal(file.readline(size), expected, severity=Severity.MAJOR)
         expect_equal(file.tell(), len(expected))
 
 
@@ -93,7 +93,7 @@ def test_readline_takes_a_size(fs, folder, size, expected):
 def test_readlines_takes_a_hint(fs, folder):
     folder.create({"f": b"one\ntwo\nthree\n"})
     with fs.open("f", "rb") as file:
-        expect_equal(file.readlines(5), [b"one\n", b"two\n"])
+        expect_equal(file.readlines(5), [b"one\n", b"two\n"], severity=Severity.MAJOR)
 
 
 FSS_09 = Clause("FSS-09", "An empty file has no lines, and neither has a reader at the end of its file.")
@@ -139,7 +139,7 @@ TEXT_WRITERS = {
 @cases("reader", TEXT_READERS)
 def test_text_is_decoded(fs, folder, reader, data, options, text):
     folder.create({"f": data})
-    expect_equal(reader(fs, "f", **options), text)
+    expect_equal(reader(fs, "f", **options), text, severity=Severity.CRITICAL)
 
 
 @FSS_14c
@@ -172,7 +172,7 @@ def test_characters_may_straddle_blocks(fs, folder):
     lines = ["\u20ac" * 3000 + "\n", "\U0001f600" * 3000 + "\n", "end"]
     folder.create({"f": "".join(lines).encode()})
     with fs.open("f", "r", encoding="utf-8", block_size=4096) as file:
-        expect_equal(list(itertools.islice(file, 100)), lines)
+        expect_equal(list(itertools.islice(file, 100)), lines, severity=Severity.CRITICAL)
 
 
 FSS_39a = Clause(
@@ -200,8 +200,12 @@ def test_compressed_text_is_read(fs, folder):
     expect_equal(read(fs, "f", "r", compression="gzip", encoding="utf-8"), "caf\xe9\n")
 
 
-def expect_compressed(folder, name, codec):
-    expect_tree({name: codec.decompress(data) for name, data in folder.files().items()}, {name: DIGITS * 100})
+def expect_compressed(folder, name, codec, safe=()):
+    expect_tree(
+        {name: codec.decompress(data) for name, data in folder.files().items()},
+        {name: DIGITS * 100},
+        safe=safe,
+    )
 
 
 @FSS_39a
@@ -243,7 +247,8 @@ def test_closing_a_compressor_publishes(fs, folder, name, compression, codec):
                 if isinstance(part, io.IOBase):
                     held.callback(attempt, part.close, ValueError)
             file.write(DIGITS * 100)
-        expect_compressed(folder, name, codec)
+        # The bytes are late, not lost: a file that is held here still has them.
+        expect_compressed(folder, name, codec, safe=[DIGITS * 100])
 
 
 FSS_14d = Clause(

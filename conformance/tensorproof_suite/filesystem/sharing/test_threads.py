@@ -1,9 +1,18 @@
 """One filesystem used by several threads."""
 
-from tensorproof import Clause
+from tensorproof import Clause, Severity
 from tensorproof.checks import Mismatch, expect, expect_equal
 from tensorproof_suite.filesystem._support.capabilities import ATOMIC
-from tensorproof_suite.filesystem._support.data import DIGITS, KIB, MIB, attempt, cases, labelled, payload
+from tensorproof_suite.filesystem._support.data import (
+    DIGITS,
+    KIB,
+    MIB,
+    attempt,
+    cases,
+    deferring,
+    labelled,
+    payload,
+)
 from tensorproof_suite.filesystem._support.threads import THREADS, in_threads
 from tensorproof_suite.filesystem._support.whole_files import READERS, WRITERS, pick, write
 
@@ -13,7 +22,9 @@ def expect_all(results, expected):
     wrong = sum(got != wanted for got, wanted in zip(results, expected, strict=True))
     if wrong:
         raise Mismatch(
-            expected="the right bytes in every thread", got=f"wrong bytes in {wrong} of {THREADS} threads"
+            expected="the right bytes in every thread",
+            got=f"wrong bytes in {wrong} of {THREADS} threads",
+            severity=Severity.CRITICAL,
         )
 
 
@@ -83,7 +94,8 @@ def test_threads_write_their_own_files(fs, folder, local, writer):
     fs.ls("")
     in_threads(lambda index, _: writer(fs, str(index), payload(300 * KIB, index), local))
     files = {"f": DIGITS, **{str(index): payload(300 * KIB, index) for index in range(THREADS)}}
-    expect_equal(folder.names(fs.ls("", detail=False)), sorted(files))
+    with deferring():
+        expect_equal(folder.names(fs.ls("", detail=False)), sorted(files))
     folder.expect(files)
 
 
@@ -135,9 +147,15 @@ def test_threads_replace_one_file(fs, folder):
 
     all_refused = all(in_threads(replace_or_read)[::2])
     expect(
-        all(data in versions for data in seen), expected="whole versions", got="a mix, while being replaced"
+        all(data in versions for data in seen),
+        expected="whole versions",
+        got="a mix, while being replaced",
+        severity=Severity.CRITICAL,
     )
     allowed = versions[::2] + ([versions[1]] if all_refused else [])
     expect(
-        folder.read("f") in allowed, expected="one writer's version", got="something else, afterwards"
+        folder.read("f") in allowed,
+        expected="one writer's version",
+        got="something else, afterwards",
+        severity=Severity.CRITICAL,
     )

@@ -1,6 +1,6 @@
 """Appending, exclusive creation, and using a file against its mode."""
 
-from tensorproof import Clause
+from tensorproof import Clause, Severity
 from tensorproof.checks import expect, expect_equal, expect_raises
 from tensorproof_suite.filesystem._support.capabilities import APPEND
 from tensorproof_suite.filesystem._support.data import DIGITS, MIB, TREE, attempt, cases, payload
@@ -127,7 +127,9 @@ def test_one_of_two_exclusive_writers_wins(fs, folder):
     second_lost = attempt(lambda: write(fs, "n", b"second", "xb", label="second"), FileExistsError)
     first_lost = attempt(first.close, FileExistsError)
     losers = [error for error in (first_lost, second_lost) if error]
-    expect(len(losers) == 1, expected="one FileExistsError", got=losers)
+    # If both succeed, what one of them wrote is lost.
+    severity = Severity.MAJOR if losers else Severity.CRITICAL
+    expect(len(losers) == 1, expected="one FileExistsError", got=losers, severity=severity)
     folder.expect({"n": b"second" if first_lost else b"first"})
 
 
@@ -151,9 +153,9 @@ def test_closed_writer_refuses_to_write(fs, folder):
     folder.create()
     with fs.open("n", "wb") as file:
         file.write(DIGITS)
-    with expect_raises(ValueError, OSError):
+    with expect_raises(ValueError, OSError) as refusal:
         file.write(b"late")
-    folder.expect({"n": DIGITS})
+    folder.expect({"n": DIGITS if refusal.error else DIGITS + b"late"})
 
 
 FSS_14b = Clause(

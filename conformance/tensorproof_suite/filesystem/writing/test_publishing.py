@@ -3,7 +3,7 @@
 import gc
 from contextlib import ExitStack, contextmanager, suppress
 
-from tensorproof import Clause, Unsupported
+from tensorproof import Clause, Severity, Unsupported
 from tensorproof.checks import expect, expect_equal, expect_raises, note_call
 from tensorproof_suite.filesystem._support.capabilities import ABORT, ATOMIC, TXN
 from tensorproof_suite.filesystem._support.data import (
@@ -12,6 +12,7 @@ from tensorproof_suite.filesystem._support.data import (
     Interrupted,
     attempt,
     cases,
+    deferring,
     labelled,
     payload,
 )
@@ -24,9 +25,12 @@ TARGETS = cases("name", {"new": "n", "existing": "f"})
 OLD = {"f": DIGITS}
 
 
-def expect_unpublished(folder, *names):
-    """Only these names are looked at, since a writer may stage its bytes under another."""
-    expect_tree(folder.files(only={*OLD, *names}), OLD)
+def expect_unpublished(folder, coming):
+    """Only these files' names are looked at, since a writer may stage its bytes under another."""
+    files = folder.files(only={*OLD, *coming})
+    merely_early = files.get("f") in (DIGITS, coming.get("f", DIGITS))
+    with deferring():
+        expect_tree(files, OLD, severity=Severity.MAJOR if merely_early else Severity.CRITICAL)
 
 
 FSS_15 = Clause(
@@ -45,7 +49,7 @@ def test_write_is_hidden_until_close(fs, folder, name, size):
     with fs.open(name, "wb") as file:
         file.write(payload(size))
         file.flush()
-        expect_unpublished(folder, name)
+        expect_unpublished(folder, {name: payload(size)})
     folder.expect({**OLD, name: payload(size)})
 
 
@@ -59,7 +63,12 @@ def test_rival_writers_do_not_mix(fs, folder, size):
             first.write(versions[0][part])
             second.write(versions[1][part])
     data = folder.read("f")
-    expect(data in versions, expected="all that one writer wrote", got=f"{len(data):,} other bytes")
+    expect(
+        data in versions,
+        expected="all that one writer wrote",
+        got=f"{len(data):,} other bytes",
+        severity=Severity.CRITICAL,
+    )
 
 
 def interrupt_write(fs, name, data, mode="wb", **options):
@@ -172,7 +181,7 @@ def expect_deferred(fs, folder, change, files):
     note_call("with fs.transaction:")
     with fs.raw.transaction:
         change()
-        expect_unpublished(folder, *files)
+        expect_unpublished(folder, files)
     note_call("# the transaction has ended")
     folder.expect(files)
 

@@ -5,7 +5,16 @@ import itertools
 
 from tensorproof import Clause, Unsupported
 from tensorproof.checks import expect_equal
-from tensorproof_suite.filesystem._support.data import DIGITS, KIB, MIB, TREE, attempt, cases, payload
+from tensorproof_suite.filesystem._support.data import (
+    DIGITS,
+    KIB,
+    MIB,
+    TREE,
+    attempt,
+    cases,
+    deferring,
+    payload,
+)
 from tensorproof_suite.filesystem._support.whole_files import WRITERS, pick, read, write
 
 # GCS takes uploads in multiples of 256 KiB; 5 MiB is fsspec's default block and the smallest part on S3.
@@ -20,9 +29,9 @@ FSY_01 = Clause(
 def test_closing_an_unused_writer_makes_an_empty_file(fs, folder):
     folder.create(TREE)
     fs.open("n", "wb").close()
+    folder.expect({**TREE, "n": b""})
     info = fs.info("n")
     expect_equal((info["type"], info["size"]), ("file", 0))
-    folder.expect({**TREE, "n": b""})
 
 
 FSY_02 = Clause(
@@ -174,7 +183,7 @@ FSS_41 = Clause(
 )
 def test_write_takes_a_buffer(fs, folder, make):
     folder.create()
-    with fs.open("n", "wb") as file:
+    with fs.open("n", "wb") as file, deferring():
         expect_equal(file.write(make(b"abcdefgh")), 8)
         expect_equal(file.write(make(b"")), 0)
     folder.expect({"n": b"abcdefgh"})
