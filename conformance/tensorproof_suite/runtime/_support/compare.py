@@ -7,8 +7,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tensorproof import Severity
 from tensorproof.checks import Mismatch
-from tensorproof_suite.runtime._support.dtypes import COMPLEX, INEXACT, Array, DType, limits, widen
+from tensorproof_suite.runtime._support.dtypes import (
+    COMPLEX,
+    COMPLEX128,
+    INEXACT,
+    NUMBERS,
+    Array,
+    DType,
+    limits,
+    widen,
+)
 
 _MOST_VALUES_SHOWN = 24
 
@@ -68,7 +78,7 @@ def expect_array(
     operands: Sequence[Array] = (),
     call: str | None = None,
 ) -> None:
-    """Fail unless dtype, shape and values agree. An element-wise op's `operands` go in the report."""
+    """Fail unless dtype, shape and values agree. The report has the worst element, and its `operands`."""
     if got.dtype != expected.dtype or got.shape != expected.shape:
         raise Mismatch(expected=show_array(expected), got=show_array(got), call=call)
     if got.tobytes() == expected.tobytes():
@@ -77,14 +87,35 @@ def expect_array(
     if not wrong.any():
         return
     wanted, came = show_array(expected), show_array(got)
-    index = tuple(int(at) for at in np.argwhere(wrong)[0])
+    places = np.argwhere(wrong)
+    first, index = (tuple(places[at].tolist()) for at in (0, _worst(got, expected, wrong, tolerance)))
     if expected.size > 1:
         sources = " and ".join(str(np.broadcast_to(x, expected.shape)[index]) for x in operands)
         wanted = f"{expected[index]!s} at {list(index)}{sources and f', from {sources},'} in {wanted}"
-        came = f"{got[index]!s} there ({wrong.sum():,} of {wrong.size:,} values are wrong) in {came}"
+        came = f"{got[first]!s} there ({wrong.sum():,} of {wrong.size:,} values are wrong) in {came}"
+        if index != first:
+            # The words on the first are what known-failure entries match.
+            came = f"{got[index]!s} there. The first to differ is {list(first)}, with {came}"
     if tolerance.close and expected.dtype in INEXACT:
         wanted += f", to within {_show_allowance(expected, tolerance, index)}"
-    raise Mismatch(expected=wanted, got=came, call=call)
+    raise Mismatch(expected=wanted, got=came, call=call, severity=Severity.CRITICAL)
+
+
+def _worst(got: Array, expected: Array, wrong: Array, tolerance: Tolerance) -> int:
+    """Which of the wrong elements has the greatest relative error, and of those the greatest error."""
+    dtype = expected.dtype
+    if dtype not in NUMBERS:
+        return 0
+    scale = np.broadcast_to(0 if tolerance.scale is None else tolerance.scale, wrong.shape)[wrong]
+    least = float(limits(dtype).smallest_normal) if dtype in INEXACT else 1
+    with np.errstate(all="ignore"):
+        # Quartered, so that neither a difference nor a magnitude overflows.
+        came, wanted = (each[wrong].astype(COMPLEX128) / 4 for each in (got, expected))
+        error = np.nan_to_num(abs(came - wanted), nan=0, posinf=0)
+        relative = error / np.maximum(np.maximum(abs(came), abs(wanted)), np.maximum(abs(scale), least) / 4)
+    # To miss a NaN or an infinity is as bad as to give 0 for a number. To give one for a number is worst.
+    relative = np.where(np.isfinite(wanted), np.where(np.isfinite(came), relative, np.inf), 1)
+    return int(np.lexsort((-error, -relative))[0])
 
 
 def _show_allowance(expected: Array, tolerance: Tolerance, index: tuple[int, ...]) -> str:

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from tensorproof import Backend, Code, ContextOptions, StatusError
-from tensorproof.checks import Caught, Mismatch, expect_status
+from tensorproof import Backend, Code, ContextOptions, Severity, StatusError
+from tensorproof.checks import Caught, Mismatch, expect_status, show_error
 from tensorproof_suite.runtime._support.cases import ACCELERATOR, ASYNC, Mode
 from tensorproof_suite.runtime._support.compare import EXACT, Tolerance, expect_array, show_type
 from tensorproof_suite.runtime._support.context import Attrs, Context, Inputs, Tensor
@@ -15,6 +15,14 @@ from tensorproof_suite.runtime._support.dtypes import Array
 
 INVALID = (Code.INVALID_ARGUMENT,)
 INVALID_OR_NOT_FOUND = (Code.INVALID_ARGUMENT, Code.NOT_FOUND)
+# To give no error where these are due is more than to accept what TensorFlow refuses.
+_IF_ACCEPTED = {
+    Code.DATA_LOSS: Severity.CRITICAL,
+    Code.UNAVAILABLE: Severity.MAJOR,
+    Code.DEADLINE_EXCEEDED: Severity.MAJOR,
+    Code.CANCELLED: Severity.MAJOR,
+    Code.RESOURCE_EXHAUSTED: Severity.MAJOR,
+}
 
 
 class Runtime(Context):
@@ -92,7 +100,7 @@ class Runtime(Context):
     ) -> Caught:
         """The op fails with one of `codes`, when it is executed or when an output is downloaded."""
         tensors = self.tensors(inputs)
-        with self.refusal(*codes) as caught:
+        with self.refusal(*codes, inputs=tensors) as caught:
             self.settle(self.execute(op, tensors, attrs, device=device, outputs=None, room=room))
         self.expect_unchanged(tensors)
         return caught
@@ -106,20 +114,31 @@ class Runtime(Context):
             self.optional("barrier")
 
     @contextmanager
-    def refusal(self, *codes: Code) -> Iterator[Caught]:
+    def refusal(
+        self, *codes: Code, if_accepted: Severity | None = None, inputs: Sequence[Tensor | list[Tensor]] = ()
+    ) -> Iterator[Caught]:
         """The block must fail with one of `codes`. An executor that this has poisoned is cleared."""
-        with self.failure(*codes) as caught:
+        with self.failure(*codes, if_accepted=if_accepted, inputs=inputs) as caught:
             yield caught
         if self.options.asynchronous:
             with suppress(StatusError):
                 self.optional("barrier")
 
     @contextmanager
-    def failure(self, *codes: Code) -> Iterator[Caught]:
-        """The block must fail with one of `codes`. Nothing is cleared: the case goes on from what is left."""
+    def failure(
+        self, *codes: Code, if_accepted: Severity | None = None, inputs: Sequence[Tensor | list[Tensor]] = ()
+    ) -> Iterator[Caught]:
+        """The block must fail with one of `codes`. Nothing is cleared: the case goes on from what is left.
+
+        If it does not fail, what it changed was asked for. So the case ends, once `inputs` are seen unharmed.
+        """
         self.start()
-        with expect_status(*codes) as caught:
+        if_accepted = if_accepted or _IF_ACCEPTED.get(codes[0], Severity.MINOR)
+        with expect_status(*codes, if_accepted=if_accepted) as caught:
             yield caught
+        if caught.error is None:
+            self.expect_unchanged(inputs)
+            raise Mismatch(expected="an error", got="no error", severity=if_accepted)
 
     @contextmanager
     def may_refuse(self, *codes: Code) -> Iterator[None]:
@@ -130,6 +149,21 @@ class Runtime(Context):
         except StatusError:
             with self.refusal(*codes):
                 raise
+
+
+@contextmanager
+def by_convention(applies: bool = True) -> Iterator[None]:
+    """Other runtimes refuse what the block does, or give another dtype or shape. That is only minor."""
+    try:
+        yield
+    except Mismatch as mismatch:
+        if applies and mismatch.severity is Severity.MAJOR:
+            mismatch.severity = Severity.MINOR
+        raise
+    except StatusError as error:
+        if not applies:
+            raise
+        raise Mismatch(expected="no error", got=show_error(error), severity=Severity.MINOR) from error
 
 
 def flatten(inputs: Sequence[Tensor | list[Tensor]]) -> list[Tensor]:

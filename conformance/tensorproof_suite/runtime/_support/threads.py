@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from tensorproof import waits
+from tensorproof import Severity, waits
 from tensorproof.checks import Mismatch
 from tensorproof_suite._waiting import Call
 from tensorproof_suite.runtime._support.context import Context
@@ -45,7 +45,9 @@ def together(context: Context, *tasks: Callable[[], object], patience: float = P
     if stuck := sum(thread.is_alive() for thread in threads):
         context.abandon()
         got = f"{stuck} of {len(threads)} still running after {patience:g} s, as in a deadlock"
-        raise Mismatch(expected="every thread to finish", got=got) from next(iter(errors), None)
+        raise Mismatch(expected="every thread to finish", got=got, severity=Severity.CRITICAL) from next(
+            iter(errors), None
+        )
     if errors:
         raise errors[0]
 
@@ -76,7 +78,11 @@ class Background:
         """What the call returned, or its error."""
         patience = waits.patience(PATIENCE_SECONDS)
         if not self.ends_within(patience):
-            raise Mismatch(expected=f"{self._what} to end", got=f"no answer in {patience:g} s")
+            raise Mismatch(
+                expected=f"{self._what} to end",
+                got=f"no answer in {patience:g} s",
+                severity=Severity.CRITICAL,
+            )
         return self._call.result()
 
 

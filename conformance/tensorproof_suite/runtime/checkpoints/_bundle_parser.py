@@ -8,6 +8,7 @@ from typing import Any
 import cramjam
 import numpy as np
 
+from tensorproof import Severity
 from tensorproof.checks import Mismatch, expect_equal
 from tensorproof_suite.runtime._support.dtypes import Array
 from tensorproof_suite.runtime.checkpoints._bundles import FOOTER_SIZE, MAGIC, NUMBERS, checksum, data_file
@@ -20,7 +21,9 @@ def parse(files: Mapping[str, bytes], name: str) -> dict[str, Array]:
     except (LookupError, ValueError, TypeError, struct.error, cramjam.DecompressionError) as error:
         got = f"the files {sorted(files)}, and on parsing them {error!r}"
         # The error is this parser's, not the subject's, and so is no cause to report.
-        raise Mismatch(expected=f"a V2 checkpoint named {name!r}", got=got) from None
+        raise Mismatch(
+            expected=f"a V2 checkpoint named {name!r}", got=got, severity=Severity.CRITICAL
+        ) from None
 
 
 def _tensors(files: Mapping[str, bytes], name: str) -> Iterator[tuple[str, Array]]:
@@ -37,8 +40,18 @@ def _tensors(files: Mapping[str, bytes], name: str) -> Iterator[tuple[str, Array
         entry: dict[int, Any] = {2: b"", 3: 0, 4: 0, 5: 0, 6: 0} | dict(_fields(record))
         shape = [dict(_fields(dimension)).get(1, 0) for _, dimension in _fields(entry[2])]
         data = files[data_file(name, entry[3], shards)][entry[4] :][: entry[5]]
-        expect_equal(entry[6], checksum(data), call=f"the saved checksum of {key.decode()!r}")
-        expect_equal(len(data), math.prod(shape) * dtypes[entry[1]].itemsize, call=f"the size of {key!r}")
+        expect_equal(
+            entry[6],
+            checksum(data),
+            call=f"the saved checksum of {key.decode()!r}",
+            severity=Severity.CRITICAL,
+        )
+        expect_equal(
+            len(data),
+            math.prod(shape) * dtypes[entry[1]].itemsize,
+            call=f"the size of {key!r}",
+            severity=Severity.CRITICAL,
+        )
         yield key.decode(), np.frombuffer(data, dtypes[entry[1]]).reshape(shape)
 
 
@@ -62,7 +75,12 @@ class _Cursor:
 def _rows(index: bytes, handle: _Cursor) -> Iterator[tuple[bytes, bytes]]:
     offset, size = handle.varint(), handle.varint()
     block, (kind, crc) = index[offset : offset + size], struct.unpack_from("<BI", index, offset + size)
-    expect_equal(crc, checksum(block + bytes([kind])), call="the checksum of a block of the saved index")
+    expect_equal(
+        crc,
+        checksum(block + bytes([kind])),
+        call="the checksum of a block of the saved index",
+        severity=Severity.CRITICAL,
+    )
     block = bytes(cramjam.snappy.decompress_raw(block)) if kind else block
     (restarts,) = struct.unpack("<I", block[-4:])
     cursor, key = _Cursor(block[: -4 * (restarts + 1)]), b""

@@ -11,7 +11,7 @@ from uuid import uuid4
 
 import numpy as np
 
-from tensorproof import Unsupported
+from tensorproof import Severity, Unsupported
 from tensorproof.checks import expect, expect_equal, note_call
 from tensorproof.gcs import GcsServer
 from tensorproof.optional import NamedVariable
@@ -48,7 +48,11 @@ class Reader:
         expect_equal(self.describe(name), (values.dtype, values.shape))
         got = self.read(name)
         if values.dtype == object:
-            expect_equal((got.dtype, got.shape, got.tolist()), (values.dtype, values.shape, values.tolist()))
+            expect_equal(
+                (got.dtype, got.shape, got.tolist()),
+                (values.dtype, values.shape, values.tolist()),
+                severity=Severity.CRITICAL,
+            )
         else:
             expect_bits(got, values)
 

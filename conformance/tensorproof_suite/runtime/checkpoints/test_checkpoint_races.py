@@ -4,7 +4,7 @@ import threading
 import time
 from functools import partial
 
-from tensorproof import StatusError, waits
+from tensorproof import Severity, StatusError, waits
 from tensorproof.checks import expect
 from tensorproof.gcs import Stall
 from tensorproof_suite.runtime._support.cases import SYNC, Clause, cases
@@ -48,6 +48,7 @@ CKP_26 = Clause(
     """Two threads that save to one prefix at once leave one whole checkpoint, which is the folder's latest.
     A save may be refused; the old checkpoint stays only if both are.""",
     modes=[SYNC],
+    convention=True,
 )
 
 
@@ -70,6 +71,7 @@ CKP_43 = Clause(
     """While any one change of a save is on its way to a bucket, a second save to that prefix may wait, be
     refused or finish. Together they leave one whole checkpoint, which is the folder's latest.""",
     modes=[SYNC],
+    convention=True,
 )
 
 
@@ -93,7 +95,12 @@ def test_a_save_inside_another(runtime):
             saves = [Background(runtime, "the first save", partial(succeeds, first, prefix))]
             deadline = time.monotonic() + waits.patience(PATIENCE_SECONDS)
             while not (rule.arrived.is_set() or saves[0].ends_within(0.005)):
-                expect(time.monotonic() < deadline, expected="the first save to go on", got="no progress")
+                expect(
+                    time.monotonic() < deadline,
+                    expected="the first save to go on",
+                    got="no progress",
+                    severity=Severity.CRITICAL,
+                )
             saves.append(Background(runtime, "the second save", partial(succeeds, second, prefix)))
             saves[1].ends_within(long_enough)
         succeeded = [save.result() for save in saves]
@@ -157,6 +164,7 @@ CKP_56 = ClusterClause(
     """A checkpoint of variables on the client and on several workers holds the values that they all had at
     one instant, while another thread or another client updates them.""",
     modes=[SYNC],
+    convention=True,
 )
 
 
@@ -197,6 +205,7 @@ CKP_57 = ClusterClause(
     """A restore changes variables on the client and on several workers at one instant. The updates of
     another thread or client up to some point are all overwritten, and those after it are all kept.""",
     modes=[SYNC],
+    convention=True,
 )
 
 

@@ -183,6 +183,7 @@ CKP_25 = Clause(
     """The variables of one device are locked together for a save. While another thread runs an op that locks
     and updates two of them, the checkpoint has both of its changes or neither.""",
     modes=[SYNC],
+    convention=True,
 )
 
 
@@ -282,7 +283,9 @@ def test_failed_restore(runtime, fault, code):
     model.variables["layer/kernel"].expect(np.zeros((2, 3), np.float32))
 
 
-CKP_31b = Clause("CKP-31b", "The error of a restore names the tensor that is at fault.", modes=[SYNC])
+CKP_31b = Clause(
+    "CKP-31b", "The error of a restore names the tensor that is at fault.", modes=[SYNC], convention=True
+)
 
 
 @CKP_31b
@@ -307,6 +310,7 @@ CKP_33 = Clause(
     """The variables of one device are locked together for a restore. Another thread's op that locks and
     updates two of them finds both restored or neither.""",
     modes=[SYNC],
+    convention=True,
 )
 
 

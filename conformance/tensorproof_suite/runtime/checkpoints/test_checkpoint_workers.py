@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorproof import Code
+from tensorproof import Code, Severity
 from tensorproof.checks import expect
 from tensorproof.gcs import AppliedThenFailed, CutBody, Disconnect, Status
 from tensorproof_suite.runtime._support.cases import SYNC, cases
@@ -144,7 +144,12 @@ def test_training_through_a_failure(cluster):
     undisturbed = model.values()
     for name, values in undisturbed.items():
         moved = np.isfinite(values).all() and (values != INITIAL[name]).all()
-        expect(moved, expected=f"training to give {name!r} new, finite values", got=values)
+        expect(
+            moved,
+            expected=f"training to give {name!r} new, finite values",
+            got=values,
+            severity=Severity.CRITICAL,
+        )
 
     model.assign(INITIAL)
     inject = bucket.server.inject

@@ -5,6 +5,7 @@ import sys
 from multiprocessing.connection import Connection
 from typing import Any
 
+from tensorproof import Severity
 from tensorproof.checks import Mismatch, note_call
 from tensorproof.optional import UnsupportedHere
 from tensorproof_suite._children import Child, ChildError, NoAnswer
@@ -64,7 +65,7 @@ class ClientProcess:
             got = f"none in {threads.PATIENCE_SECONDS:g} s"
             if self._child.status is not None:
                 got = f"the end of the client's process, with status {self._child.status}"
-            raise Mismatch(expected="an answer", got=got) from None
+            raise Mismatch(expected="an answer", got=got, severity=Severity.CRITICAL) from None
 
     def kill(self) -> None:
         self._child.close()

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensorproof import Code, StatusError
+from tensorproof import Code, Severity, StatusError
 from tensorproof.checks import Caught, Mismatch, expect, expect_equal, expect_status, failing_at_once
 from tensorproof.waits import patience
 from tensorproof_suite.runtime._support.cases import cases
@@ -126,7 +126,9 @@ def expect_absent(variable: Variable) -> None:
 
 def expect_named(caught: Caught, number: int) -> None:
     if task(number) not in caught.message:
-        raise Mismatch(expected=f"a message that names {task(number)}", got=caught.message) from caught.error
+        raise Mismatch(
+            expected=f"a message that names {task(number)}", got=caught.message, severity=Severity.MINOR
+        ) from caught.error
 
 
 def eventually(check: Callable[[], object]) -> None:

@@ -236,6 +236,7 @@ def test_threads_update_remote_variable(cluster):
     """In an asynchronous context a chain of ops on one worker costs no round trip for each: the worker runs
     all of it while its answers are kept from the client.""",
     modes=[ASYNC],
+    convention=True,
 )
 def test_ops_are_pipelined(cluster):
     watcher, relay = cluster.join(), cluster.relay(1)

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from tensorproof import Code
+from tensorproof import Code, Severity
 from tensorproof.checks import expect_equal, expect_status
 from tensorproof_suite.runtime._support.cases import SYNC, cases, each, only
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared, sample
@@ -52,7 +52,7 @@ def test_variable_is_shared(cluster, joined):
 @only(SYNC)
 def test_variable_is_shared_with_another_process(cluster):
     mine, other = publish(cluster, cluster.join(), W1, 1.5), ClientProcess(cluster)
-    expect_equal(other.call("read", W1, cluster.unique("var")), 1.5)
+    expect_equal(other.call("read", W1, cluster.unique("var")), 1.5, severity=Severity.CRITICAL)
     other.call("assign", W1, cluster.unique("var"), 7, ())
     mine.expect(f32(7))
 
@@ -82,7 +82,7 @@ def test_sharing_with_another_process_survives_replacement(cluster):
     cluster.restart(1)
     cluster.update(runtime)
     other.update()
-    expect_equal(other.call("read", W2, cluster.unique("var")), 1.5)
+    expect_equal(other.call("read", W2, cluster.unique("var")), 1.5, severity=Severity.CRITICAL)
 
 
 @ClusterClause("SES-03", "SES-02 holds with a timeout of 300 s on each set_cluster and update_cluster.")

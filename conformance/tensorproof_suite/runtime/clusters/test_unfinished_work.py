@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from tensorproof import Code, StatusError
+from tensorproof import Code, Severity, StatusError
 from tensorproof.checks import expect
 from tensorproof_suite.runtime._support.cases import ASYNC, cases, each
 from tensorproof_suite.runtime._support.dtypes import FLOAT32, f32, i32
@@ -57,7 +57,12 @@ def test_assignment_lost_in_update(cluster, change):
     later = [partial(promptly, runtime, "update_cluster", update)]
     later.append(partial(promptly, runtime, "barrier", partial(barrier, runtime)))
     errors = [refuses(call) for call in (assigning.result, *later)]
-    expect(any(errors), expected="the assignment, the update or the barrier to fail", got="no error from any")
+    expect(
+        any(errors),
+        expected="the assignment, the update or the barrier to fail",
+        got="no error from any",
+        severity=Severity.CRITICAL,
+    )
     for call in later:
         call()
     expect_working(runtime, W2)

@@ -6,7 +6,7 @@ The device here keeps each tensor on a physical device, and records the calls of
 import gc
 import threading
 
-from tensorproof import Code, StatusError
+from tensorproof import Code, Severity, StatusError
 from tensorproof.checks import expect, expect_equal
 from tensorproof_suite.runtime._support.cases import Clause, cases, each, sampled
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared, mixed_sample
@@ -161,7 +161,12 @@ def test_error_of_hook(runtime, hook, code):
     device.refusals[hook] = StatusError(code, "closed for lunch")
     with runtime.refusal(code) as caught:
         round_trip()
-    expect("closed for lunch" in caught.message, expected="the hook's message", got=caught.message)
+    expect(
+        "closed for lunch" in caught.message,
+        expected="the hook's message",
+        got=caught.message,
+        severity=Severity.MINOR,
+    )
     device.refusals.clear()
     round_trip()
 
@@ -216,7 +221,11 @@ def test_copies_between_devices(runtime, memory):
         expect_hook_inputs(device, "copy_from_device", [device.name])
 
 
-@Clause("CUS-14b", "In a copy between two custom devices, copy_to_device gets a tensor on a physical device.")
+@Clause(
+    "CUS-14b",
+    "In a copy between two custom devices, copy_to_device gets a tensor on a physical device.",
+    convention=True,
+)
 @each("memory", ["host", "accelerator"])
 def test_copy_between_devices_is_staged(runtime, memory):
     runtime, devices = copy_between_devices(runtime, memory)

@@ -1,6 +1,6 @@
 """Which ops a custom device gets."""
 
-from tensorproof import Code, StatusError
+from tensorproof import Code, Severity, StatusError
 from tensorproof.checks import expect, expect_equal
 from tensorproof_suite.runtime._support.cases import Clause, each
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared
@@ -72,7 +72,12 @@ def test_other_ops_pass_by(runtime):
 def test_inputs_on_two_devices(runtime):
     devices = [RecordingDevice(runtime, index).registered() for index in range(2)]
     message = runtime.refuses("MatMul", [device.holding(matrix()) for device in devices]).message
-    expect("CUSTOM:0" in message and "CUSTOM:1" in message, expected="both devices' names", got=message)
+    expect(
+        "CUSTOM:0" in message and "CUSTOM:1" in message,
+        expected="both devices' names",
+        got=message,
+        severity=Severity.MINOR,
+    )
     for device in devices:
         device.expect_hooks()
 

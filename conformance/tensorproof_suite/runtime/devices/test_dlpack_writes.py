@@ -15,6 +15,7 @@ from tensorproof_suite.runtime._support.variables import Variable
     "DLP-15",
     """A variable owns its value. Once it has been assigned an imported tensor, or a view of one, a write to
     the producer's memory does not change it.""",
+    convention=True,
 )
 @each("through", ["import", "Identity", "Reshape"])
 def test_write_after_assignment(runtime, through):
@@ -36,6 +37,7 @@ def test_write_after_assignment(runtime, through):
     "DLP-16",
     """A consumer's write to an unversioned capsule, which cannot be marked read-only, does not change the
     variable that the tensor was read from or assigned to. Such an export may be refused.""",
+    convention=True,
 )
 @each("tensor", ["read", "assigned"])
 def test_write_to_export(runtime, tensor):
@@ -68,6 +70,7 @@ def check_one_value(runtime, device):
     "DLP-17a",
     """An imported tensor has one value on every device. After a write to the producer's memory, an op on
     another device that has used the tensor before sees the values that download gives.""",
+    convention=True,
 )
 @each("place", ["second_cpu", "accelerator"])
 def test_one_value_on_local_devices(runtime, place):
@@ -76,7 +79,9 @@ def test_one_value_on_local_devices(runtime, place):
 
 
 @ClusterClause(
-    "DLP-17b", "After a write to an imported tensor's memory, a worker too sees what download gives."
+    "DLP-17b",
+    "After a write to an imported tensor's memory, a worker too sees what download gives.",
+    convention=True,
 )
 @only(SYNC)
 def test_one_value_on_a_worker(cluster):

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from tensorproof import Placement
+from tensorproof import Placement, Severity
 from tensorproof.checks import expect, expect_equal
 from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, sampled
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared
@@ -41,7 +41,12 @@ PLC_01 = Clause(
 @each_dtype([FLOAT32, INT32])
 def test_explicit_refuses_stray_input(runtime, dtype, homes):
     message = refuses_on_second_cpu(runtime.open(cpus=2, placement=Placement.EXPLICIT), dtype, homes).message
-    expect("CPU:0" in message and "CPU:1" in message, expected="a message with CPU:0 and CPU:1", got=message)
+    expect(
+        "CPU:0" in message and "CPU:1" in message,
+        expected="a message with CPU:0 and CPU:1",
+        got=message,
+        severity=Severity.MINOR,
+    )
 
 
 @PLC_01

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from tensorproof import Code
+from tensorproof import Code, Severity
 from tensorproof.checks import expect_equal
 from tensorproof_suite.runtime._support.cases import (
     SYNC,
@@ -90,7 +90,9 @@ def test_many_senders_and_receivers(runtime):
             received.append(int(runtime.download(channel.recv())))
 
     together(runtime, *(partial(send, start) for start in (0, 30, 60)), *[receive] * 3)
-    expect_equal(sorted(received), list(range(90)), call="the values that were received")
+    expect_equal(
+        sorted(received), list(range(90)), call="the values that were received", severity=Severity.CRITICAL
+    )
 
 
 @Clause(

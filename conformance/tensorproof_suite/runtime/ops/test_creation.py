@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorproof import Code
+from tensorproof import Code, Severity
 from tensorproof.checks import expect
 from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, each_shape, sampled
 from tensorproof_suite.runtime._support.data import awkward, edges, sample
@@ -254,7 +254,7 @@ def test_assert_false(runtime, attrs):
     numbers = [40213, 51324, 62435, 73546, 84657][: attrs.get("summarize", 3)]
     caught = runtime.refuses("Assert", [np.array(False), [i32(numbers)]], attrs, room=0)
     shown = all(str(number) in caught.message for number in numbers)
-    expect(shown, expected=f"a message that shows {numbers}", got=caught.message)
+    expect(shown, expected=f"a message that shows {numbers}", got=caught.message, severity=Severity.MINOR)
 
 
 @Clause("OPS-813", "Assert is INVALID_ARGUMENT for a condition that holds several values or none.")

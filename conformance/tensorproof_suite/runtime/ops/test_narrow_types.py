@@ -52,7 +52,11 @@ def test_one_hot_deeper_than_its_indices(runtime):
     runtime.check("OneHot", [indices, i32(300), f32(1), f32(0)], f32(np.eye(300)[indices]))
 
 
-@Clause("OPS-929", f"Mean of the other floats too is {WITHIN} even if the sum is too large for the dtype.")
+@Clause(
+    "OPS-929",
+    f"Mean of the other floats too is {WITHIN} even if the sum is too large for the dtype.",
+    convention=True,
+)
 @each_dtype([BFLOAT16, FLOAT32, FLOAT64])
 def test_mean_of_huge_floats(runtime, dtype):
     huge = 2.0 ** (limits(dtype).maxexp - 1)

@@ -18,7 +18,7 @@ from tensorproof_suite.runtime._support.dtypes import (
 )
 from tensorproof_suite.runtime._support.elementwise import BINARY, KERNELS
 from tensorproof_suite.runtime._support.examples import example
-from tensorproof_suite.runtime._support.runtime import INVALID_OR_NOT_FOUND
+from tensorproof_suite.runtime._support.runtime import INVALID_OR_NOT_FOUND, by_convention
 
 OPS_011 = Clause(
     "OPS-011",
@@ -136,7 +136,7 @@ def test_float_op_on_integers(runtime, op):
 @each("op", MAY_TAKE_INTEGERS)
 def test_true_division_of_integers(runtime, op):
     inputs = runtime.tensors([i32([1, -1])] * KERNELS[op].arity)
-    with runtime.may_refuse(*INVALID_OR_NOT_FOUND):
+    with by_convention(), runtime.may_refuse(*INVALID_OR_NOT_FOUND):
         runtime.check(op, inputs, i32([1, 1] if op == "RealDiv" else [1, -1]))
 
 

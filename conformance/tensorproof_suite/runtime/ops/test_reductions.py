@@ -33,6 +33,7 @@ from tensorproof_suite.runtime._support.dtypes import (
     narrow,
     widen,
 )
+from tensorproof_suite.runtime._support.runtime import by_convention
 
 FORMULAS = {
     "Sum": np.sum,
@@ -108,14 +109,16 @@ def test_integer_mean(runtime, dtype):
     rows, means = [[1, 2, 5], [7, 7, 7]], [2, 7]
     if dtype in SIGNED:
         rows, means = [*rows, [-1, -2, -5], [-9, 3, 4]], [*means, -2, 0]
-    runtime.check("Mean", [np.array(rows, dtype), i32([1])], np.array(means, dtype))
+    with by_convention():
+        runtime.check("Mean", [np.array(rows, dtype), i32([1])], np.array(means, dtype))
 
 
 @OPS_414
 @each_dtype(INTEGERS)
 def test_integer_mean_of_large_values(runtime, dtype):
     large = min(limits(dtype).max, 2**61 + 3)
-    runtime.check("Mean", [np.array([large, large - 4], dtype), i32([0])], np.array(large - 2, dtype))
+    with by_convention():
+        runtime.check("Mean", [np.array([large, large - 4], dtype), i32([0])], np.array(large - 2, dtype))
 
 
 def extremes(dtype):
@@ -202,7 +205,8 @@ OPS_419 = Clause(
 @each_reduction
 @sampled
 def test_axes(runtime, op, shape, axes, attrs):
-    check_reduction(runtime, op, operand(op, shape), axes, attrs)
+    with by_convention(axes == []):
+        check_reduction(runtime, op, operand(op, shape), axes, attrs)
 
 
 @OPS_419
@@ -257,7 +261,8 @@ def test_empty_axis(runtime, op, dtype):
     low, high = (limits(dtype).min, limits(dtype).max) if dtype in INTEGERS else (-np.inf, np.inf)
     neutral = {"Sum": 0, "Prod": 1, "Mean": np.nan, "Max": low, "Min": high, "All": True, "Any": False}[op]
     expected = np.full(2, neutral, dtype)
-    runtime.check(op, [np.zeros((2, 0), dtype), i32([1])], expected, tolerance=EXACT_ANY_ZERO)
+    with by_convention(op in ("Max", "Min")):
+        runtime.check(op, [np.zeros((2, 0), dtype), i32([1])], expected, tolerance=EXACT_ANY_ZERO)
 
 
 each_numeric_reduction = each_op_and_dtype(dict.fromkeys(["Sum", "Prod", "Mean", "Max", "Min"], FLOATS))

@@ -5,6 +5,7 @@ import numpy as np
 from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, sampled
 from tensorproof_suite.runtime._support.data import edges, sample
 from tensorproof_suite.runtime._support.dtypes import BOOL, FLOATS, INDICES, INT32, INT64, REALS, i32, widen
+from tensorproof_suite.runtime._support.runtime import by_convention
 
 OPS_431 = Clause(
     "OPS-431", "ArgMax gives the int64 index of the greatest value on an axis, the first at a tie."
@@ -25,7 +26,8 @@ each_search_data = cases("make", {"typical": lambda dtype: sample((9, 19), dtype
 
 def check_search(runtime, op, x, axis, index=INT32, attrs=None):
     expected = np.array(SEARCHES[op](widen(x), axis), (attrs or {}).get("output_type", INT64))
-    runtime.check(op, [x, np.array(axis, index)], expected, attrs)
+    with by_convention(x.dtype == BOOL):
+        runtime.check(op, [x, np.array(axis, index)], expected, attrs)
 
 
 @OPS_431

@@ -5,7 +5,7 @@ Each outcome is the same whatever order the threads take, so a sound backend can
 
 import numpy as np
 
-from tensorproof import Code
+from tensorproof import Code, Severity
 from tensorproof.checks import expect
 from tensorproof_suite.runtime._support.cases import SYNC, Clause, cases, each, only
 from tensorproof_suite.runtime._support.compare import expect_array
@@ -149,7 +149,12 @@ def test_reads_are_not_torn(runtime):
         runtime.release(tensor)
         count = float(values.max(initial=0))
         expect_array(values, filled(count))
-        expect(count >= seen[-1], expected=f"at least the {seen[-1]:g} that was read before", got=count)
+        expect(
+            count >= seen[-1],
+            expected=f"at least the {seen[-1]:g} that was read before",
+            got=count,
+            severity=Severity.CRITICAL,
+        )
         seen.append(count)
 
     add = repeatedly(variable.update, "AssignAddVariableOp", runtime.upload(filled(1)))

@@ -93,6 +93,7 @@ NARROWINGS = [
     "OPS-925",
     """Cast rounds once. A number just beside a tie goes to the nearer value, though a float of middling
     width would take it for the tie.""",
+    convention=True,
 )
 @cases("source, target", {f"{source}-{target}": (source, target) for source, target in NARROWINGS})
 def test_cast_beside_a_tie(runtime, source, target):
