@@ -3,16 +3,30 @@
 import json
 import subprocess
 import sys
+from contextlib import closing
+
+import pytest
 
 from blockfs import BlockCache
 from tensorproof import Capability
-from tensorproof_suite.cache import _capabilities
+from tensorproof.checks import Mismatch
+from tensorproof_suite.cache import _capabilities, test_expiry
+from tensorproof_suite.cache._subject import CacheUnderTest
 
 
 def test_blockfs_shows_every_capability():
     capabilities = [each for each in vars(_capabilities).values() if isinstance(each, Capability)]
 
     assert [each.name for each in capabilities if not each.probe(BlockCache)] == []
+
+
+def test_staleness_that_is_accepted_and_ignored_is_claimed_and_fails():
+    def ignoring(fetch, *, max_staleness, **options):
+        return BlockCache(fetch, **options)
+
+    assert _capabilities.TTL.probe(ignoring)
+    with closing(CacheUnderTest(ignoring)) as subject, pytest.raises(Mismatch, match="fetched at"):
+        test_expiry.test_block_expires_by_its_age(subject, 0)
 
 
 def test_cache_with_only_read_conforms_through_the_fixture(tmp_path):

@@ -41,6 +41,25 @@ def test_only_differences_are_reported(tmp_path, actual, expected, got):
         assert (caught.value.expected, caught.value.got) == (expected, got)
 
 
+@pytest.mark.parametrize(
+    ("got", "safe", "severity"),
+    [
+        ({}, [], "critical"),
+        ({"a": b"2"}, [b"1"], "critical"),
+        ({"a": b"old"}, [], "critical"),
+        ({"a": b"old"}, [b"1"], "major"),
+        ({}, [b"1"], "major"),
+        ({"b": b"1"}, [], "major"),
+        ({"a": b"1", "b": b"2"}, [], "major"),
+    ],
+    ids=["lost", "changed", "write_lost", "not_copied", "safe_elsewhere", "misnamed", "surplus"],
+)
+def test_only_lost_or_changed_bytes_are_critical(got, safe, severity):
+    with pytest.raises(Mismatch) as caught:
+        expect_tree(got, {"a": b"1"}, before={"a": b"old"}, safe=safe)
+    assert caught.value.severity == severity
+
+
 def test_large_difference_is_located_not_printed():
     data = payload(100_000)
     with pytest.raises(Mismatch, match="at offset 70,000") as caught:
@@ -105,12 +124,13 @@ def fail_with(error):
     raise error
 
 
-def test_attempt_returns_only_the_refusals_named():
+def test_attempt_accepts_only_the_refusals_named():
     refusal = FileNotFoundError()
     assert attempt(lambda: None, OSError) is None
     assert attempt(lambda: fail_with(refusal), OSError) is refusal
-    with pytest.raises(KeyError):
+    with pytest.raises(Mismatch, match="got KeyError") as caught:
         attempt(lambda: fail_with(KeyError()), OSError)
+    assert caught.value.severity == "minor"
 
 
 @pytest.mark.parametrize(

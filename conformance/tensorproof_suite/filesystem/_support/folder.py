@@ -22,18 +22,24 @@ _MOST_DIFFERENCES = 6
 
 
 def expect_tree(
-    got: Tree, expected: Tree, *, safe: Iterable[bytes] = (), severity: Severity | None = None
+    got: Tree,
+    expected: Tree,
+    *,
+    before: Tree | None = None,
+    safe: Iterable[bytes] = (),
+    severity: Severity | None = None,
 ) -> None:
     """Fail, naming the files that differ, unless both hold the same bytes under the same names.
 
-    It is critical if a file has other bytes, or if a missing file's bytes are nowhere: neither under another
-    name, nor among those that are `safe` in some other place.
+    It is critical if a file has bytes that it should not have, and did not have `before`. So it is if a
+    file's bytes are nowhere: neither under another name, nor among those that are `safe` in some other place.
     """
     names = sorted(name for name in {*got, *expected} if got.get(name) != expected.get(name))
     if not names:
         return
     kept = [*got.values(), *safe]
-    harmed = any(name in got or expected[name] not in kept for name in names if name in expected)
+    changed = {name for name, data in got.items() if data != (before or {}).get(name)}
+    harmed = any(name in changed or expected[name] not in kept for name in names if name in expected)
     severity = severity or (Severity.CRITICAL if harmed else Severity.MAJOR)
     if len(names) == 1 and names[0] in got and names[0] in expected:
         try:
@@ -121,7 +127,7 @@ class Folder:
 
     def expect(self, files: Tree) -> None:
         """The folder holds these files and no others."""
-        expect_tree(self.files(), files)
+        expect_tree(self.files(), files, before=self._given)
 
     @contextmanager
     def ending_as(self, files: Tree) -> Iterator[None]:
@@ -169,6 +175,7 @@ class LocalFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._given: dict[str, bytes] = {}
 
     def __call__(self, name: str) -> LocalPath:
         return LocalPath(self.path, name)
@@ -179,10 +186,11 @@ class LocalFolder:
         for name, data in (files or {}).items():
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             (self.path / name).write_bytes(data)
+            self._given[name] = data
 
     def files(self) -> dict[str, bytes]:
         paths = (path for path in self.path.rglob("*") if path.is_file())
         return {path.relative_to(self.path).as_posix(): path.read_bytes() for path in paths}
 
     def expect(self, files: Tree, *, safe: Iterable[bytes] = ()) -> None:
-        expect_tree(self.files(), files, safe=safe)
+        expect_tree(self.files(), files, before=self._given, safe=safe)

@@ -8,6 +8,7 @@ from tensorproof import Clause
 from tensorproof.checks import expect, expect_equal, expect_raises
 from tensorproof_suite.filesystem._support.capabilities import DIRS
 from tensorproof_suite.filesystem._support.data import DIGITS, TREE, attempt, cases, without
+from tensorproof_suite.filesystem._support.folder import expect_tree
 from tensorproof_suite.filesystem._support.whole_files import WRITERS, pick, read, write
 
 
@@ -98,7 +99,15 @@ FSY_05 = Clause(
     },
 )
 def test_creating_below_a_file_fails(fs, folder, create):
-    expect_refused(folder, OSError, lambda: create(fs))
+    folder.create(TREE)
+    with expect_raises(OSError) as refusal:
+        create(fs)
+    # A file that was moved there is not lost, though no listing shows it.
+    moved = []
+    if not refusal.error:
+        attempt(lambda: moved.append(folder.read("f/x")), Exception)
+    expect_tree(folder.files(), TREE, safe=moved)
+    expect_equal(folder.directories(), ["d", "d2"])
 
 
 FSY_06 = Clause(

@@ -4,7 +4,7 @@ import gc
 from contextlib import ExitStack, contextmanager, suppress
 
 from tensorproof import Clause, Severity, Unsupported
-from tensorproof.checks import expect, expect_equal, expect_raises, note_call
+from tensorproof.checks import Mismatch, defer, expect, expect_equal, expect_raises, note_call, show_error
 from tensorproof_suite.filesystem._support.capabilities import ABORT, ATOMIC, TXN
 from tensorproof_suite.filesystem._support.data import (
     DIGITS,
@@ -296,13 +296,19 @@ FSS_17e = Clause(
 def test_nested_transactions_lose_nothing(fs, folder):
     folder.create(OLD)
     note_call("with fs.transaction:")
-    with fs.raw.transaction:
-        write(fs, "before", b"before")
-        with ExitStack() as inner:
-            note_call("with fs.transaction:  # inside the first")
-            attempt(lambda: inner.enter_context(fs.raw.transaction), RuntimeError, ValueError)
-            write(fs, "inside", b"inside")
-        write(fs, "after", b"after")
+    try:
+        with fs.raw.transaction:
+            write(fs, "before", b"before")
+            with ExitStack() as inner:
+                note_call("with fs.transaction:  # inside the first")
+                attempt(lambda: inner.enter_context(fs.raw.transaction), RuntimeError, ValueError)
+                write(fs, "inside", b"inside")
+            write(fs, "after", b"after")
+    except Exception as error:
+        # One that fails may publish nothing. If it got as far as the last file, the others are lost.
+        if "after" not in folder.files():
+            raise
+        defer(Mismatch(expected="no error", got=show_error(error)), error)
     folder.expect({**OLD, **labelled("before", "inside", "after")})
 
 

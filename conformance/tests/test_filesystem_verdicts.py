@@ -1,0 +1,144 @@
+"""A clause asks no more than its text, and a finding's severity follows the harm that was done."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from fsspec.implementations.memory import MemoryFileSystem
+
+from tensorproof import FilesystemSubject
+from tensorproof.checks import Mismatch, worst_failure
+from tensorproof_suite.filesystem._support.client import Client
+from tensorproof_suite.filesystem._support.folder import Folder, LocalFolder
+from tensorproof_suite.filesystem.listing import test_directories, test_freshness
+from tensorproof_suite.filesystem.moving import test_copying, test_removing, test_transfers
+from tensorproof_suite.filesystem.writing import test_publishing, test_writing
+
+
+class OwnError(Exception):
+    pass
+
+
+def refuse(*args, **kwargs):
+    raise OwnError
+
+
+def remove_and_refuse(fs, path, *args, **kwargs):
+    for name in fs.find(path):
+        del fs.store[name]
+    raise OwnError
+
+
+def memory(**methods):
+    return type("Subject", (MemoryFileSystem,), methods)(global_store=False, skip_instance_cache=True)
+
+
+def verdict(fs, test, *arguments):
+    """The severity of the case's failure, or else "pass"."""
+    try:
+        with worst_failure():
+            test(Client(fs, "/case"), Folder(fs, "/case"), *arguments)
+    except Mismatch as mismatch:
+        return mismatch.severity
+    return "pass"
+
+
+@pytest.mark.parametrize(
+    ("method", "test", "arguments"),
+    [
+        ("rm_file", test_removing.test_plain_removal_spares_a_directory, ["rm_file"]),
+        ("rmdir", test_directories.test_rmdir_spares_files, ["d"]),
+        ("mv", test_copying.test_plain_mv_of_a_tree_loses_nothing, []),
+        ("copy", test_copying.test_plain_copy_skips_a_directory, []),
+        ("touch", test_writing.test_touch_without_truncate_keeps_the_bytes, []),
+    ],
+)
+def test_any_error_will_do_where_the_text_names_none(method, test, arguments):
+    assert verdict(memory(**{method: refuse}), test, *arguments) == "pass"
+    assert verdict(memory(**{method: remove_and_refuse}), test, *arguments) == "critical"
+
+
+def test_failed_download_may_raise_anything(tmp_path):
+    case = test_transfers.test_failed_download_spares_the_target
+    assert verdict(memory(get_file=refuse), case, LocalFolder(tmp_path), "get_file") == "pass"
+
+
+def test_odd_error_neither_reads_as_a_loss_nor_hides_one():
+    case = (test_copying.test_transfer_onto_itself_keeps_the_file, "mv", "d/g")
+    assert verdict(memory(mv=refuse), *case) == "minor"
+    assert verdict(memory(mv=remove_and_refuse), *case) == "critical"
+
+
+def test_valid_call_that_raises_is_critical_only_if_it_loses_a_file():
+    case = (test_copying.test_mv_renames_a_file, "n")
+    with pytest.raises(OwnError):
+        verdict(memory(mv=refuse), *case)
+    assert verdict(memory(mv=remove_and_refuse), *case) == "critical"
+
+
+@pytest.mark.parametrize(("data", "severity"), [(b"in d", "critical"), (b"in d, and more", "major")])
+def test_stale_size_does_not_hide_stale_bytes(data, severity):
+    def look(fs, folder):
+        folder.create({"d/g": data, "f": test_freshness.DIGITS, "d/h": b"in d too"})
+        test_freshness.expect_seen(fs, folder, {**test_freshness.BEFORE, "d/g": b"in d, and more"})
+
+    assert verdict(memory(size=lambda fs, path: 4), look) == severity
+
+
+def test_writer_may_stage_its_bytes_under_another_name():
+    def stage(fs, folder):
+        folder.create({**test_publishing.OLD, "f.part": b"new"})
+        test_publishing.expect_unpublished(folder, {"f": b"new"})
+
+    assert verdict(memory(), stage) == "pass"
+
+
+class Slow(MemoryFileSystem):
+    def _open(self, *args, **kwargs):
+        time.sleep(0.003)
+        return super()._open(*args, **kwargs)
+
+    def pipe_file(self, path, value, **kwargs):
+        with self.open(path, "wb") as file:
+            file.write(value)
+
+    def rm_file(self, path):
+        time.sleep(0.003)
+        super().rm_file(path)
+
+
+class Stuck(MemoryFileSystem):
+    def pipe_file(self, path, value, **kwargs):
+        time.sleep(600)
+
+
+def slow():
+    return FilesystemSubject(Slow(), "/root")
+
+
+def stuck():
+    return FilesystemSubject(Stuck(), "/root")
+
+
+@pytest.mark.parametrize("subject", ["slow", "stuck"])
+def test_long_directory_is_a_hang_only_without_progress(subject):
+    options = ["-n", "1", "--timeout", "2", "--case", "FSY-35/recursive_rm_takes_every_page"]
+    done = subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "tensorproof",
+            "run",
+            "--filesystem",
+            f"{Path(__file__).stem}:{subject}",
+            *options,
+        ],
+        cwd=Path(__file__).parent,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    hung = subject == "stuck"
+    assert (done.returncode, "no answer in" in done.stdout) == (int(hung), hung), done.stdout + done.stderr
