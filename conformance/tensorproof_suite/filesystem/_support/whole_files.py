@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from tensorproof.checks import expect
 from tensorproof_suite.filesystem._support.client import Client
 from tensorproof_suite.filesystem._support.folder import LocalFolder
 
@@ -98,6 +99,13 @@ def _read_ranges(fs: Client, name: str, size: int, _: LocalFolder) -> bytes:
     return b"".join(fs.cat_ranges([name] * len(starts), starts, [*starts[1:], size], on_error="raise"))
 
 
+def _cat(fs: Client, name: str, *_: object) -> Any:
+    data = fs.cat(name)
+    # The right bytes in a dict are a wrong shape, which is less grave than wrong bytes.
+    expect(not isinstance(data, dict), expected="bytes", got=type(data))
+    return data
+
+
 def _download(method: str) -> Reader:
     def download(fs: Client, name: str, _: int, local: LocalFolder) -> bytes | None:
         getattr(fs, method)(name, local("download"))
@@ -111,7 +119,7 @@ READERS: dict[str, Reader] = {
     "pieces": _read_in_pieces,
     "backwards": _read_backwards,
     "readinto": _read_into,
-    "cat": lambda fs, name, *_: fs.cat(name),
+    "cat": _cat,
     "cat_file": lambda fs, name, *_: fs.cat_file(name),
     "cat_ranges": _read_ranges,
     "read_bytes": lambda fs, name, *_: fs.read_bytes(name),

@@ -46,7 +46,8 @@ FSS_08a = Clause(
 def test_lines_end_at_line_feeds(fs, folder, split, lines):
     folder.create({"f": b"".join(lines)})
     with fs.open("f", "rb", block_size=8) as file:
-        expect_equal(split(file), lines)
+        got = split(file)
+        expect_equal(got, lines, severity=Severity.MAJOR if b"".join(got) == b"".join(lines) else None)
 
 
 @FSS_08a
@@ -55,7 +56,9 @@ def test_long_line_is_whole(fs, folder, split):
     lines = [b"a" * (1025 * KIB) + b"\n", b"b\n"]
     folder.create({"f": b"".join(lines)})
     with fs.open("f", "rb") as file:
-        expect_equal([len(line) for line in split(file)], [len(line) for line in lines])
+        got = split(file)
+        severity = Severity.MAJOR if b"".join(got) == b"".join(lines) else Severity.CRITICAL
+        expect_equal([len(line) for line in got], [len(line) for line in lines], severity=severity)
 
 
 @FSS_08a
