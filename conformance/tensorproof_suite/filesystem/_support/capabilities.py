@@ -154,8 +154,9 @@ def _rereads_without_a_download(cloud: Cloud, folder: Folder) -> bool:
 def _asks_again(cloud: Cloud, folder: Folder) -> bool:
     # A cache may answer from what it holds. One that asks the store must heed the answer.
     before = len(cloud.requests("n"))
-    folder.read("n")
-    return len(cloud.requests("n")) > before
+    cloud.put("n", b"new")
+    # It may have asked by listing, which is no request about the object.
+    return folder.read("n") == b"new" or len(cloud.requests("n")) > before
 
 
 def _works_in_a_child(cloud: Cloud, folder: Folder) -> bool:
