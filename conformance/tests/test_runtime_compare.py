@@ -134,3 +134,27 @@ def test_message_finds_one_wrong_value_among_many():
     assert mismatch.expected.startswith("57302.0 at [57, 301], from 57301.0 and 1.0,")
     assert mismatch.got.startswith("-5.0 there (1 of 100,000 values are wrong)")
     assert len(str(mismatch)) < 600
+
+
+@pytest.mark.parametrize(
+    ("got", "expected", "worst"),
+    [
+        (f32([0.33333337, 0, 0, -0.0]), f32([1 / 3, 1e-40, 1, 0]), 2),
+        (f32([0, np.nan, 1]), f32([1, 2, np.nan]), 1),
+        (f32([-0.0, 1.001, 1]), f32([0, 1, np.inf]), 2),
+        (np.array([1.6e308, -1.7e308]), np.array([1.7e308, 1.7e308]), 1),
+        (i32([1001, 0, 0]), i32([1000, 1, 7]), 2),
+        (np.array([1 + 1e-3j, 1j]), np.array([1 + 0j, 1]), 1),
+    ],
+)
+def test_message_leads_with_the_worst_value_and_keeps_the_first(got, expected, worst):
+    mismatch = rejected(got, expected)
+    assert mismatch.expected.startswith(f"{expected[worst]!s} at [{worst}]")
+    assert mismatch.got.startswith(
+        f"{got[worst]!s} there. The first to differ is [0], with {got[0]!s} there ("
+    )
+
+
+def test_wrong_values_are_critical_and_a_wrong_type_is_major():
+    pairs = [(f32([2]), f32([1])), (i32([1]), f32([1])), (f32(1), f32([1]))]
+    assert [rejected(*pair).severity for pair in pairs] == ["critical", "major", "major"]

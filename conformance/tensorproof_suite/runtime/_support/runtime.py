@@ -166,6 +166,17 @@ def by_convention(applies: bool = True) -> Iterator[None]:
         raise Mismatch(expected="no error", got=show_error(error), severity=Severity.MINOR) from error
 
 
+@contextmanager
+def lost_if(code: Code) -> Iterator[None]:
+    """The block reads what the backend was given. That status says that it is gone."""
+    try:
+        yield
+    except StatusError as error:
+        if error.code is not code:
+            raise
+        raise Mismatch(expected="no error", got=show_error(error), severity=Severity.CRITICAL) from error
+
+
 def flatten(inputs: Sequence[Tensor | list[Tensor]]) -> list[Tensor]:
     return [tensor for each in inputs for tensor in (each if isinstance(each, list) else [each])]
 

@@ -6,7 +6,7 @@ from typing import Self
 from tensorproof import Code
 from tensorproof_suite.runtime._support.context import Attrs, Input, Tensor
 from tensorproof_suite.runtime._support.dtypes import FLOAT32, Array, DType
-from tensorproof_suite.runtime._support.runtime import Runtime
+from tensorproof_suite.runtime._support.runtime import Runtime, lost_if
 
 NO_VALUE = (Code.FAILED_PRECONDITION, Code.NOT_FOUND)
 
@@ -49,7 +49,8 @@ class Variable:
         return self.runtime.run("ReadVariableOp", [self.handle], {"dtype": self.dtype})
 
     def expect(self, value: Array) -> None:
-        self.runtime.expect(self.read(), value)
+        with lost_if(Code.FAILED_PRECONDITION):
+            self.runtime.expect(self.read(), value)
 
     def expect_unassigned(self) -> None:
         attrs = {"dtype": self.dtype}

@@ -11,13 +11,13 @@ from uuid import uuid4
 
 import numpy as np
 
-from tensorproof import Severity, Unsupported
-from tensorproof.checks import expect, expect_equal, note_call
+from tensorproof import Code, Severity, Unsupported
+from tensorproof.checks import Mismatch, defer, expect, expect_equal, note_call, show
 from tensorproof.gcs import GcsServer
 from tensorproof.optional import NamedVariable
 from tensorproof_suite.runtime._support.compare import expect_array
 from tensorproof_suite.runtime._support.dtypes import Array
-from tensorproof_suite.runtime._support.runtime import Runtime
+from tensorproof_suite.runtime._support.runtime import Runtime, lost_if
 from tensorproof_suite.runtime._support.variables import Variable
 from tensorproof_suite.runtime.checkpoints._bundle_parser import parse
 from tensorproof_suite.runtime.checkpoints._bundles import Bundle
@@ -107,7 +107,8 @@ class Model:
         return {name: self.runtime.download(variable.read()) for name, variable in self.variables.items()}
 
     def expect(self, tensors: Tensors) -> None:
-        expect_tensors(self.values(), tensors, "the variables")
+        with lost_if(Code.FAILED_PRECONDITION):
+            expect_tensors(self.values(), tensors, "the variables")
 
     def _named(self) -> list[NamedVariable]:
         return [
@@ -117,9 +118,13 @@ class Model:
 
 
 def expect_tensors(got: Tensors, expected: Tensors, where: str) -> None:
-    expect_equal(sorted(got), sorted(expected), call=f"the names in {where}")
+    if got.keys() != expected.keys():
+        wanted, came, call = show(sorted(expected)), show(sorted(got)), f"the names in {where}"
+        severity = Severity.CRITICAL if expected.keys() - got.keys() else Severity.MAJOR
+        defer(Mismatch(expected=wanted, got=came, call=call, severity=severity))
     for name, values in expected.items():
-        expect_bits(got[name], values, call=f"{name!r} in {where}")
+        if name in got:
+            expect_bits(got[name], values, call=f"{name!r} in {where}")
 
 
 def zeros_like(tensors: Tensors) -> dict[str, Array]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorproof import Code
+from tensorproof import Code, Severity
 from tensorproof.checks import expect_equal
 from tensorproof_suite.runtime._support import dtypes
 from tensorproof_suite.runtime._support.cases import SHAPES, SYNC, Clause, cases, each, each_dtype
@@ -208,7 +208,7 @@ def test_missing_checkpoint(runtime, name):
 @each("name", ["a", "layer", "layer/w/more", "z"])
 def test_missing_tensor(runtime, name):
     reader = opened(runtime, Bundle.of({"layer/w": f32(1)}))
-    with runtime.failure(Code.NOT_FOUND):
+    with runtime.failure(Code.NOT_FOUND, if_accepted=Severity.CRITICAL):
         reader.read(name)
 
 
@@ -219,7 +219,7 @@ def test_missing_data_file(runtime):
     (folder.path / data_file("ckpt", 0, 2)).unlink()
     reader = Reader(runtime, prefix)
 
-    with runtime.failure(Code.NOT_FOUND):
+    with runtime.failure(Code.NOT_FOUND, if_accepted=Severity.CRITICAL):
         reader.read("lost")
     reader.expect("kept", f32(2))
 

@@ -7,7 +7,7 @@ import threading
 
 import numpy as np
 
-from tensorproof import Code
+from tensorproof import Code, Severity
 from tensorproof.checks import expect, expect_equal
 from tensorproof_suite.runtime._support import dtypes
 from tensorproof_suite.runtime._support.cases import (
@@ -77,7 +77,7 @@ def test_latest(runtime):
     model.assign({"w": f32(2)})
     model.save(folder / "ckpt-1")
 
-    expect_equal(folder.latest(), "ckpt-1", call="the state file")
+    expect_equal(folder.latest(), "ckpt-1", call="the state file", severity=Severity.CRITICAL)
     folder.expect_saved({"w": f32(1)}, "ckpt-10")
     folder.expect_saved({"w": f32(2)}, "ckpt-1")
 
@@ -88,10 +88,10 @@ CKP_22 = Clause("CKP-22", "Saving to a prefix that is in use replaces the checkp
 @CKP_22
 @cases("shards", {"one_shard": 1, "three_shards": 3})
 def test_replacing(runtime, shards):
-    folder = Folder(runtime)
-    Model.holding(runtime, {"step": f32([8])}).save(folder.store(Bundle.of(TENSORS, shards=shards)))
+    folder, new = Folder(runtime), {"layer/bias": f32([3, 4]), "step": f32([8])}
+    Model.holding(runtime, new).save(folder.store(Bundle.of(TENSORS, shards=shards)))
 
-    folder.expect_saved({"step": f32([8])}, "ckpt")
+    folder.expect_saved(new, "ckpt")
 
 
 CKP_23 = Clause(

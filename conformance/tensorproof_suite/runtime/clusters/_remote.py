@@ -95,9 +95,11 @@ class Attempt:
             output, self._output = self._output, None
             self._runtime.download(output)
 
-    def expect_failure(self, codes: Sequence[Code], await_end: Callable[[], object]) -> Caught:
+    def expect_failure(
+        self, codes: Sequence[Code], await_end: Callable[[], object], if_accepted: Severity | None = None
+    ) -> Caught:
         """It ends with one of `codes`, and yields no value. The error is cleared."""
-        with self._runtime.failure(*codes) as caught:
+        with self._runtime.failure(*codes, if_accepted=if_accepted) as caught:
             await_end()
         if (output := self._output) is not None:
             with expect_status(*ANY_ERROR):
@@ -106,9 +108,11 @@ class Attempt:
         return caught
 
 
-def fails(runtime: Runtime, codes: Sequence[Code], action: Action) -> Caught:
+def fails(
+    runtime: Runtime, codes: Sequence[Code], action: Action, if_accepted: Severity | None = None
+) -> Caught:
     attempt = Attempt(runtime, action)
-    return attempt.expect_failure(codes, lambda: promptly(runtime, "the call", attempt.perform))
+    return attempt.expect_failure(codes, lambda: promptly(runtime, "the call", attempt.perform), if_accepted)
 
 
 def clear(runtime: Runtime, codes: Sequence[Code]) -> None:
@@ -121,7 +125,7 @@ def clear(runtime: Runtime, codes: Sequence[Code]) -> None:
 
 
 def expect_absent(variable: Variable) -> None:
-    fails(variable.runtime, [Code.FAILED_PRECONDITION], variable.read)
+    fails(variable.runtime, [Code.FAILED_PRECONDITION], variable.read, if_accepted=Severity.CRITICAL)
 
 
 def expect_named(caught: Caught, number: int) -> None:

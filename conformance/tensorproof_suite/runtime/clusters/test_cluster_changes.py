@@ -108,7 +108,7 @@ def test_variable_from_before_joining(cluster, job):
     cluster.set(runtime, client_job=job)
     with runtime.may_refuse(*STALE):
         expect_equal(runtime.describe(variable.handle).shape, ())
-        variable.expect(f32(3))
+        runtime.expect(variable.read(), f32(3))
     expect_working(runtime, W1)
 
 

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from tensorproof import Severity
 from tensorproof_suite.runtime._support.cases import each
 from tensorproof_suite.runtime._support.data import matrix
 from tensorproof_suite.runtime._support.dtypes import f32
@@ -203,7 +204,12 @@ def check_lost_change(cluster, fault, change):
     def upload():
         runtime.upload(f32(1), W1)
 
-    fails(runtime, codes_of(fault), upload if change == "upload" else partial(variable.assign, one))
+    fails(
+        runtime,
+        codes_of(fault),
+        upload if change == "upload" else partial(variable.assign, one),
+        if_accepted=Severity.CRITICAL,
+    )
 
 
 each_change = each("change", ["assign", "upload"])

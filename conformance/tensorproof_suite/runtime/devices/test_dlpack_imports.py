@@ -1,10 +1,12 @@
 """DLPack: taking memory from other libraries, however it is laid out."""
 
 import gc
+from contextlib import suppress
 
 import numpy as np
 
-from tensorproof.checks import expect, expect_equal
+from tensorproof import Severity, StatusError
+from tensorproof.checks import Mismatch, expect, expect_equal
 from tensorproof_suite.runtime._support.cases import Clause, cases, each
 from tensorproof_suite.runtime._support.compare import expect_array
 from tensorproof_suite.runtime._support.data import aligned, matrix, sample
@@ -145,7 +147,11 @@ def test_imported_memory_is_not_written(runtime, access):
 def check_refused(runtime, **fields):
     context, producer = runtime.open(), Producer(sample((8,)), shape=(4,), **fields)
     with context.failure(*REFUSED):
-        context.obtain("import_dlpack", producer)
+        tensor = context.obtain("import_dlpack", producer)
+        with suppress(StatusError):
+            if "lanes" in fields and context.describe(tensor).shape == (4,):
+                got = "no error, and 4 of the 8 values"
+                raise Mismatch(expected="a refusal", got=got, severity=Severity.CRITICAL)
     context.close()
     expect_deleted(producer)
 

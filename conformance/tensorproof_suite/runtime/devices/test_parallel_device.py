@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from tensorproof import Code
+from tensorproof import Code, Severity
 from tensorproof.checks import expect_equal
 from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, sampled
 from tensorproof_suite.runtime._support.data import awkward, matrix, sample
@@ -71,7 +71,7 @@ PAR_03 = Clause(
 def test_no_copy_off(runtime, call):
     both = Parallel.over_cpus(runtime)
     runtime, x = both.runtime, both.pack(f32(1), f32(2))
-    with runtime.refusal(*NOT_OFFERED):
+    with runtime.refusal(*NOT_OFFERED, if_accepted=Severity.CRITICAL):
         if call == "copy_to":
             x = runtime.copy_to(x, runtime.cpu())
         elif call == "op":

@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 from functools import partial
 
-from tensorproof import Code, StatusError
+from tensorproof import Code, Severity, StatusError
 from tensorproof_suite.runtime._support.cases import ASYNC, ON_HOST, Clause, cases, each, only
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared, sample
 from tensorproof_suite.runtime._support.dtypes import f32, i32
@@ -132,7 +132,7 @@ def test_failure_spreads_to_copy(runtime):
     runtime = runtime.open(cpus=2)
     failed, code = divide_by_zero(runtime)
     clear(runtime, code)
-    with runtime.failure(code):
+    with runtime.failure(code, if_accepted=Severity.CRITICAL):
         promptly(runtime, "the download", lambda: runtime.download(runtime.copy_to(failed, runtime.cpu(1))))
 
 

@@ -18,6 +18,7 @@ from tensorproof_suite.runtime._support.cases import (
 from tensorproof_suite.runtime._support.data import awkward, matrix, sample
 from tensorproof_suite.runtime._support.dtypes import ALL, FLOAT32, i32
 from tensorproof_suite.runtime._support.optional.executors import Channel, in_background
+from tensorproof_suite.runtime._support.runtime import lost_if
 from tensorproof_suite.runtime._support.threads import promptly, together
 
 
@@ -177,7 +178,8 @@ def test_recv_deadline(runtime):
     with runtime.failure(Code.DEADLINE_EXCEEDED):
         promptly(runtime, "Recv", channel.await_value)
     channel.send(i32(1))
-    expect_next(channel, i32(1))
+    with lost_if(Code.DEADLINE_EXCEEDED):
+        expect_next(channel, i32(1))
 
 
 @Clause(
