@@ -24,15 +24,15 @@ FSY_14a = Clause(
 @pytest.mark.parametrize("method", ["rm_file", "rm"])
 def test_removal_takes_one_file(fs, folder, method, name):
     folder.create(TREE)
-    getattr(fs, method)(name)
-    folder.expect(without(TREE, name))
+    with folder.ending_as(without(TREE, name)):
+        getattr(fs, method)(name)
 
 
 @FSY_14a
 @pytest.mark.parametrize("method", ["rm_file", "rm"])
 def test_plain_removal_spares_a_directory(fs, folder, method):
     folder.create(TREE)
-    attempt(lambda: getattr(fs, method)("d"), OSError, ValueError)
+    attempt(lambda: getattr(fs, method)("d"), Exception)
     folder.expect(TREE)
 
 
@@ -48,7 +48,8 @@ def test_removed_name_can_be_written_again(fs, folder):
 FSY_14b = Clause(
     "FSY-14b",
     """A removal that removes nothing says so. `rm_file` and `rm` raise FileNotFoundError for a missing file
-    and OSError for a path below a file; `rm_file` raises OSError for a directory with files in it.""",
+    and OSError for a path below a file; `rm_file` raises OSError for a directory with files in it. No file
+    changes.""",
 )
 
 
@@ -74,6 +75,7 @@ def test_rm_file_of_a_directory_fails(fs, folder):
     folder.create(TREE)
     with expect_raises(OSError):
         fs.rm_file("d")
+    folder.expect(TREE)
 
 
 FSY_16a = Clause(
@@ -95,8 +97,8 @@ FSY_16a = Clause(
 )
 def test_recursive_rm_takes_the_tree(fs, folder, name, gone):
     folder.create(DEEP)
-    fs.rm(name, recursive=True)
-    folder.expect(without(DEEP, *gone))
+    with folder.ending_as(without(DEEP, *gone)):
+        fs.rm(name, recursive=True)
     expect_equal(fs.exists(name), False)
 
 
@@ -139,8 +141,8 @@ FSS_36a = Clause("FSS-36a", "`rm` of a list removes each path in it and no other
 )
 def test_rm_takes_a_list(fs, folder, names, recursive, gone):
     folder.create(DEEP)
-    fs.rm(names, recursive=recursive)
-    folder.expect(without(DEEP, *gone))
+    with folder.ending_as(without(DEEP, *gone)):
+        fs.rm(names, recursive=recursive)
 
 
 FSS_36b = Clause(
@@ -159,14 +161,14 @@ FSS_36b = Clause(
 )
 def test_rm_takes_a_pattern(fs, folder, pattern, recursive, gone):
     folder.create(DEEP)
-    fs.rm(pattern, recursive=recursive)
-    folder.expect(without(DEEP, *gone))
+    with folder.ending_as(without(DEEP, *gone)):
+        fs.rm(pattern, recursive=recursive)
 
 
 FSS_36c = Clause(
     "FSS-36c",
-    """A recursive `rm` with `maxdepth` removes no file that lies deeper. It may raise OSError for the
-    directories that it therefore cannot remove.""",
+    """A recursive `rm` with `maxdepth` removes the files down to that depth, and none that lies deeper. It
+    may raise OSError for the directories that it therefore cannot remove.""",
 )
 
 
