@@ -188,7 +188,7 @@ def test_an_op_of_any_size_goes_through_the_queue(queued, size):
     assert (-queued.tensor(np.ones(size)))._spec.pending
 
 
-def test_a_small_ops_error_comes_later_and_poisons_the_executor(queued):
+def test_a_small_ops_error_comes_later_and_stops_the_executor(queued):
     failed = queued.tensor(1) // 0
 
     with pytest.raises(rr.InvalidArgumentError, match="division by zero"):

@@ -90,7 +90,7 @@ class Operand(Generic[_T]):
 
     # Only what `_as_tensor` gives has these four.
 
-    _spec: Any
+    _spec: Any  # A `Spec`, which is in tensor.py.
 
     def _execute(
         self, op: str, inputs: Sequence[object], attrs: Mapping[str, object] | None = None

@@ -63,7 +63,7 @@ class ComponentThreads:
         for thread in self._threads:
             thread.start()
 
-    def check_caller(self) -> None:
+    def _check_caller(self) -> None:
         """Refuse one who would wait for the threads for ever."""
         if threading.current_thread() in self._threads:
             raise InvalidArgumentError(f"a component of {self._name} cannot run an op on that device itself")
@@ -72,7 +72,7 @@ class ComponentThreads:
 
     def run(self, task: Callable[[int], Any]) -> list[Any]:
         """`task(index)` on every thread at once."""
-        self.check_caller()
+        self._check_caller()
         round = _Round(task, len(self._threads))
         try:
             with on_cancel(round.manager.cancel):
@@ -95,10 +95,6 @@ class ComponentThreads:
         if round.error is not None:
             raise detached(round.error)
         return results
-
-    def blame(self, error: BaseException, index: int) -> Error:
-        """The error, naming the component that it came from."""
-        return attributed(error, f"component {index} of {self._name}")
 
     def stop(self) -> None:
         """Have the threads end after the queued rounds."""
@@ -135,7 +131,7 @@ class ComponentThreads:
                 round.results[index] = round.task(index)
         except BaseException as error:  # the thread must outlive it
             with self._lock:
-                round.error = round.error or detached(self.blame(error, index))
+                round.error = round.error or detached(attributed(error, f"component {index} of {self._name}"))
             round.manager.cancel()
         self._progress.step()
         with self._lock:

@@ -1,8 +1,8 @@
-"""The one road that every op takes: `execute` validates and places it, and `submit` hands it over.
+"""The one road that every op takes: it is validated and placed, and then `submit` hands it over.
 
 Validation and placement depend only on the op, its attributes, the requested device and the specs of its
 inputs, so their outcome is kept as a plan under that key. Only a call that passed every check leaves a plan,
-so a hit has nothing left to check.
+so a hit has nothing left to check. `execute`, `operate` and `copy` differ only in how they make the key.
 """
 
 from __future__ import annotations

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-_LOOKS = 8  # at the threads' processor time, within one `stall_timeout`
+_CHECKS = 8  # of the threads' processor time, within one `stall_timeout`
 _LEAST_WORK = 0.01  # the share of a processor that tells computing from polling
 
 
@@ -50,7 +50,7 @@ class Progress:
         left = 0.0 if closing_since else self.stall_timeout
         try:
             waiter._awaited.append(self)
-            while not finished(min(left, self.stall_timeout / _LOOKS)):
+            while not finished(min(left, self.stall_timeout / _CHECKS)):
                 now = time.monotonic()  # first, so that an op which finishes meanwhile counts
                 signs = (each._finished if closing_since else each._active(now) for each in self._reached())
                 left = max(since, *signs) + self.stall_timeout - now

@@ -57,12 +57,14 @@ def test_a_folder_without_a_state_file_needs_a_single_checkpoint(place):
 def test_stale_and_untidy_paths_in_the_state_file(place):
     save(place, "m-1", 1)
     save(place, "dir/m-1", 2)
+    save(place, "best", 3)
 
     for path, value in [
         ("/gone/run/m-1", 1),
         ("gs://another/run/m-1", 1),
         (r"C:\\runs\\m-1", 1),
         (r"C:\new\m-1", 1),
+        (r"C:\runs\2024\best", 3),
         ("./gone/m-1", 1),
         ("m-1.index", 1),
         ("dir//m-1", 2),

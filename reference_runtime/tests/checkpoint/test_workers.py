@@ -214,3 +214,14 @@ def test_a_parallel_device_over_workers(cluster, tmp_path):
 def test_the_ops_refuse_other_callers(ctx):
     with pytest.raises(rr.InvalidArgumentError, match=r"only for rr\.checkpoint\.save"):
         ctx.execute("_SaveShard", [np.uint8([1, 2]), [ctx.tensor(1)]])[0].numpy()
+
+
+def test_a_worker_that_cannot_import_checkpoints_says_why_and_keeps_its_variables(tmp_path, monkeypatch):
+    save = rr.checkpoint.save
+    (tmp_path / "google_crc32c.py").write_text("raise ImportError('no CRC here')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with rr.LocalCluster(1) as cluster, rr.Context(gpus=0, cluster=cluster) as ctx:
+        w = ctx.variable(3.0, device=cluster.device(0))
+        with pytest.raises(rr.InternalError, match="no CRC here"):
+            save(tmp_path / "m", {"w": w})
+        assert float(w) == 3.0

@@ -112,7 +112,7 @@ def test_the_queue_for_a_frozen_worker_is_bounded(cluster, impatient):
         [ctx.tensor(array, cluster.device(0)) for _ in range(20_000)]
 
 
-def test_a_worker_that_is_busy_or_waiting_sends_pulses(cluster, join, route):
+def test_a_worker_that_is_busy_or_waiting_sends_heartbeats(cluster, join, route):
     ctx, there = join(asynchronous=True, timeout=60), cluster.device(0)
     ctx.execute("Recv", [], route(ctx, there, there, "int64"), there)
     channel = ctx._membership._tasks[cluster.task(0)].connection.channel

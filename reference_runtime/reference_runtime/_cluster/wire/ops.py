@@ -10,7 +10,7 @@ import numpy as np
 
 from reference_runtime._cluster.wire.messages import Array, Define, Function
 from reference_runtime._core.dtypes import DType
-from reference_runtime._core.errors import NotFoundError
+from reference_runtime._core.errors import NotFoundError, attributed
 from reference_runtime._core.function_def import FunctionDef, FunctionNode
 from reference_runtime._core.nodes import Body, Node, OpDef
 from reference_runtime._ops.binding import Binding
@@ -71,8 +71,10 @@ def _bodies(op: OpDef, found: dict[Body, int]) -> dict[Body, int]:
 
 def _find(functions: Mapping[str, OpDef], name: str) -> OpDef:
     if name.startswith("_") and name not in functions:
-        # Importing it defines the checkpoint's ops, which most workers never need.
-        import reference_runtime.checkpoint._saving.worker_ops  # noqa: F401
+        try:  # Importing it defines the checkpoint's ops, which most workers never need.
+            import reference_runtime.checkpoint._saving.worker_ops  # noqa: F401
+        except Exception as error:  # Any other kind of error would end the session.
+            raise attributed(error, "loading the worker's checkpoint ops") from None
     if op := functions.get(name) or OPS.get(name):
         return op
     raise NotFoundError(f"the worker has no op named {name!r}")

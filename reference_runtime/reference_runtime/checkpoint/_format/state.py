@@ -21,8 +21,10 @@ MAX_LINES = 2**20
 MAX_LINE_LENGTH = 2**16
 """protobuf's tokenizer can take a hundred bytes of memory for each character of a line."""
 
-# Doubled, or starting no escape, as in a typed Windows path. protobuf is given these in octal: it takes
-# quadratic time over a run of the first kind, and warns or fails at the second.
+# As typed, with no backslash doubled: in "C:\runs\best", none starts an escape.
+_TYPED_WINDOWS_PATH = re.compile(r"""["']([A-Za-z]:|\.{1,2})\\(?![\\0-7])[^"']*""")
+# Doubled, or starting no escape. protobuf is given these in octal: it takes quadratic time over a run of the
+# first kind, and warns or fails at the second.
 _LITERAL_BACKSLASH = re.compile(r"""\\(\\|(?![abfnrtv'"0-7]|x[\da-fA-F]|u[\da-fA-F]{4}|U00[\da-fA-F]{6}))""")
 _FIELD_NAME = re.compile(r"^\s*\w+")
 
@@ -97,6 +99,7 @@ def _normalized(line: str) -> str:
     if len(line) > MAX_LINE_LENGTH:
         raise Damaged(f"it has a line longer than the limit of {MAX_LINE_LENGTH} characters")
     line = _FIELD_NAME.sub(lambda name: name[0].lower(), line.rstrip("\n"))
+    line = _TYPED_WINDOWS_PATH.sub(lambda path: path[0].replace("\\", r"\134"), line)
     return _LITERAL_BACKSLASH.sub(r"\\134", line)
 
 

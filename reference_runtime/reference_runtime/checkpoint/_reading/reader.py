@@ -51,8 +51,8 @@ class MissingTensorError(NotFoundError, KeyError):
 def open(url: Location, storage_options: Options = None, *, timeout: float = DEFAULT_TIMEOUT) -> "Checkpoint":
     """Opens a checkpoint, reading only its index.
 
-    url: a path or fsspec URL of the prefix, of one of its files, of a folder of checkpoints (for the latest)
-        or of a SavedModel.
+    - `url`: a path or fsspec URL of the prefix, of one of its files, of a folder of checkpoints (for the
+      latest) or of a SavedModel.
     - `storage_options`: for the URL's filesystem.
     - `timeout`: the longest wait, in seconds, for any one step on a remote store.
     """
