@@ -48,7 +48,8 @@ def test_a_malformed_entry_is_damage(record):
     [
         (b'"caf\xe9"', "caf\udce9"),
         (rb'"caf\351"', "caf\udce9"),
-        (rb'"C:\Users\me\x\\new"', r"C:\Users\me\x\new"),
+        (rb'"C:\Users\me\x\new"', r"C:\Users\me\x\new"),
+        (rb'"runs\Users\x\\new"', r"runs\Users\x\new"),
         (rb'"a" "\u00e9\t"', "aé\t"),
         (b'"old" model_checkpoint_path: "new"\r\n\x1a', "new"),
     ],

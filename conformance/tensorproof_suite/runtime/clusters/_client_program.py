@@ -65,7 +65,8 @@ class Commands:
 
 def serve() -> None:
     """Until its input ends, as it does when the suite's process dies."""
-    pipe, commands = Connection(0), Commands()
+    # A copy, so that the pipe stays open until the process has its exit status.
+    pipe, commands = Connection(os.dup(0)), Commands()
     with suppress(EOFError, OSError):
         while True:
             name, *arguments = pipe.recv()

@@ -39,17 +39,17 @@ def expect_deleted(producer):
 
 
 @DLP_07C
-@each("witness", ["Identity", "Reshape", "variable"])
-def test_deleter_is_called_once(runtime, witness):
+@each("seen_as", ["Identity", "Reshape", "variable"])
+def test_deleter_is_called_once(runtime, seen_as):
     context, producer = runtime.open(), Producer(matrix())
     tensor = context.obtain("import_dlpack", producer)
     expect(producer.taken, expected="a capsule renamed to used_dltensor", got=producer.taken)
-    if witness == "variable":
+    if seen_as == "variable":
         variable = Variable.named(context, shape=(2, 2))
         variable.assign(tensor)
         seen = variable.read()
     else:
-        seen = context.run(witness, [tensor, i32([2, 2])] if witness == "Reshape" else [tensor])
+        seen = context.run(seen_as, [tensor, i32([2, 2])] if seen_as == "Reshape" else [tensor])
     context.release(tensor)
     context.settle()
     context.expect(seen, matrix())
