@@ -8,6 +8,7 @@ import pytest
 
 import reference_runtime as rr
 from reference_runtime._cluster.wire.connection import Connection
+from test_support.waiting import eventually
 
 LOSS = r"task:0 .*updates that were sent to it may not have run"
 
@@ -186,7 +187,7 @@ def test_a_failed_assert_on_a_worker_stops_the_update_behind_it(cluster, ctx, qu
 
 @pytest.mark.parametrize("fate", ["thaw", "kill"])
 def test_a_dropped_context_finishes_its_updates_or_logs_them(
-    cluster, ctx, unconfirmed, new_threads, eventually, caplog, fate
+    cluster, ctx, unconfirmed, new_threads, caplog, fate
 ):
     dropped = rr.Context(gpus=0, cluster=cluster, asynchronous=True)
     unconfirmed(dropped)
@@ -203,6 +204,7 @@ def test_a_dropped_context_finishes_its_updates_or_logs_them(
 
 PROGRAM = """
 import reference_runtime as rr
+from test_support.waiting import eventually
 ctx = rr.Context(gpus=0, asynchronous=True)
 own = rr.LocalCluster()
 ctx.set_cluster({cluster})

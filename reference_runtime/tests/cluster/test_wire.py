@@ -163,9 +163,7 @@ def test_a_malformed_frame_ends_that_session_only(cluster, member, fault):
     [b"\0\0", struct.pack("!i", 100) + bytes(50), put("uint8", [1 << 20], None) + bytes(1000)],
     ids=["length", "frame", "buffer"],
 )
-def test_a_truncated_message_holds_up_nobody_and_ends_its_session(
-    cluster, ctx, member, eventually, beginning
-):
+def test_a_truncated_message_holds_up_nobody_and_ends_its_session(cluster, ctx, member, beginning):
     peer, _ = member
     peer.sendall(beginning)
     assert ctx.tensor(1, cluster.device(0)).numpy() == 1
