@@ -1,10 +1,12 @@
 """DLPack: taking memory from other libraries, however it is laid out."""
 
 import gc
+from contextlib import suppress
 
 import numpy as np
 
-from tensorproof.checks import expect, expect_equal
+from tensorproof import Severity, StatusError
+from tensorproof.checks import Mismatch, expect, expect_equal
 from tensorproof_suite.runtime._support.cases import Clause, cases, each
 from tensorproof_suite.runtime._support.compare import expect_array
 from tensorproof_suite.runtime._support.data import aligned, matrix, sample
@@ -39,17 +41,17 @@ def expect_deleted(producer):
 
 
 @DLP_07C
-@each("witness", ["Identity", "Reshape", "variable"])
-def test_deleter_is_called_once(runtime, witness):
+@each("seen_as", ["Identity", "Reshape", "variable"])
+def test_deleter_is_called_once(runtime, seen_as):
     context, producer = runtime.open(), Producer(matrix())
     tensor = context.obtain("import_dlpack", producer)
     expect(producer.taken, expected="a capsule renamed to used_dltensor", got=producer.taken)
-    if witness == "variable":
+    if seen_as == "variable":
         variable = Variable.named(context, shape=(2, 2))
         variable.assign(tensor)
         seen = variable.read()
     else:
-        seen = context.run(witness, [tensor, i32([2, 2])] if witness == "Reshape" else [tensor])
+        seen = context.run(seen_as, [tensor, i32([2, 2])] if seen_as == "Reshape" else [tensor])
     context.release(tensor)
     context.settle()
     context.expect(seen, matrix())
@@ -145,7 +147,11 @@ def test_imported_memory_is_not_written(runtime, access):
 def check_refused(runtime, **fields):
     context, producer = runtime.open(), Producer(sample((8,)), shape=(4,), **fields)
     with context.failure(*REFUSED):
-        context.obtain("import_dlpack", producer)
+        tensor = context.obtain("import_dlpack", producer)
+        with suppress(StatusError):
+            if "lanes" in fields and context.describe(tensor).shape == (4,):
+                got = "no error, and 4 of the 8 values"
+                raise Mismatch(expected="a refusal", got=got, severity=Severity.CRITICAL)
     context.close()
     expect_deleted(producer)
 
