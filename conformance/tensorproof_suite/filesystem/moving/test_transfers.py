@@ -3,7 +3,7 @@
 import pytest
 
 from tensorproof import Clause
-from tensorproof.checks import expect_raises, note_call
+from tensorproof.checks import expect, expect_raises, note_call
 from tensorproof_suite.filesystem._support.data import DIGITS, attempt, cases, labelled, without
 from tensorproof_suite.filesystem._support.folder import expect_tree
 
@@ -133,7 +133,9 @@ def test_mapper_reads_files(fs, folder):
     folder.create(SOURCE)
     mapper = fs.get_mapper("s")
     note_call("dict(mapper)")
-    expect_tree(dict(mapper), {name: SOURCE[f"s/{name}"] for name in ALL}, safe=SOURCE.values())
+    values = dict(mapper)
+    expect(all(isinstance(value, bytes) for value in values.values()), expected="bytes as values", got=values)
+    expect_tree(values, {name: SOURCE[f"s/{name}"] for name in ALL}, safe=SOURCE.values())
     note_call("mapper['n']")
     with expect_raises(KeyError):
         mapper["n"]
