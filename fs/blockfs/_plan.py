@@ -11,10 +11,11 @@ import glob
 import graphlib
 import os
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from fsspec import AbstractFileSystem
-from fsspec.utils import check_contained, common_prefix, stringify_path
+from fsspec.utils import common_prefix, stringify_path
 
 from blockfs._drivers.generic import Driver
 from blockfs._drivers.terms import Info
@@ -98,7 +99,9 @@ class Plan:
         """Each file and directory, with its place in `destination`."""
         groups = self._groups(source, target, destination, recursive, maxdepth)
         for root, pairs in groups if destination._driver is None else ():
-            check_contained(root, [place for _, place in pairs])  # An object's name can have ".." in it.
+            for name, place in pairs:  # An object's name can have ".." in it.
+                if not Path(os.path.abspath(place)).is_relative_to(os.path.abspath(root)):
+                    raise ValueError(f"{name!r} would be copied to {place!r}, which is outside {root!r}")
         return list(dict.fromkeys(pair for _, pairs in groups for pair in pairs))
 
     def _groups(

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 from gcsfs import extended_gcsfs
 from gcsfs.extended_gcsfs import BucketLayout, CachingTier, NamespaceLayout, StorageClass
+from packaging.version import Version
 
 from blockfs import BlockFileSystem
 from blockfs._spool import CHUNK
@@ -79,6 +80,16 @@ def test_a_write_of_any_size_arrives(fs, noise, size):
     fs.pipe_file("bkt/f", data := noise(size))
 
     assert fs.cat_file("bkt/f") == data
+
+
+def test_a_gcsfs_that_would_not_pin_a_read_is_refused(server, fs, persisted, monkeypatch):
+    fs.pipe_file("bkt/f", b"data")
+    monkeypatch.setattr("blockfs._drivers.gcs._gcsfs_version", lambda: Version("2026.8.0"))
+
+    for call in (lambda: fs.cat_file("bkt/f"), lambda: fs.pipe_file("bkt/f", b"other")):
+        with pytest.raises(NotImplementedError, match=r"bkt/f is in a zonal bucket.*gcsfs 2026\.12\.0"):
+            call()
+    assert list(persisted.values()) == [b"data"]
 
 
 def test_a_move_needs_no_rewrite(server, fs):

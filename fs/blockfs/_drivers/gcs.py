@@ -8,11 +8,15 @@ import errno
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import cache
+from importlib.metadata import version
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import aiohttp
 import google_crc32c
 from fsspec import AbstractFileSystem
+from packaging.version import Version
 
 from blockfs._drivers import gcs_batch, gcs_changes, replies
 from blockfs._drivers.gcs_client import OBJECT, GcsClient
@@ -24,6 +28,8 @@ from blockfs._parallel import side_by_side
 from blockfs._spool import CHUNK, Spool
 
 T = TypeVar("T")
+
+_GCSFS_FOR_ZONAL = Version("2026.12.0")
 
 
 class GcsDriver(BucketDriver):
@@ -92,6 +98,7 @@ class GcsDriver(BucketDriver):
 
     def read(self, stat: Stat, offset: int, size: int) -> bytes:
         if _is_zonal_object(stat.info):
+            _require_zonal_support(stat.path)
             try:
                 pin = stat.info["generation"]
                 return bytes(
@@ -128,7 +135,9 @@ class GcsDriver(BucketDriver):
         self, stat: Stat, headers: dict[str, str], body: Callable[[aiohttp.ClientResponse], Awaitable[T]]
     ) -> T:
         generation = str(stat.info["generation"])
-        url = self.inner.url(stat.path, generation=generation)
+        bucket, key = (quote(part, safe="") for part in self.inner.split_path(stat.path)[:2])
+        query = f"alt=media&generation={generation}"
+        url = f"{self.inner._location}/download/storage/v1/b/{bucket}/o/{key}?{query}"
 
         async def read(reply: aiohttp.ClientResponse) -> T:
             if reply.headers.get("X-Goog-Generation", generation) != generation:
@@ -159,6 +168,7 @@ class GcsDriver(BucketDriver):
 
     def publish(self, path: str, upload: Upload) -> None:
         if self._is_zonal(path):
+            _require_zonal_support(path)
             if upload.mode == "append":
                 raise NotImplementedError(f"blockfs cannot append to {path}, which is in a zonal bucket")
             options = {
@@ -220,6 +230,19 @@ class GcsDriver(BucketDriver):
 def _is_zonal_object(info: Info) -> bool:
     """These are served only over gRPC. Asking the bucket would itself take gRPC, which a fork breaks."""
     return info.get("storageClass") == "RAPID"
+
+
+def _require_zonal_support(path: str) -> None:
+    """Older releases ignore the generation of a read over gRPC, and the conditions of a write."""
+    if _gcsfs_version() < _GCSFS_FOR_ZONAL:
+        raise NotImplementedError(
+            f"{path} is in a zonal bucket, which needs gcsfs {_GCSFS_FOR_ZONAL} or later"
+        )
+
+
+@cache
+def _gcsfs_version() -> Version:
+    return Version(version("gcsfs"))
 
 
 def _check_crc(stat: Stat, crc: int) -> None:
