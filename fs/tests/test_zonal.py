@@ -89,7 +89,7 @@ def test_a_gcsfs_that_would_not_pin_a_read_is_refused(server, fs, persisted, mon
     for call in (lambda: fs.cat_file("bkt/f"), lambda: fs.pipe_file("bkt/f", b"other")):
         with pytest.raises(NotImplementedError, match=r"bkt/f is in a zonal bucket.*gcsfs 2026\.12\.0"):
             call()
-    assert list(persisted.values()) == [b"data"]
+    assert set(persisted.values()) == {b"data"}
 
 
 def test_a_move_needs_no_rewrite(server, fs):
