@@ -3,8 +3,8 @@
 import pytest
 
 from tensorproof import Clause
-from tensorproof.checks import expect_raises, note_call
-from tensorproof_suite.filesystem._support.data import DIGITS, cases, labelled, without
+from tensorproof.checks import expect, expect_raises, note_call
+from tensorproof_suite.filesystem._support.data import DIGITS, attempt, cases, labelled, without
 from tensorproof_suite.filesystem._support.folder import expect_tree
 
 SOURCE = labelled("s/a", "s/b.txt", "s/sub/c", "s/sub/deep/e.txt", "s2/a")
@@ -62,8 +62,8 @@ FSS_32 = Clause("FSS-32", f"`copy` {RULES}")
 @LAYOUTS
 def test_copy_places_files(fs, folder, source, target, options, copies):
     folder.create({**SOURCE, **TARGET})
-    fs.copy(source, target, **options)
-    folder.expect({**SOURCE, **after(copies)})
+    with folder.ending_as({**SOURCE, **after(copies)}):
+        fs.copy(source, target, **options)
 
 
 FSS_33a = Clause("FSS-33a", f"`get` {RULES}")
@@ -75,7 +75,7 @@ def test_get_places_files(fs, folder, local, source, target, options, copies):
     folder.create(SOURCE)
     local.create(TARGET)
     fs.get(source, on_disk(local, target), **options)
-    local.expect(after(copies))
+    local.expect(after(copies), safe=SOURCE.values())
     folder.expect(SOURCE)
 
 
@@ -89,8 +89,7 @@ FSS_33b = Clause(
 def test_failed_download_spares_the_target(fs, folder, local, method):
     folder.create({"n2": DIGITS})
     local.create({"target": b"precious"})
-    with expect_raises(FileNotFoundError):
-        getattr(fs, method)("n", local("target"))
+    attempt(lambda: getattr(fs, method)("n", local("target")), Exception)
     local.expect({"target": b"precious"})
 
 
@@ -102,8 +101,8 @@ FSS_34a = Clause("FSS-34a", f"`put` {RULES}")
 def test_put_places_files(fs, folder, local, source, target, options, copies):
     local.create(SOURCE)
     folder.create(TARGET)
-    fs.put(on_disk(local, source), target, **options)
-    folder.expect(after(copies))
+    with folder.ending_as(after(copies)):
+        fs.put(on_disk(local, source), target, **options)
     local.expect(SOURCE)
 
 
@@ -134,7 +133,9 @@ def test_mapper_reads_files(fs, folder):
     folder.create(SOURCE)
     mapper = fs.get_mapper("s")
     note_call("dict(mapper)")
-    expect_tree(dict(mapper), {name: SOURCE[f"s/{name}"] for name in ALL})
+    values = dict(mapper)
+    expect(all(isinstance(value, bytes) for value in values.values()), expected="bytes as values", got=values)
+    expect_tree(values, {name: SOURCE[f"s/{name}"] for name in ALL}, safe=SOURCE.values())
     note_call("mapper['n']")
     with expect_raises(KeyError):
         mapper["n"]

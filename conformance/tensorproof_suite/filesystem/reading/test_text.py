@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from fsspec.core import OpenFile
 
-from tensorproof import Clause
+from tensorproof import Clause, Severity
 from tensorproof.checks import expect_equal, expect_raises, note_call
 from tensorproof_suite.filesystem._support.capabilities import APPEND, ATOMIC
 from tensorproof_suite.filesystem._support.client import File
@@ -46,7 +46,8 @@ FSS_08a = Clause(
 def test_lines_end_at_line_feeds(fs, folder, split, lines):
     folder.create({"f": b"".join(lines)})
     with fs.open("f", "rb", block_size=8) as file:
-        expect_equal(split(file), lines)
+        got = split(file)
+        expect_equal(got, lines, severity=Severity.MAJOR if b"".join(got) == b"".join(lines) else None)
 
 
 @FSS_08a
@@ -55,7 +56,9 @@ def test_long_line_is_whole(fs, folder, split):
     lines = [b"a" * (1025 * KIB) + b"\n", b"b\n"]
     folder.create({"f": b"".join(lines)})
     with fs.open("f", "rb") as file:
-        expect_equal([len(line) for line in split(file)], [len(line) for line in lines])
+        got = split(file)
+        severity = Severity.MAJOR if b"".join(got) == b"".join(lines) else Severity.CRITICAL
+        expect_equal([len(line) for line in got], [len(line) for line in lines], severity=severity)
 
 
 @FSS_08a
@@ -85,7 +88,7 @@ FSS_08b = Clause(
 def test_readline_takes_a_size(fs, folder, size, expected):
     folder.create({"f": b"01234\n56789"})
     with fs.open("f", "rb") as file:
-        expect_equal(file.readline(size), expected)
+        expect_equal(file.readline(size), expected, severity=Severity.MAJOR)
         expect_equal(file.tell(), len(expected))
 
 
@@ -93,7 +96,7 @@ def test_readline_takes_a_size(fs, folder, size, expected):
 def test_readlines_takes_a_hint(fs, folder):
     folder.create({"f": b"one\ntwo\nthree\n"})
     with fs.open("f", "rb") as file:
-        expect_equal(file.readlines(5), [b"one\n", b"two\n"])
+        expect_equal(file.readlines(5), [b"one\n", b"two\n"], severity=Severity.MAJOR)
 
 
 FSS_09 = Clause("FSS-09", "An empty file has no lines, and neither has a reader at the end of its file.")
@@ -139,7 +142,7 @@ TEXT_WRITERS = {
 @cases("reader", TEXT_READERS)
 def test_text_is_decoded(fs, folder, reader, data, options, text):
     folder.create({"f": data})
-    expect_equal(reader(fs, "f", **options), text)
+    expect_equal(reader(fs, "f", **options), text, severity=Severity.CRITICAL)
 
 
 @FSS_14c
@@ -172,7 +175,7 @@ def test_characters_may_straddle_blocks(fs, folder):
     lines = ["\u20ac" * 3000 + "\n", "\U0001f600" * 3000 + "\n", "end"]
     folder.create({"f": "".join(lines).encode()})
     with fs.open("f", "r", encoding="utf-8", block_size=4096) as file:
-        expect_equal(list(itertools.islice(file, 100)), lines)
+        expect_equal(list(itertools.islice(file, 100)), lines, severity=Severity.CRITICAL)
 
 
 FSS_39a = Clause(
@@ -200,8 +203,12 @@ def test_compressed_text_is_read(fs, folder):
     expect_equal(read(fs, "f", "r", compression="gzip", encoding="utf-8"), "caf\xe9\n")
 
 
-def expect_compressed(folder, name, codec):
-    expect_tree({name: codec.decompress(data) for name, data in folder.files().items()}, {name: DIGITS * 100})
+def expect_compressed(folder, name, codec, safe=()):
+    expect_tree(
+        {name: codec.decompress(data) for name, data in folder.files().items()},
+        {name: DIGITS * 100},
+        safe=safe,
+    )
 
 
 @FSS_39a
@@ -243,7 +250,8 @@ def test_closing_a_compressor_publishes(fs, folder, name, compression, codec):
                 if isinstance(part, io.IOBase):
                     held.callback(attempt, part.close, ValueError)
             file.write(DIGITS * 100)
-        expect_compressed(folder, name, codec)
+        # The bytes are late, not lost: a file that is held here still has them.
+        expect_compressed(folder, name, codec, safe=[DIGITS * 100])
 
 
 FSS_14d = Clause(

@@ -3,8 +3,8 @@
 import gc
 from contextlib import ExitStack, contextmanager, suppress
 
-from tensorproof import Clause, Unsupported
-from tensorproof.checks import expect, expect_equal, expect_raises, note_call
+from tensorproof import Clause, Severity, Unsupported
+from tensorproof.checks import Mismatch, defer, expect, expect_equal, expect_raises, note_call, show_error
 from tensorproof_suite.filesystem._support.capabilities import ABORT, ATOMIC, TXN
 from tensorproof_suite.filesystem._support.data import (
     DIGITS,
@@ -12,6 +12,7 @@ from tensorproof_suite.filesystem._support.data import (
     Interrupted,
     attempt,
     cases,
+    deferring,
     labelled,
     payload,
 )
@@ -22,6 +23,15 @@ from tensorproof_suite.filesystem._support.whole_files import write
 SIZES = cases("size", {"small": 7, "past_a_block": 6 * MIB})
 TARGETS = cases("name", {"new": "n", "existing": "f"})
 OLD = {"f": DIGITS}
+
+
+def expect_unpublished(folder, coming):
+    """Only these files' names are looked at, since a writer may stage its bytes under another."""
+    files = folder.files(only={*OLD, *coming})
+    merely_early = files.get("f") in (DIGITS, coming.get("f", DIGITS))
+    with deferring():
+        expect_tree(files, OLD, severity=Severity.MAJOR if merely_early else Severity.CRITICAL)
+
 
 FSS_15 = Clause(
     "FSS-15",
@@ -39,7 +49,7 @@ def test_write_is_hidden_until_close(fs, folder, name, size):
     with fs.open(name, "wb") as file:
         file.write(payload(size))
         file.flush()
-        folder.expect(OLD)
+        expect_unpublished(folder, {name: payload(size)})
     folder.expect({**OLD, name: payload(size)})
 
 
@@ -53,7 +63,12 @@ def test_rival_writers_do_not_mix(fs, folder, size):
             first.write(versions[0][part])
             second.write(versions[1][part])
     data = folder.read("f")
-    expect(data in versions, expected="all that one writer wrote", got=f"{len(data):,} other bytes")
+    expect(
+        data in versions,
+        expected="all that one writer wrote",
+        got=f"{len(data):,} other bytes",
+        severity=Severity.CRITICAL,
+    )
 
 
 def interrupt_write(fs, name, data, mode="wb", **options):
@@ -166,7 +181,7 @@ def expect_deferred(fs, folder, change, files):
     note_call("with fs.transaction:")
     with fs.raw.transaction:
         change()
-        folder.expect(OLD)
+        expect_unpublished(folder, files)
     note_call("# the transaction has ended")
     folder.expect(files)
 
@@ -281,13 +296,19 @@ FSS_17e = Clause(
 def test_nested_transactions_lose_nothing(fs, folder):
     folder.create(OLD)
     note_call("with fs.transaction:")
-    with fs.raw.transaction:
-        write(fs, "before", b"before")
-        with ExitStack() as inner:
-            note_call("with fs.transaction:  # inside the first")
-            attempt(lambda: inner.enter_context(fs.raw.transaction), RuntimeError, ValueError)
-            write(fs, "inside", b"inside")
-        write(fs, "after", b"after")
+    try:
+        with fs.raw.transaction:
+            write(fs, "before", b"before")
+            with ExitStack() as inner:
+                note_call("with fs.transaction:  # inside the first")
+                attempt(lambda: inner.enter_context(fs.raw.transaction), RuntimeError, ValueError)
+                write(fs, "inside", b"inside")
+            write(fs, "after", b"after")
+    except Exception as error:
+        # One that fails may publish nothing. If it got as far as the last file, the others are lost.
+        if "after" not in folder.files():
+            raise
+        defer(Mismatch(expected="no error", got=show_error(error)), error)
     folder.expect({**OLD, **labelled("before", "inside", "after")})
 
 

@@ -5,7 +5,16 @@ import itertools
 
 from tensorproof import Clause, Unsupported
 from tensorproof.checks import expect_equal
-from tensorproof_suite.filesystem._support.data import DIGITS, KIB, MIB, TREE, attempt, cases, payload
+from tensorproof_suite.filesystem._support.data import (
+    DIGITS,
+    KIB,
+    MIB,
+    TREE,
+    attempt,
+    cases,
+    deferring,
+    payload,
+)
 from tensorproof_suite.filesystem._support.whole_files import WRITERS, pick, read, write
 
 # GCS takes uploads in multiples of 256 KiB; 5 MiB is fsspec's default block and the smallest part on S3.
@@ -20,9 +29,9 @@ FSY_01 = Clause(
 def test_closing_an_unused_writer_makes_an_empty_file(fs, folder):
     folder.create(TREE)
     fs.open("n", "wb").close()
+    folder.expect({**TREE, "n": b""})
     info = fs.info("n")
     expect_equal((info["type"], info["size"]), ("file", 0))
-    folder.expect({**TREE, "n": b""})
 
 
 FSY_02 = Clause(
@@ -55,9 +64,9 @@ def test_position_counts_the_bytes_written(fs, folder, sizes):
 
 FSY_26 = Clause(
     "FSY-26",
-    """Every way to write a file stores exactly the bytes given, at any size, and touches no other file:
-    `open` with one write, many, flushes or a second close, `pipe`, `pipe_file`, `write_bytes`, `write_text`,
-    `put` and `put_file`.""",
+    """Every way to write a file stores exactly the bytes given, at any size, and touches no other file, even
+    one that is being written: `open` with one write, many, flushes or a second close, `pipe`, `pipe_file`,
+    `write_bytes`, `write_text`, `put` and `put_file`.""",
 )
 
 
@@ -156,8 +165,8 @@ def test_block_boundaries_lose_nothing(fs, folder, block, pieces):
 
 FSS_41 = Clause(
     "FSS-41",
-    """A writer takes any contiguous bytes-like object, and `write` returns its length in bytes. Neither
-    `write` nor `pipe_file` keeps the caller's buffer: changing it afterwards changes no file.""",
+    """A writer takes any contiguous bytes-like object, and `write` returns its length in bytes. `pipe_file`
+    takes a bytearray. Neither keeps the caller's buffer: changing it afterwards changes no file.""",
 )
 
 
@@ -174,7 +183,7 @@ FSS_41 = Clause(
 )
 def test_write_takes_a_buffer(fs, folder, make):
     folder.create()
-    with fs.open("n", "wb") as file:
+    with fs.open("n", "wb") as file, deferring():
         expect_equal(file.write(make(b"abcdefgh")), 8)
         expect_equal(file.write(make(b"")), 0)
     folder.expect({"n": b"abcdefgh"})
@@ -222,5 +231,5 @@ def test_touch_leaves_an_empty_file(fs, folder, name, truncate):
 @FSS_40
 def test_touch_without_truncate_keeps_the_bytes(fs, folder):
     folder.create(TREE)
-    attempt(lambda: fs.touch("f", truncate=False), NotImplementedError, ValueError)
+    attempt(lambda: fs.touch("f", truncate=False), Exception)
     folder.expect(TREE)

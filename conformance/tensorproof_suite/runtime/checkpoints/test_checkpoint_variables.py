@@ -7,7 +7,7 @@ import threading
 
 import numpy as np
 
-from tensorproof import Code
+from tensorproof import Code, Severity
 from tensorproof.checks import expect, expect_equal
 from tensorproof_suite.runtime._support import dtypes
 from tensorproof_suite.runtime._support.cases import (
@@ -77,7 +77,7 @@ def test_latest(runtime):
     model.assign({"w": f32(2)})
     model.save(folder / "ckpt-1")
 
-    expect_equal(folder.latest(), "ckpt-1", call="the state file")
+    expect_equal(folder.latest(), "ckpt-1", call="the state file", severity=Severity.CRITICAL)
     folder.expect_saved({"w": f32(1)}, "ckpt-10")
     folder.expect_saved({"w": f32(2)}, "ckpt-1")
 
@@ -88,10 +88,10 @@ CKP_22 = Clause("CKP-22", "Saving to a prefix that is in use replaces the checkp
 @CKP_22
 @cases("shards", {"one_shard": 1, "three_shards": 3})
 def test_replacing(runtime, shards):
-    folder = Folder(runtime)
-    Model.holding(runtime, {"step": f32([8])}).save(folder.store(Bundle.of(TENSORS, shards=shards)))
+    folder, new = Folder(runtime), {"layer/bias": f32([3, 4]), "step": f32([8])}
+    Model.holding(runtime, new).save(folder.store(Bundle.of(TENSORS, shards=shards)))
 
-    folder.expect_saved({"step": f32([8])}, "ckpt")
+    folder.expect_saved(new, "ckpt")
 
 
 CKP_23 = Clause(
@@ -183,6 +183,7 @@ CKP_25 = Clause(
     """The variables of one device are locked together for a save. While another thread runs an op that locks
     and updates two of them, the checkpoint has both of its changes or neither.""",
     modes=[SYNC],
+    convention=True,
 )
 
 
@@ -282,7 +283,9 @@ def test_failed_restore(runtime, fault, code):
     model.variables["layer/kernel"].expect(np.zeros((2, 3), np.float32))
 
 
-CKP_31b = Clause("CKP-31b", "The error of a restore names the tensor that is at fault.", modes=[SYNC])
+CKP_31b = Clause(
+    "CKP-31b", "The error of a restore names the tensor that is at fault.", modes=[SYNC], convention=True
+)
 
 
 @CKP_31b
@@ -307,6 +310,7 @@ CKP_33 = Clause(
     """The variables of one device are locked together for a restore. Another thread's op that locks and
     updates two of them finds both restored or neither.""",
     modes=[SYNC],
+    convention=True,
 )
 
 

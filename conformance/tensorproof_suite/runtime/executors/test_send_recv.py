@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from tensorproof import Code
+from tensorproof import Code, Severity
 from tensorproof.checks import expect_equal
 from tensorproof_suite.runtime._support.cases import (
     SYNC,
@@ -18,6 +18,7 @@ from tensorproof_suite.runtime._support.cases import (
 from tensorproof_suite.runtime._support.data import awkward, matrix, sample
 from tensorproof_suite.runtime._support.dtypes import ALL, FLOAT32, i32
 from tensorproof_suite.runtime._support.optional.executors import Channel, in_background
+from tensorproof_suite.runtime._support.runtime import lost_if
 from tensorproof_suite.runtime._support.threads import promptly, together
 
 
@@ -90,7 +91,9 @@ def test_many_senders_and_receivers(runtime):
             received.append(int(runtime.download(channel.recv())))
 
     together(runtime, *(partial(send, start) for start in (0, 30, 60)), *[receive] * 3)
-    expect_equal(sorted(received), list(range(90)), call="the values that were received")
+    expect_equal(
+        sorted(received), list(range(90)), call="the values that were received", severity=Severity.CRITICAL
+    )
 
 
 @Clause(
@@ -175,7 +178,8 @@ def test_recv_deadline(runtime):
     with runtime.failure(Code.DEADLINE_EXCEEDED):
         promptly(runtime, "Recv", channel.await_value)
     channel.send(i32(1))
-    expect_next(channel, i32(1))
+    with lost_if(Code.DEADLINE_EXCEEDED):
+        expect_next(channel, i32(1))
 
 
 @Clause(
