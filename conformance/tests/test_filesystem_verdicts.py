@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from tensorproof_suite.filesystem._support.client import Client
 from tensorproof_suite.filesystem._support.folder import Folder, LocalFolder
 from tensorproof_suite.filesystem.listing import test_directories, test_freshness
 from tensorproof_suite.filesystem.moving import test_copying, test_removing, test_transfers
+from tensorproof_suite.filesystem.reading import test_ranges
+from tensorproof_suite.filesystem.sharing import test_threads
 from tensorproof_suite.filesystem.writing import test_publishing, test_writing
 
 
@@ -85,6 +88,23 @@ def test_stale_size_does_not_hide_stale_bytes(data, severity):
         test_freshness.expect_seen(fs, folder, {**test_freshness.BEFORE, "d/g": b"in d, and more"})
 
     assert verdict(memory(size=lambda fs, path: 4), look) == severity
+
+
+def test_odd_error_in_a_thread_hides_no_loss():
+    def empty_and_refuse(fs, path, mode="rb", **options):
+        file = MemoryFileSystem._open(fs, path, mode, **options)
+        if "w" in mode and threading.current_thread() is not test_thread:
+            raise OwnError
+        return file
+
+    test_thread = threading.current_thread()
+    assert verdict(memory(_open=empty_and_refuse), test_threads.test_threads_replace_one_file) == "critical"
+
+
+@pytest.mark.parametrize(("first", "severity"), [(b"XX", "critical"), (OwnError(), "major")])
+def test_wrong_bytes_beside_a_missing_file_are_critical(first, severity):
+    fs = memory(cat_ranges=lambda *args, **kwargs: [first, FileNotFoundError(), b"ab"])
+    assert verdict(fs, test_ranges.test_cat_ranges_returns_an_error_in_place) == severity
 
 
 def test_writer_may_stage_its_bytes_under_another_name():

@@ -24,7 +24,8 @@ def test_error_reaches_its_reader_once(subject, kind, offset):
     subject.source.fail("a", offset, error := kind("from the source"))
     if (got := subject.attempt("a", 0, 48)) is not error:
         severity = Severity.MINOR if isinstance(got, BaseException) or got == data else Severity.CRITICAL
-        defer(Mismatch(expected=f"the fetch's own {describe(error)}", got=describe(got), severity=severity))
+        odd = Mismatch(expected=f"the fetch's own {describe(error)}", got=describe(got), severity=severity)
+        defer(odd, got if isinstance(got, BaseException) else None)
     subject.check("a", 0, 48)
 
 

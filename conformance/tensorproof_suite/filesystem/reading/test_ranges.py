@@ -92,6 +92,13 @@ def test_range_of_a_missing_file_fails(fs, folder, start, end):
         fs.cat_file("n", start=start, end=end)
 
 
+def severity_of(results, expected):
+    """Other bytes in a place are wrong data. An error there, or a list of another length, is not."""
+    pairs = zip(results, expected, strict=False)
+    wrong = any(isinstance(got, bytes) and got != wanted for got, wanted in pairs)
+    return Severity.CRITICAL if wrong else Severity.MAJOR
+
+
 FSS_04a = Clause(
     "FSS-04a",
     """`cat_ranges` gives one result for each path, in the order asked. A single bound applies to every path,
@@ -116,8 +123,7 @@ LETTERS = {"f": DIGITS, "g": b"abcdefghij"}
 def test_cat_ranges_answers_in_order(fs, folder, paths, starts, ends, expected):
     folder.create(LETTERS)
     results = fs.cat_ranges(paths, starts, ends)
-    raised = any(isinstance(result, Exception) for result in results)
-    expect_equal(results, expected, severity=Severity.MAJOR if raised else None)
+    expect_equal(results, expected, severity=severity_of(results, expected))
 
 
 @FSS_04a
@@ -139,8 +145,9 @@ FSS_04b = Clause(
 def test_cat_ranges_returns_an_error_in_place(fs, folder):
     folder.create(LETTERS)
     results = fs.cat_ranges(["f", "n", "g"], 0, 2)
+    expected = [b"01", FileNotFoundError, b"ab"]
     kinds = [FileNotFoundError if isinstance(result, FileNotFoundError) else result for result in results]
-    expect_equal(kinds, [b"01", FileNotFoundError, b"ab"], severity=Severity.MAJOR)
+    expect_equal(kinds, expected, severity=severity_of(kinds, expected))
 
 
 @FSS_04b

@@ -1,5 +1,7 @@
 """One filesystem used by several threads."""
 
+from functools import partial
+
 from tensorproof import Clause, Severity
 from tensorproof.checks import Mismatch, expect, expect_equal
 from tensorproof_suite.filesystem._support.capabilities import ATOMIC
@@ -134,6 +136,10 @@ FSY_45b = Clause(
 )
 
 
+def _raise(error):
+    raise error
+
+
 @FSY_45b
 def test_threads_replace_one_file(fs, folder):
     versions = [payload(300 * KIB, index) for index in range(THREADS)]
@@ -142,10 +148,14 @@ def test_threads_replace_one_file(fs, folder):
 
     def replace_or_read(index, _):
         if index % 2:
-            return attempt(lambda: seen.append(fs.cat_file("f")), OSError)
-        return attempt(lambda: write(fs, "f", versions[index]), OSError)
+            return attempt(lambda: seen.append(fs.cat_file("f")), Exception)
+        return attempt(lambda: write(fs, "f", versions[index]), Exception)
 
-    all_refused = all(in_threads(replace_or_read)[::2])
+    # Errors are judged on this thread, where an odd one does not keep the file from being checked.
+    errors = in_threads(replace_or_read)
+    for error in filter(None, errors):
+        attempt(partial(_raise, error), OSError)
+    all_refused = all(errors[::2])
     expect(
         all(data in versions for data in seen),
         expected="whole versions",
