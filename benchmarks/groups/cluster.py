@@ -83,7 +83,7 @@ def _compare(
 def op_and_fetch(bench: Bench) -> Measurement:
     """A remote `a + a`, with its result fetched.
 
-    Runs on virtual machines like this give 3.6x to 5.9x, so the target is not safely met. The trip wakes four
+    The figure varies from run to run with the cost of waking a thread. The trip wakes four
     threads in turn: the client's writer, the worker, the client's reader and the caller. A byte takes 60 µs
     there and back on a bare socket, which wakes two. The writer's thread keeps Ctrl-C from cutting a frame.
     """
