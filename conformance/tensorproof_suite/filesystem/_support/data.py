@@ -11,6 +11,7 @@ import pytest
 
 from tensorproof import Severity, Unsupported
 from tensorproof.checks import Mismatch, defer, show_error
+from tensorproof.evidence import allowing
 from tensorproof_suite.filesystem._support.folder import Tree
 
 KIB = 2**10
@@ -52,7 +53,8 @@ def attempt(action: Callable[[], object], *refusals: type[Exception]) -> Excepti
     An error of another class is a minor failure, and the case goes on to check its files.
     """
     try:
-        action()
+        with allowing(*refusals):
+            action()
     except (Mismatch, Unsupported):
         raise
     except refusals as refusal:

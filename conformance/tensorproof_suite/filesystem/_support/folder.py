@@ -14,6 +14,7 @@ from fsspec import AbstractFileSystem
 
 from tensorproof import Severity
 from tensorproof.checks import Mismatch, expect_equal, note_call, show_error
+from tensorproof.evidence import FileContent, KeptBytes
 from tensorproof_suite.filesystem._support.client import LocalPath, brief
 
 Tree = Mapping[str, bytes]
@@ -41,13 +42,19 @@ def expect_tree(
     changed = {name for name, data in got.items() if data != (before or {}).get(name)}
     harmed = any(name in changed or expected[name] not in kept for name in names if name in expected)
     severity = severity or (Severity.CRITICAL if harmed else Severity.MAJOR)
+    # A file whose bytes are nowhere shows the fault best.
+    lost_first = sorted(names, key=lambda name: (name not in expected, expected.get(name) in kept))
+    evidence = [FileContent(name, [expected.get(name)]) for name in lost_first[:2]]
     if len(names) == 1 and names[0] in got and names[0] in expected:
         try:
             expect_equal(got[names[0]], expected[names[0]])
         except Mismatch as bytes_differ:
             holding = f"{names[0]!r} holding "
             raise Mismatch(
-                expected=holding + bytes_differ.expected, got=holding + bytes_differ.got, severity=severity
+                expected=holding + bytes_differ.expected,
+                got=holding + bytes_differ.got,
+                severity=severity,
+                evidence=evidence,
             ) from None
 
     def describe(tree: Tree) -> str:
@@ -57,7 +64,7 @@ def expect_tree(
         ]
         return ", ".join(parts) + (f" ({len(names):,} files differ)" if shown != names else "")
 
-    raise Mismatch(expected=describe(expected), got=describe(got), severity=severity)
+    raise Mismatch(expected=describe(expected), got=describe(got), severity=severity, evidence=evidence)
 
 
 @contextmanager
@@ -138,7 +145,10 @@ class Folder:
             if isinstance(error, Mismatch) or not (lost := self._lost(files)):
                 raise
             got = f"{show_error(error)}; then no file has the bytes of {lost}"
-            raise Mismatch(expected="no error", got=got, severity=Severity.CRITICAL) from error
+            evidence = [KeptBytes(self._given[lost[0]])]
+            raise Mismatch(
+                expected="no error", got=got, severity=Severity.CRITICAL, evidence=evidence
+            ) from error
         self.expect(files)
 
     def _lost(self, files: Tree) -> list[str]:

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from tensorproof import Clause, Severity, Unsupported
 from tensorproof.checks import Mismatch, expect_equal, expect_raises
+from tensorproof.evidence import Answer
 from tensorproof_suite.filesystem._support.capabilities import OTHER_CLIENT, PICKLE
 from tensorproof_suite.filesystem._support.client import Client
 from tensorproof_suite.filesystem._support.data import (
@@ -207,6 +208,7 @@ def expect_one_version(read_all, old, new):
             expected="the whole old or new content, or OSError",
             got=f"{what} ({len(data):,} bytes)",
             severity=Severity.CRITICAL,
+            evidence=[Answer(data, [old, new])],
         )
 
 

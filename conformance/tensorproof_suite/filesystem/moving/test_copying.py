@@ -4,6 +4,7 @@ import pytest
 
 from tensorproof import Clause, Severity
 from tensorproof.checks import expect, expect_equal, expect_raises, note_call
+from tensorproof.evidence import KeptBytes
 from tensorproof_suite.filesystem._support.data import (
     DIGITS,
     KIB,
@@ -149,7 +150,13 @@ def test_awkward_mv_loses_nothing(fs, folder, target, options):
     attempt(lambda: fs.mv("d", target, recursive=True, **options), OSError, ValueError)
     kept = folder.files().values()
     lost = sorted(name for name, data in DEEP.items() if data not in kept)
-    expect(not lost, expected="every file's bytes somewhere", got={"lost": lost}, severity=Severity.CRITICAL)
+    expect(
+        not lost,
+        expected="every file's bytes somewhere",
+        got={"lost": lost},
+        severity=Severity.CRITICAL,
+        evidence=[KeptBytes(DEEP[name]) for name in lost],
+    )
 
 
 FSY_21 = Clause(

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from tensorproof import Clause, Severity, Unsupported
 from tensorproof.checks import Mismatch, defer, expect, expect_equal, expect_raises, note_call, show_error
+from tensorproof.evidence import FileContent
 from tensorproof_suite.filesystem._support.capabilities import ABORT, ATOMIC, TXN
 from tensorproof_suite.filesystem._support.data import (
     DIGITS,
@@ -68,6 +69,7 @@ def test_rival_writers_do_not_mix(fs, folder, size):
         expected="all that one writer wrote",
         got=f"{len(data):,} other bytes",
         severity=Severity.CRITICAL,
+        evidence=[FileContent("f", versions)],
     )
 
 

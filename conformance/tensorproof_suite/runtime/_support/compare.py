@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from tensorproof import Severity
 from tensorproof.checks import Mismatch
+from tensorproof.evidence import Answer, Element
 from tensorproof_suite.runtime._support.dtypes import (
     COMPLEX,
     COMPLEX128,
@@ -80,7 +81,8 @@ def expect_array(
 ) -> None:
     """Fail unless dtype, shape and values agree. The report has the worst element, and its `operands`."""
     if got.dtype != expected.dtype or got.shape != expected.shape:
-        raise Mismatch(expected=show_array(expected), got=show_array(got), call=call)
+        evidence = [Answer((got.dtype, got.shape), [(expected.dtype, expected.shape)])]
+        raise Mismatch(expected=show_array(expected), got=show_array(got), call=call, evidence=evidence)
     if got.tobytes() == expected.tobytes():
         return
     wrong = ~_agrees(got, expected, tolerance)
@@ -98,7 +100,8 @@ def expect_array(
             came = f"{got[index]!s} there. The first to differ is {list(first)}, with {came}"
     if tolerance.close and expected.dtype in INEXACT:
         wanted += f", to within {_show_allowance(expected, tolerance, index)}"
-    raise Mismatch(expected=wanted, got=came, call=call, severity=Severity.CRITICAL)
+    element = Element(got, index, expected[index], _allowance(got, expected, tolerance, index))
+    raise Mismatch(expected=wanted, got=came, call=call, severity=Severity.CRITICAL, evidence=[element])
 
 
 def _worst(got: Array, expected: Array, wrong: Array, tolerance: Tolerance) -> int:
@@ -116,6 +119,16 @@ def _worst(got: Array, expected: Array, wrong: Array, tolerance: Tolerance) -> i
     # To miss a NaN or an infinity is as bad as to give 0 for a number. To give one for a number is worst.
     relative = np.where(np.isfinite(wanted), np.where(np.isfinite(came), relative, np.inf), 1)
     return int(np.lexsort((-error, -relative))[0])
+
+
+def _allowance(got: Array, expected: Array, tolerance: Tolerance, index: tuple[int, ...]) -> float | None:
+    """How far that element may be from the expected one. None if no distance tells right from wrong."""
+    if expected.dtype not in INEXACT or not np.isfinite(expected[index]) or got[index] == expected[index]:
+        return None
+    if not tolerance.close:
+        return None if tolerance.signed_zeros else 0.0
+    scale = np.broadcast_to(widen(expected) if tolerance.scale is None else tolerance.scale, expected.shape)
+    return epsilons(expected.dtype) * float(limits(expected.dtype).eps) * float(abs(scale[index]))
 
 
 def _show_allowance(expected: Array, tolerance: Tolerance, index: tuple[int, ...]) -> str:

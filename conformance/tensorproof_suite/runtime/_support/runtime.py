@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorproof import Backend, Code, ContextOptions, Severity, StatusError
 from tensorproof.checks import Caught, Mismatch, expect_status, show_error
+from tensorproof.evidence import Answer, allowing
 from tensorproof_suite.runtime._support.cases import ACCELERATOR, ASYNC, Mode
 from tensorproof_suite.runtime._support.compare import EXACT, Tolerance, expect_array, show_type
 from tensorproof_suite.runtime._support.context import Attrs, Context, Inputs, Tensor
@@ -53,10 +54,18 @@ class Runtime(Context):
             expect_array(values, expected, tolerance, operands=operands)
             if (info.dtype, info.shape) != (expected.dtype, expected.shape):
                 wanted = show_type(expected.dtype, expected.shape)
-                raise Mismatch(expected=f"describe to give {wanted}", got=show_type(info.dtype, info.shape))
+                raise Mismatch(
+                    expected=f"describe to give {wanted}",
+                    got=show_type(info.dtype, info.shape),
+                    evidence=[Answer((info.dtype, info.shape), [(expected.dtype, expected.shape)])],
+                )
             if on is not None and (info.device, info.backing_device) != (on, on):
                 got = f"device {info.device!r} and backing device {info.backing_device!r}"
-                raise Mismatch(expected=f"device and backing device {on!r}", got=got)
+                raise Mismatch(
+                    expected=f"device and backing device {on!r}",
+                    got=got,
+                    evidence=[Answer((info.device, info.backing_device), [(on, on)])],
+                )
 
     def expect_unchanged(self, inputs: Sequence[Tensor | list[Tensor]]) -> None:
         """Those of `inputs` that were uploaded still hold the same values."""
@@ -145,7 +154,8 @@ class Runtime(Context):
         """The block either holds or fails with one of `codes`."""
         self.start()
         try:
-            yield
+            with allowing(*codes):
+                yield
         except StatusError:
             with self.refusal(*codes):
                 raise
