@@ -22,6 +22,10 @@ Tree = Mapping[str, bytes]
 _MOST_DIFFERENCES = 6
 
 
+class _LocalTree(dict[str, bytes]):
+    """Files on this machine, and not in the subject."""
+
+
 def expect_tree(
     got: Tree,
     expected: Tree,
@@ -44,7 +48,9 @@ def expect_tree(
     severity = severity or (Severity.CRITICAL if harmed else Severity.MAJOR)
     # A file whose bytes are nowhere shows the fault best.
     lost_first = sorted(names, key=lambda name: (name not in expected, expected.get(name) in kept))
-    evidence = [FileContent(name, [expected.get(name)]) for name in lost_first[:2]]
+    evidence = [
+        FileContent(name, [expected.get(name)], isinstance(got, _LocalTree)) for name in lost_first[:2]
+    ]
     if len(names) == 1 and names[0] in got and names[0] in expected:
         try:
             expect_equal(got[names[0]], expected[names[0]])
@@ -200,7 +206,7 @@ class LocalFolder:
 
     def files(self) -> dict[str, bytes]:
         paths = (path for path in self.path.rglob("*") if path.is_file())
-        return {path.relative_to(self.path).as_posix(): path.read_bytes() for path in paths}
+        return _LocalTree({path.relative_to(self.path).as_posix(): path.read_bytes() for path in paths})
 
     def expect(self, files: Tree, *, safe: Iterable[bytes] = ()) -> None:
         expect_tree(self.files(), files, before=self._given, safe=safe)

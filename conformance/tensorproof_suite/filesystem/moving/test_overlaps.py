@@ -1,7 +1,8 @@
 """Calls on many files in which one file could harm another."""
 
 from tensorproof import Clause, Severity
-from tensorproof.checks import expect_equal
+from tensorproof.checks import expect
+from tensorproof.evidence import KeptBytes
 from tensorproof_suite.filesystem._support.data import attempt, cases, labelled
 from tensorproof_suite.filesystem._support.folder import expect_tree
 
@@ -33,11 +34,13 @@ FSY_47b = Clause(
 TWINS = labelled("a/x", "b/x")
 
 
-def expect_both(files, sources=TWINS):
+def expect_both(files, sources=TWINS, in_subject=True):
     """Nothing is lost for as long as the sources remain."""
     lost = set(TWINS.values()) - {*files.values(), *sources.values()}
     severity = Severity.CRITICAL if lost else Severity.MAJOR
-    expect_equal(sorted(set(files.values()) & set(TWINS.values())), sorted(TWINS.values()), severity=severity)
+    got, wanted = sorted(set(files.values()) & set(TWINS.values())), sorted(TWINS.values())
+    evidence = [KeptBytes(data, "" if lost else "out") for data in wanted if data not in got and in_subject]
+    expect(got == wanted, expected=repr(wanted), got=got, severity=severity, evidence=evidence)
 
 
 @FSY_47b
@@ -53,7 +56,7 @@ def test_two_files_do_not_become_one(fs, folder, method):
 def test_two_downloads_do_not_become_one(fs, folder, local):
     folder.create(TWINS)
     if not attempt(lambda: fs.get(list(TWINS), local("out/")), *REFUSALS):
-        expect_both(local.files())
+        expect_both(local.files(), in_subject=False)
 
 
 @FSY_47b
