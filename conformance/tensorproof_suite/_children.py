@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from tensorproof import Severity, Unsupported
-from tensorproof.checks import Mismatch, note_call, show_error
+from tensorproof.checks import Action, Mismatch, note_call, note_circumstance, show_error
 from tensorproof.waits import patience
 from tensorproof_suite._waiting import TICK
 
@@ -63,7 +63,8 @@ def in_child(action: Callable[[], bytes], seconds: float) -> bytes:
     """The result of an action in a forked child, which never returns into the case."""
     if not hasattr(os, "fork"):
         raise Unsupported("this platform has no fork")
-    note_call("os.fork()  # then, in the child, a read")
+    note_call("os.fork()  # then, in the child, a read", Action("read", "a read"))
+    note_circumstance("in a forked child")
     with closing(Child(partial(_fork, action))) as child:
         try:
             return bytes(child.answer(patience(seconds)))

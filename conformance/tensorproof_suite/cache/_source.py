@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tensorproof.checks import note_call
+from tensorproof.checks import note_call, note_circumstance
 
 _LONGEST_HOLD = 60.0  # Seconds. A case releases its gates as it ends; this is for one that is cut short.
 
@@ -36,6 +36,7 @@ class Gate:
             raise error
 
         if error:
+            note_circumstance("when a fetch fails")
             self.reply = fail
         self.opened.set()
 
@@ -53,6 +54,7 @@ class Source:
         self._versions += 1
         if old := self.files.get(key):
             note_call(f"# {key!r} is replaced")
+            note_circumstance("when the file is replaced")
         data = bytes(byte % 255 + 1 for byte in random.Random(self._versions).randbytes(size))
         if old:
             data = bytes(byte % 255 + 1 for byte in old[:size]) + data[len(old) :]
@@ -74,6 +76,7 @@ class Source:
 
     def hold(self, key: str, offset: int, *, times: int | None = 1) -> Gate:
         note_call(f"# {'the next' if times else 'every'} fetch of {key!r} at {offset} is held")
+        note_circumstance("with a fetch under way")
         return self._add(Gate(key, offset, times))
 
     def fail(self, key: str, offset: int, error: BaseException) -> None:
@@ -81,6 +84,7 @@ class Source:
 
     def reply_with(self, key: str, offset: int, reply: bytes) -> None:
         note_call(f"# the next fetch of {key!r} at {offset} gives {len(reply)} bytes")
+        note_circumstance("when a fetch has the wrong length")
         self._add(Gate(key, offset, 1, reply=lambda _: reply)).opened.set()
 
     def open_all(self) -> None:
@@ -108,4 +112,5 @@ class Clock:
 
     def advance(self, seconds: float) -> None:
         note_call(f"# the clock advances by {seconds:g} s")
+        note_circumstance("as time passes")
         self.now += seconds

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorproof import Severity
-from tensorproof.checks import Mismatch, expect_equal, note_call, show, show_error
+from tensorproof.checks import Action, Mismatch, expect_equal, note_call, note_circumstance, show, show_error
 from tensorproof.waits import patience
 from tensorproof_suite._waiting import Call, Calls, wait_until
 from tensorproof_suite.cache._source import Gate, Source
@@ -48,7 +48,8 @@ class CacheUnderTest:
 
     def start(self, method: str, *args: Any, **kwargs: Any) -> Call:
         shown = [*map(repr, args), *(f"{name}={value!r}" for name, value in kwargs.items())]
-        note_call(f"cache.{method}({', '.join(shown)})")
+        call = f"{method}({', '.join(shown)})"
+        note_call(f"cache.{call}", Action(method, call, changes=method not in ("read", "stats")))
         function = getattr(self.cache, method)
         return self._calls.start(lambda: function(*args, **kwargs))
 
@@ -62,6 +63,8 @@ class CacheUnderTest:
 
     def run(self, *actions: Callable[[], Any]) -> list[Any]:
         """Run each action on a thread, all at the same time. They call `cache` themselves."""
+        note_call("# several threads call the cache", Action("read", "read"))
+        note_circumstance("with several threads")
         calls = [self._calls.start(action) for action in actions]
         return [self._finish(call) for call in calls]
 

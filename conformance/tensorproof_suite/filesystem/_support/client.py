@@ -8,8 +8,10 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 
-from tensorproof.checks import note_call, show
+from tensorproof.checks import Action, note_call, note_circumstance, noted_on_error, show
+from tensorproof_suite.filesystem._support.actions import file_action, filesystem_action
 
+CHANGED_BY_ANOTHER = "after another client's change"
 _LONGEST_SHOWN_BYTES = 40
 
 # Which positional arguments are paths in the subject, where that is not just the first.
@@ -27,10 +29,10 @@ def brief(value: object) -> str:
     return show(value)
 
 
-def _note(function: str, args: tuple[object, ...], kwargs: Mapping[str, object]) -> None:
+def _shown(function: str, args: tuple[object, ...], kwargs: Mapping[str, object]) -> str:
     # Rendered at once: a buffer may change afterwards, and a note must not keep it alive.
     shown = [*map(brief, args), *(f"{name}={brief(value)}" for name, value in kwargs.items())]
-    note_call(f"{function}({', '.join(shown)})")
+    return f"{function}({', '.join(shown)})"
 
 
 class LocalPath(str):
@@ -57,20 +59,36 @@ class Client:
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
-            _note(f"{self._label}.{method}", args, kwargs)
             positions = _PATH_POSITIONS.get(method, (0,))
+            action = self._action(method, positions, args, kwargs)
+            note_call(f"{self._label}.{action.shown}", action)
             full = [self._full(arg) if at in positions else arg for at, arg in enumerate(args)]
             return getattr(self.raw, method)(*full, **kwargs)
 
         return call
 
     def open(self, name: str, *args: Any, label: str = "file", **kwargs: Any) -> File:
-        _note(f"{label} = {self._label}.open", (name, *args), kwargs)
-        return File(self.raw.open(self._full(name), *args, **kwargs), label)
+        action = self._action("open", (0,), (name, *args), kwargs)
+        if label != "file":
+            note_circumstance("with another file open")
+        note_call(f"{label} = {self._label}.{action.shown}", action)
+        return File(self.raw.open(self._full(name), *args, **kwargs), label, action)
 
     def with_protocol(self) -> Client:
         """The same folder, with every path spelt as a URL."""
         return Client(self.raw, self.raw.unstrip_protocol(self._folder), f"{self._label}_by_url")
+
+    def _action(
+        self, method: str, positions: tuple[int, ...], args: tuple[object, ...], kwargs: Mapping[str, object]
+    ) -> Action:
+        paths = [arg for at, arg in enumerate(args) if at in positions]
+        rest = [arg for at, arg in enumerate(args) if at not in positions]
+        action = filesystem_action(self.raw, method, _shown(method, args, kwargs), paths, rest, kwargs)
+        if action.changes and self._label == "other_client":
+            note_circumstance(CHANGED_BY_ANOTHER)
+        elif self._label.endswith("_by_url"):
+            note_circumstance("with paths as URLs")
+        return action
 
     def _full(self, name: Any) -> Any:
         if isinstance(name, list):
@@ -83,18 +101,20 @@ class Client:
 class File:
     """Forwards to an open file."""
 
-    def __init__(self, file: Any, label: str) -> None:
+    def __init__(self, file: Any, label: str, opened: Action | None = None) -> None:
         self.raw = file
         self._label = label
+        self._opened = opened or Action("open", label)
 
     def __getattr__(self, name: str) -> Any:
         attribute = getattr(self.raw, name)
         if not callable(attribute):
-            note_call(f"{self._label}.{name}")
+            note_call(f"{self._label}.{name}", self._action(name, name))
             return attribute
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            _note(f"{self._label}.{name}", args, kwargs)
+            action = self._action(name, shown := _shown(name, args, kwargs), args)
+            note_call(f"{self._label}.{shown}", action)
             return attribute(*args, **kwargs)
 
         return call
@@ -105,12 +125,12 @@ class File:
         return lines
 
     def __enter__(self) -> File:
-        return File(self.raw.__enter__(), self._label)
+        return File(self.raw.__enter__(), self._label, self._opened)
 
     def __exit__(self, *exception: object) -> Any:
         # Noted only if it fails, so that the last note stays the call whose result is judged.
-        try:
+        with noted_on_error(f"{self._label}.close()", self._action("close", "close()")):
             return self.raw.__exit__(*exception)
-        except Exception:
-            note_call(f"{self._label}.close()")
-            raise
+
+    def _action(self, method: str, shown: str, args: tuple[object, ...] = ()) -> Action:
+        return file_action(self._opened, self.raw, method, shown, args)

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorproof import Scratch, Severity, Unsupported
-from tensorproof.checks import Mismatch, defer, note_call
+from tensorproof.checks import Mismatch, defer, note_call, note_circumstance
 from tensorproof.gcs import Fault, GcsServer, Injection, LoggedRequest
 from tensorproof.waits import patience
 from tensorproof_suite._children import in_child
 from tensorproof_suite._waiting import Call, Calls, wait_until
-from tensorproof_suite.filesystem._support.client import Client, brief
+from tensorproof_suite.filesystem._support.client import CHANGED_BY_ANOTHER, Client, brief
 from tensorproof_suite.filesystem._support.folder import Folder
 from tensorproof_suite.filesystem._support.server import locate, plant
 
@@ -48,6 +48,7 @@ class Cloud:
 
     def put(self, name: str, data: bytes | None) -> None:
         """Replace an object, or with None delete it, behind the subject's back."""
+        note_circumstance(CHANGED_BY_ANOTHER)
         if data is None:
             note_call(f"server.delete({name!r})")
             self._server.delete(*locate(self._folder, name))
@@ -88,6 +89,7 @@ class Cloud:
         """Strike the requests about one object, or else about anything in the folder."""
         shown = "".join(f", {key}={value!r}" for key, value in {"name": name, **which}.items() if value)
         note_call(f"server.inject({fault!r}{shown})")
+        note_circumstance(f"under the fault {type(fault).__name__}")
         bucket, key = locate(self._folder, name or "")
         pattern = key if name else f"{key}*"
         self._rules.append(self._server.inject(fault, bucket=bucket, name=pattern, **which))

@@ -10,7 +10,7 @@ from types import MappingProxyType
 import pytest
 
 from tensorproof import Severity, Unsupported
-from tensorproof.checks import Mismatch, defer, show_error
+from tensorproof.checks import Mismatch, defer, note_circumstance, show_error
 from tensorproof_suite.filesystem._support.folder import Tree
 
 KIB = 2**10
@@ -77,3 +77,7 @@ def deferring() -> Iterator[None]:
 
 class Interrupted(Exception):
     """Raised by a case itself, part of the way through a write."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        note_circumstance("when the block raises")

@@ -7,13 +7,22 @@ any other method, or a stale listing, fails the clauses about it and no others.
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from fsspec import AbstractFileSystem
 
 from tensorproof import Severity
-from tensorproof.checks import Mismatch, expect_equal, note_call, show_error
+from tensorproof.checks import (
+    Action,
+    Effect,
+    Harm,
+    Mismatch,
+    expect_equal,
+    note_call,
+    noted_on_error,
+    show_error,
+)
 from tensorproof_suite.filesystem._support.client import LocalPath, brief
 
 Tree = Mapping[str, bytes]
@@ -41,14 +50,14 @@ def expect_tree(
     changed = {name for name, data in got.items() if data != (before or {}).get(name)}
     harmed = any(name in changed or expected[name] not in kept for name in names if name in expected)
     severity = severity or (Severity.CRITICAL if harmed else Severity.MAJOR)
+    effect = _effect(names, got, expected, before or {}, kept if severity is Severity.CRITICAL else None)
     if len(names) == 1 and names[0] in got and names[0] in expected:
         try:
             expect_equal(got[names[0]], expected[names[0]])
         except Mismatch as bytes_differ:
             holding = f"{names[0]!r} holding "
-            raise Mismatch(
-                expected=holding + bytes_differ.expected, got=holding + bytes_differ.got, severity=severity
-            ) from None
+            wanted, came = holding + bytes_differ.expected, holding + bytes_differ.got
+            raise Mismatch(expected=wanted, got=came, severity=severity, effect=effect) from None
 
     def describe(tree: Tree) -> str:
         shown = names[:_MOST_DIFFERENCES]
@@ -57,17 +66,30 @@ def expect_tree(
         ]
         return ", ".join(parts) + (f" ({len(names):,} files differ)" if shown != names else "")
 
-    raise Mismatch(expected=describe(expected), got=describe(got), severity=severity)
+    raise Mismatch(expected=describe(expected), got=describe(got), severity=severity, effect=effect)
 
 
-@contextmanager
-def _noted_on_error(call: str) -> Iterator[None]:
-    # Noting these calls as they happen would push the one under test out of the report.
-    try:
-        yield
-    except Exception:
-        note_call(call)
-        raise
+def _effect(names: list[str], got: Tree, expected: Tree, before: Tree, kept: list[bytes] | None) -> Effect:
+    """What was done to the files that differ. `kept` has the contents that remain, or is None if all do."""
+    lost = [name for name in names if name in expected and kept is not None and expected[name] not in kept]
+    if gone := [name for name in lost if name not in got]:
+        words = "deletes files that should stay" if gone[0] in before else "loses files"
+        return Effect(Harm.LOST_DATA, words, ", ".join(map(repr, gone)), gone)
+    both = lost or [name for name in names if name in got and name in expected]
+    if kept is None or not both:
+        extra = [name for name in names if name in got]
+        detail = f"{extra[0]!r} holds {brief(got[extra[0]])}" if extra else f"there is no {names[0]!r}"
+        return Effect(Harm.WRONG_ANSWER, "leaves the wrong files", detail, names)
+    came, wanted, old = got[both[0]], expected[both[0]], before.get(both[0])
+    detail = f"{both[0]!r} holds {brief(came)}" + f", not {brief(wanted)}" * (brief(came) != brief(wanted))
+    if old and wanted.startswith(old) and not came.startswith(old):
+        return Effect(Harm.LOST_DATA, "loses what the file held", detail, both)
+    return Effect(Harm.WRONG_DATA, "stores wrong bytes", detail, both)
+
+
+def _noted_on_error(call: str, size: int = 0) -> AbstractContextManager[None]:
+    shown = call.removeprefix("fs.")
+    return noted_on_error(call, Action(shown.partition("(")[0], shown, size=size))
 
 
 class Folder:
@@ -97,7 +119,7 @@ class Folder:
         self.make_directories(["", *directories, *(name.rpartition("/")[0] for name in files)])
         for name, data in files.items():
             call = f"fs.open({name!r}, 'wb').write({brief(data)})"
-            with _noted_on_error(call), self.fs.open(self.full(name), "wb") as file:
+            with _noted_on_error(call, len(data)), self.fs.open(self.full(name), "wb") as file:
                 file.write(data)
         self.fs.invalidate_cache()
         if files:
@@ -116,6 +138,11 @@ class Folder:
     def read(self, name: str) -> bytes:
         with _noted_on_error(f"fs.open({name!r}, 'rb').read()"), self.fs.open(self.full(name), "rb") as file:
             return bytes(file.read())
+
+    def remove(self, name: str) -> None:
+        """As a step towards a check, so that what follows is still blamed on the call under test."""
+        with _noted_on_error(f"fs.rm_file({name!r})"):
+            self.fs.rm_file(self.full(name))
 
     def files(self, only: Container[str] | None = None) -> dict[str, bytes]:
         """Every file below the folder, or each that has one of these names, with its content."""

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TypeVar
 
 from tensorproof import Severity
-from tensorproof.checks import Mismatch
+from tensorproof.checks import Effect, Harm, Mismatch, note_circumstance
 from tensorproof_suite._waiting import Call
 
 Result = TypeVar("Result")
@@ -25,6 +25,7 @@ def in_threads(
 
     Returns the results by index, or raises the error of the first thread that had one of its own.
     """
+    note_circumstance("with several threads")
     barrier = threading.Barrier(THREADS, timeout=deadline)
 
     def run(index: int) -> Result:
@@ -45,5 +46,6 @@ def in_threads(
             raise call.error
     if not all(call.done and call.error is None for call in calls):
         got = f"some still waiting after {deadline:g} s"
-        raise Mismatch(expected=f"all {THREADS} threads to finish", got=got, severity=Severity.CRITICAL)
+        expected, effect = f"all {THREADS} threads to finish", Effect(Harm.HANG, "hangs", got)
+        raise Mismatch(expected=expected, got=got, severity=Severity.CRITICAL, effect=effect)
     return [call.value for call in calls]

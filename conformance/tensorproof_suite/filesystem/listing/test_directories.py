@@ -28,7 +28,7 @@ def expect_refused_or_parent_made(fs, folder, action, files):
         folder.expect(TREE)
         return
     folder.expect(files)
-    fs.rm_file("n/x")
+    folder.remove("n/x")
     directories = folder.directories()
     expect(
         "n" in directories,

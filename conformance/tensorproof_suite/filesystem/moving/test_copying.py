@@ -4,6 +4,7 @@ import pytest
 
 from tensorproof import Clause, Severity
 from tensorproof.checks import expect, expect_equal, expect_raises, note_call
+from tensorproof_suite.filesystem._support.actions import filesystem_action
 from tensorproof_suite.filesystem._support.data import (
     DIGITS,
     KIB,
@@ -75,7 +76,8 @@ def test_transfer_onto_itself_keeps_the_file(fs, folder, method, target):
 @FSY_17b
 def test_mv_onto_its_own_url_keeps_the_file(fs, folder):
     folder.create(TREE)
-    note_call("fs.mv('f', fs.unstrip_protocol('f'))")
+    action = filesystem_action(fs.raw, "mv", "mv('f', fs.unstrip_protocol('f'))", ["f", "f"], [], {})
+    note_call(f"fs.{action.shown}", action)
     attempt(lambda: fs.raw.mv(folder.full("f"), fs.raw.unstrip_protocol(folder.full("f"))), OSError)
     folder.expect(TREE)
 

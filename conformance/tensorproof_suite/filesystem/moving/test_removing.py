@@ -178,4 +178,4 @@ def test_rm_stops_at_maxdepth(fs, folder):
     refused = attempt(lambda: fs.rm("d", recursive=True, maxdepth=1), OSError)
     shallow = ["d/g", "d/.hidden", "d/empty"]
     files = folder.files()
-    expect_tree(without(files, *shallow) if refused else files, without(DEEP, *shallow))
+    expect_tree(without(files, *shallow) if refused else files, without(DEEP, *shallow), before=DEEP)

@@ -4,7 +4,16 @@ import gc
 from contextlib import ExitStack, contextmanager, suppress
 
 from tensorproof import Clause, Severity, Unsupported
-from tensorproof.checks import Mismatch, defer, expect, expect_equal, expect_raises, note_call, show_error
+from tensorproof.checks import (
+    Mismatch,
+    defer,
+    expect,
+    expect_equal,
+    expect_raises,
+    note_call,
+    note_circumstance,
+    show_error,
+)
 from tensorproof_suite.filesystem._support.capabilities import ABORT, ATOMIC, TXN
 from tensorproof_suite.filesystem._support.data import (
     DIGITS,
@@ -301,6 +310,7 @@ def test_nested_transactions_lose_nothing(fs, folder):
             write(fs, "before", b"before")
             with ExitStack() as inner:
                 note_call("with fs.transaction:  # inside the first")
+                note_circumstance("with another inside it")
                 attempt(lambda: inner.enter_context(fs.raw.transaction), RuntimeError, ValueError)
                 write(fs, "inside", b"inside")
             write(fs, "after", b"after")

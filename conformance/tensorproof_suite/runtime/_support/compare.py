@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorproof import Severity
-from tensorproof.checks import Mismatch
+from tensorproof.checks import Effect, Harm, Mismatch
 from tensorproof_suite.runtime._support.dtypes import (
     COMPLEX,
     COMPLEX128,
@@ -80,7 +80,10 @@ def expect_array(
 ) -> None:
     """Fail unless dtype, shape and values agree. The report has the worst element, and its `operands`."""
     if got.dtype != expected.dtype or got.shape != expected.shape:
-        raise Mismatch(expected=show_array(expected), got=show_array(got), call=call)
+        types = f"{show_type(got.dtype, got.shape)}, not {show_type(expected.dtype, expected.shape)}"
+        words = "gives the wrong shape" if got.dtype == expected.dtype else "gives the wrong dtype"
+        effect = Effect(Harm.WRONG_ANSWER, words, types)
+        raise Mismatch(expected=show_array(expected), got=show_array(got), call=call, effect=effect)
     if got.tobytes() == expected.tobytes():
         return
     wrong = ~_agrees(got, expected, tolerance)
@@ -98,7 +101,22 @@ def expect_array(
             came = f"{got[index]!s} there. The first to differ is {list(first)}, with {came}"
     if tolerance.close and expected.dtype in INEXACT:
         wanted += f", to within {_show_allowance(expected, tolerance, index)}"
-    raise Mismatch(expected=wanted, got=came, call=call, severity=Severity.CRITICAL)
+    effect = _wrong_values(got, expected, operands, index)
+    raise Mismatch(expected=wanted, got=came, call=call, severity=Severity.CRITICAL, effect=effect)
+
+
+def _wrong_values(got: Array, expected: Array, operands: Sequence[Array], index: tuple[int, ...]) -> Effect:
+    """Integers, floats and complex numbers have kernels of their own, and so faults of their own."""
+    dtype = operands[0].dtype if operands else expected.dtype
+    kind = "complex " if dtype in COMPLEX else "integer " if dtype.kind in "iu" else ""
+    detail = f"{got[index]!s}, not {expected[index]!s}"
+    if sources := " and ".join(str(np.broadcast_to(x, expected.shape)[index]) for x in operands):
+        detail = f"{sources} give{'s' * (len(operands) == 1)} {detail}"
+    with np.errstate(all="ignore"):
+        is_near = expected.dtype in INEXACT and 0 < abs(widen(got)[index] / widen(expected)[index] - 1) < 0.01
+    return Effect(
+        Harm.IMPRECISE if is_near else Harm.WRONG_DATA, f"gives wrong {kind}values", f"{dtype} {detail}"
+    )
 
 
 def _worst(got: Array, expected: Array, wrong: Array, tolerance: Tolerance) -> int:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import count
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from tensorproof import Backend, BackendContext, ContextOptions, Handle, TensorInfo, Unsupported
-from tensorproof.checks import expect, note_call
+from tensorproof.checks import Action, expect, note_call
 from tensorproof_suite.runtime._support.compare import show_array
 from tensorproof_suite.runtime._support.dtypes import Array
 
@@ -29,6 +29,8 @@ class Tensor(Wrapper):
     name: str
     origin: Callable[[], str]
     uploaded: Array | None = None
+    made_by: Action | None = None
+    """Blamed for what a look at it shows. An upload has none, since any later call may have changed it."""
 
     def __repr__(self) -> str:
         return self.name if self.uploaded is None else show_array(self.uploaded)
@@ -38,6 +40,9 @@ Input: TypeAlias = Tensor | Array | np.generic
 """An array is uploaded on the way."""
 Inputs: TypeAlias = Sequence[Input | list[Input]]
 Attrs: TypeAlias = Mapping[str, object]
+
+# The modes of a case call these, whatever it is about. A barrier only brings out the errors of earlier ops.
+_NEVER_AT_FAULT = ("barrier", "accelerator_devices")
 
 
 class Context:
@@ -58,7 +63,7 @@ class Context:
         return self._opened
 
     def _open_now(self) -> BackendContext:
-        note_call(lambda: f"context({_show_options(self.options)})")
+        note_call(lambda: f"context({_show_options(self.options)})", _action("context"))
         context = self._backend.context(self.options)
         expect(callable(getattr(context, "close", None)), expected="a BackendContext", got=context)
         self._cleanup.callback(context.close)
@@ -92,7 +97,8 @@ class Context:
     def optional(self, method: str, *arguments: object) -> Any:
         """Call a method of an optional protocol."""
         found = self._method(method)
-        note_call(lambda: show_call(method, arguments))
+        action = None if method in _NEVER_AT_FAULT else _action(method, changes=True)
+        note_call(lambda: show_call(method, arguments), action)
         return found(*map(unwrap, arguments))
 
     def offers(self, method: str) -> bool:
@@ -143,17 +149,18 @@ class Context:
     def upload(self, array: Array, device: str | None = None) -> Tensor:
         context, values, device = self._context, array.copy(), self._placed(device)
         layout = "" if array.flags.carray else f" with {_show_layout(array)}"
-        name, origin = self._note(lambda: f"upload({show_array(values)}{layout}, device={device!r})")
+        action = Action("upload", "upload", size=values.size)
+        name, origin = self._note(lambda: f"upload({show_array(values)}{layout}, device={device!r})", action)
         return self._track(context.upload(array, device), name, origin, values)
 
     def download(self, tensor: Tensor) -> Array:
-        note_call(lambda: f"download({tensor.name})")
+        note_call(lambda: f"download({tensor.name})", tensor.made_by)
         values = self._context.download(tensor.handle)
         expect(isinstance(values, np.ndarray), expected="a NumPy array (0-d for a scalar)", got=values)
         return values
 
     def describe(self, tensor: Tensor) -> TensorInfo:
-        note_call(lambda: f"describe({tensor.name})")
+        note_call(lambda: f"describe({tensor.name})", tensor.made_by)
         info = self._context.describe(tensor.handle)
         sound = isinstance(info, TensorInfo) and isinstance(info.dtype, np.dtype)
         expected = "a TensorInfo with a NumPy dtype, and a tuple for its shape"
@@ -161,12 +168,14 @@ class Context:
         return info
 
     def copy_to(self, tensor: Tensor, device: str) -> Tensor:
-        name, origin = self._note(lambda: f"copy_to({tensor!r}, {device!r})")
-        return self._track(self._context.copy_to(tensor.handle, device), name, origin)
+        name, origin = self._note(lambda: f"copy_to({tensor!r}, {device!r})", _action("copy_to"))
+        return self._track(
+            self._context.copy_to(tensor.handle, device), name, origin, None, _action("copy_to")
+        )
 
     def release(self, *tensors: Tensor) -> None:
         for tensor in tensors:
-            note_call(f"release({tensor.name})")
+            note_call(f"release({tensor.name})", _action("release"))
             self._context.release(self.hand_over(tensor))
 
     def hand_over(self, tensor: Tensor) -> Handle:
@@ -182,13 +191,13 @@ class Context:
     def obtain(self, method: str, *arguments: object) -> Tensor:
         """Call a method of an optional protocol that returns a handle."""
         found = self._method(method)
-        name, origin = self._note(lambda: show_call(method, arguments))
-        return self._track(found(*map(unwrap, arguments)), name, origin)
+        name, origin = self._note(lambda: show_call(method, arguments), _action(method))
+        return self._track(found(*map(unwrap, arguments)), name, origin, None, _action(method))
 
     def obtain_several(self, count: int | None, method: str, *arguments: object) -> list[Tensor]:
         found = self._method(method)
         return self.collect(
-            lambda: show_call(method, arguments), lambda: found(*map(unwrap, arguments)), count
+            lambda: show_call(method, arguments), lambda: found(*map(unwrap, arguments)), count, method
         )
 
     def tensors(self, inputs: Inputs, device: str | None = None) -> list[Any]:
@@ -223,37 +232,56 @@ class Context:
             lambda: f"{opening}{op!r}, {tensors}, {given}, device={device!r}, num_outputs={slots})",
             lambda: run(op, unwrap(tensors), dict(given), device, slots),
             outputs,
+            op,
         )
 
     def collect(
-        self, origin: Callable[[], str], produce: Callable[[], object], outputs: int | None
+        self,
+        origin: Callable[[], str],
+        produce: Callable[[], object],
+        outputs: int | None,
+        blamed: str = "execute",
     ) -> list[Tensor]:
-        """Make a call that returns a list of handles, and take charge of them."""
-        name, _ = self._note(origin)
+        """Make a call that returns a list of handles, and take charge of them. `blamed` names the call."""
+        action = _action(blamed, changes=outputs == 0)
+        name, _ = self._note(origin, action)
         handles: Any = produce()
         expect(isinstance(handles, Sequence), expected="a list of handles", got=handles)
         names = [name] if len(handles) == 1 else [f"{name}[{at}]" for at in range(len(handles))]
-        tensors = [self._track(handle, each, origin) for handle, each in zip(handles, names, strict=True)]
+        tensors = [
+            self._track(handle, each, origin, None, action)
+            for handle, each in zip(handles, names, strict=True)
+        ]
         expect(outputs in (None, len(tensors)), expected=f"a list of {outputs} handle(s)", got=handles)
         return tensors
 
-    def _note(self, origin: Callable[[], str]) -> tuple[str, Callable[[], str]]:
+    def _note(self, origin: Callable[[], str], action: Action) -> tuple[str, Callable[[], str]]:
         name = f"t{next(self._numbers)}"
-        note_call(lambda: f"{name} = {origin()}")
+        note_call(lambda: f"{name} = {origin()}", action)
         return name, origin
 
     def _track(
-        self, handle: Handle, name: str, origin: Callable[[], str], uploaded: Array | None = None
+        self,
+        handle: Handle,
+        name: str,
+        origin: Callable[[], str],
+        uploaded: Array | None,
+        made_by: Action | None = None,
     ) -> Tensor:
         is_handle = handle is not None and not isinstance(handle, list | tuple)
         expect(is_handle, expected="a handle, which is not None, a list or a tuple", got=handle)
-        tensor = Tensor(handle, name, origin, uploaded)
+        tensor = Tensor(handle, name, origin, uploaded, made_by)
         self._tensors[tensor] = None
         return tensor
 
     def _release_all(self) -> None:
         while self._tensors:
             self._context.release(self.hand_over(next(reversed(self._tensors))))
+
+
+@cache
+def _action(name: str, *, changes: bool = False) -> Action:
+    return Action(name, name, changes=changes)
 
 
 def unwrap(argument: object) -> Any:

@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 from tensorproof import Unsupported
-from tensorproof.checks import expect, note_call
+from tensorproof.checks import Action, expect, note_call
 from tensorproof_suite.runtime._support.context import Wrapper, show_call, unwrap
 from tensorproof_suite.runtime._support.runtime import Runtime
 
@@ -22,7 +22,7 @@ class Noted(Wrapper):
         found = getattr(self.handle, method, None)
         if found is None:
             raise Unsupported(f"the {self.name} has no {method}()")
-        note_call(lambda: f"{self.name}.{show_call(method, arguments)}")
+        note_call(lambda: f"{self.name}.{show_call(method, arguments)}", Action(method, method, changes=True))
         return found(*map(unwrap, arguments))
 
 

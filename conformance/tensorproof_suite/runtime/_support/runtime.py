@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from tensorproof import Backend, Code, ContextOptions, Severity, StatusError
-from tensorproof.checks import Caught, Mismatch, expect_status, show_error
+from tensorproof.checks import Caught, Effect, Harm, Mismatch, expect_status, show_error
 from tensorproof_suite.runtime._support.cases import ACCELERATOR, ASYNC, Mode
 from tensorproof_suite.runtime._support.compare import EXACT, Tolerance, expect_array, show_type
 from tensorproof_suite.runtime._support.context import Attrs, Context, Inputs, Tensor
@@ -63,7 +63,11 @@ class Runtime(Context):
         for tensor in flatten(inputs):
             if tensor.uploaded is not None:
                 call = f"download({tensor.name}), an input that the op must leave unchanged"
-                expect_array(self.download(tensor), tensor.uploaded, call=call)
+                try:
+                    expect_array(self.download(tensor), tensor.uploaded, call=call)
+                except Mismatch as mismatch:
+                    mismatch.effect = Effect(Harm.LOST_DATA, "changes its input")
+                    raise
 
     def check(
         self,
