@@ -7,7 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorproof import Severity
-from tensorproof.checks import Action, Mismatch, expect_equal, note_call, note_circumstance, show, show_error
+from tensorproof.checks import (
+    Action,
+    Mismatch,
+    blame,
+    expect_equal,
+    note_call,
+    note_circumstance,
+    show,
+    show_error,
+)
 from tensorproof.waits import patience
 from tensorproof_suite._waiting import Call, Calls, wait_until
 from tensorproof_suite.cache._source import Gate, Source
@@ -27,6 +36,7 @@ class CacheUnderTest:
         self._block_size = 0
         self._made: list[Any] = []
         self._calls = Calls()
+        self._actions: dict[Call, Action] = {}
 
     def make(self, block_size: int, max_bytes: int, **options: Any) -> None:
         """Make the cache that the other methods call."""
@@ -49,12 +59,16 @@ class CacheUnderTest:
     def start(self, method: str, *args: Any, **kwargs: Any) -> Call:
         shown = [*map(repr, args), *(f"{name}={value!r}" for name, value in kwargs.items())]
         call = f"{method}({', '.join(shown)})"
-        note_call(f"cache.{call}", Action(method, call, changes=method not in ("read", "stats")))
+        action = Action(method, call, changes=method not in ("read", "stats"))
+        note_call(f"cache.{call}", action)
         function = getattr(self.cache, method)
-        return self._calls.start(lambda: function(*args, **kwargs))
+        started = self._calls.start(lambda: function(*args, **kwargs))
+        self._actions[started] = action
+        return started
 
     def outcome(self, call: Call) -> Any:
         """What the call returned or raised."""
+        blame(self._actions.get(call, Action("read", "a read")))
         call.expect_done(SILENCE, "a result, an error or another fetch", self._fetch_count)
         return call.value if call.error is None else call.error
 
@@ -63,7 +77,6 @@ class CacheUnderTest:
 
     def run(self, *actions: Callable[[], Any]) -> list[Any]:
         """Run each action on a thread, all at the same time. They call `cache` themselves."""
-        note_call("# several threads call the cache", Action("read", "read"))
         note_circumstance("with several threads")
         calls = [self._calls.start(action) for action in actions]
         return [self._finish(call) for call in calls]

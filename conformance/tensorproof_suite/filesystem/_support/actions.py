@@ -34,15 +34,18 @@ def filesystem_action(
     else:
         keywords = [key for key, value in options.items() if value and key not in _PLAIN_KEYWORDS]
         traits = [*_path_traits(paths, names), *keywords, *_value_traits([*rest, *options.values()])]
+        # Any other trait says more.
+        traits = [each for each in traits if each != "recursive"] or traits
+    in_transaction = bool(getattr(fs, "_intrans", False))
     return Action(
         method,
         shown,
-        (*sorted(traits), *["transaction"] * bool(getattr(fs, "_intrans", False))),
+        (*sorted(traits), *["transaction"] * in_transaction),
         changes=bool(_CHANGING.fullmatch(method)) or (method == "open" and not mode.startswith("r")),
-        files=tuple(map(str, names)),
+        files=() if method.startswith("get") else tuple(map(str, names)),  # A download changes none of them.
         size=_size(rest),
         # What a text wrapper writes depends on the subject's own file.
-        method=None if is_text else (type(fs), method),
+        method=None if is_text else (type(fs), "transaction_type" if in_transaction else method),
     )
 
 
@@ -53,7 +56,6 @@ def file_action(opened: Action, file: object, method: str, shown: str, arguments
     if not (opened.changes or changes):
         return Action(method, shown, traits, method=(type(file), method))
     name = opened.name if opened.changes else method
-    # A transaction is the filesystem's doing.
     owner = opened.method if "transaction" in traits else (type(file), method)
     return Action(name, f"{opened.shown}.{shown}", traits, changes, opened.files, _size(arguments), owner)
 

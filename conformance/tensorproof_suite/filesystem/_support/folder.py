@@ -84,6 +84,8 @@ def _effect(names: list[str], got: Tree, expected: Tree, before: Tree, kept: lis
     detail = f"{both[0]!r} holds {brief(came)}" + f", not {brief(wanted)}" * (brief(came) != brief(wanted))
     if old and wanted.startswith(old) and not came.startswith(old):
         return Effect(Harm.LOST_DATA, "loses what the file held", detail, both)
+    if lost and wanted in before.values():
+        return Effect(Harm.LOST_DATA, "loses a file's bytes", detail, both)
     return Effect(Harm.WRONG_DATA, "stores wrong bytes", detail, both)
 
 

@@ -310,7 +310,7 @@ def test_nested_transactions_lose_nothing(fs, folder):
             write(fs, "before", b"before")
             with ExitStack() as inner:
                 note_call("with fs.transaction:  # inside the first")
-                note_circumstance("with another inside it")
+                note_circumstance("with one transaction inside another")
                 attempt(lambda: inner.enter_context(fs.raw.transaction), RuntimeError, ValueError)
                 write(fs, "inside", b"inside")
             write(fs, "after", b"after")

@@ -21,6 +21,7 @@ from tensorproof_suite.runtime._support.dtypes import (
 )
 
 _MOST_VALUES_SHOWN = 24
+_LONGEST_EXAMPLE = 50
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,8 @@ def _wrong_values(got: Array, expected: Array, operands: Sequence[Array], index:
     dtype = operands[0].dtype if operands else expected.dtype
     kind = "complex " if dtype in COMPLEX else "integer " if dtype.kind in "iu" else ""
     detail = f"{got[index]!s}, not {expected[index]!s}"
-    if sources := " and ".join(str(np.broadcast_to(x, expected.shape)[index]) for x in operands):
+    sources = " and ".join(str(np.broadcast_to(x, expected.shape)[index]) for x in operands)
+    if sources and len(sources + detail) <= _LONGEST_EXAMPLE:
         detail = f"{sources} give{'s' * (len(operands) == 1)} {detail}"
     with np.errstate(all="ignore"):
         is_near = expected.dtype in INEXACT and 0 < abs(widen(got)[index] / widen(expected)[index] - 1) < 0.01
