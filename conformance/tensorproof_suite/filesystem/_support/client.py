@@ -109,7 +109,7 @@ class File:
     def __getattr__(self, name: str) -> Any:
         attribute = getattr(self.raw, name)
         if not callable(attribute):
-            note_call(f"{self._label}.{name}", self._action(name, name))
+            note_call(f"{self._label}.{name}", self._action(name, name)._replace(shown=f"file.{name}"))
             return attribute
 
         def call(*args: Any, **kwargs: Any) -> Any:
