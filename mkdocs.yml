@@ -67,6 +67,7 @@ nav:
       - suite/ci.md
       - suite/pytest.md
       - suite/reports.md
+      - suite/scripts.md
       - suite/selfcheck.md
       - suite/filesystem-results.md
       - suite/runtime-results.md
