@@ -45,7 +45,9 @@ def filesystem_action(
         files=() if method.startswith("get") else tuple(map(str, names)),  # A download changes none of them.
         size=_size(rest),
         # What a text wrapper writes depends on the subject's own file.
-        method=None if is_text else (type(fs), "transaction_type" if in_transaction else method),
+        method=None
+        if is_text
+        else (type(fs), "transaction_type" if in_transaction and method == "open" else method),
     )
 
 
