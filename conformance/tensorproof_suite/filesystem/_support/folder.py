@@ -125,12 +125,12 @@ class Folder:
     def directories(self) -> list[str]:
         return sorted(name for name, kind in self._entries() if kind == "directory")
 
-    def expect(self, files: Tree) -> None:
+    def expect(self, files: Tree, *, safe: Iterable[bytes] = ()) -> None:
         """The folder holds these files and no others."""
-        expect_tree(self.files(), files, before=self._given)
+        expect_tree(self.files(), files, before=self._given, safe=safe)
 
     @contextmanager
-    def ending_as(self, files: Tree) -> Iterator[None]:
+    def ending_as(self, files: Tree, *, safe: Iterable[bytes] = ()) -> Iterator[None]:
         """`expect` after the block. If the block raises, it must not have lost what was to stay."""
         try:
             yield
@@ -139,7 +139,7 @@ class Folder:
                 raise
             got = f"{show_error(error)}; then no file has the bytes of {lost}"
             raise Mismatch(expected="no error", got=got, severity=Severity.CRITICAL) from error
-        self.expect(files)
+        self.expect(files, safe=safe)
 
     def _lost(self, files: Tree) -> list[str]:
         try:
