@@ -164,3 +164,18 @@ def test_stuck_thread_is_a_failure():
             in_threads(lambda index, _: index or release.wait(30), deadline=0.05)
     finally:
         release.set()
+
+
+def test_error_in_one_thread_does_not_hide_that_another_is_stuck():
+    release, everyone = threading.Event(), threading.Barrier(THREADS)
+
+    def fail_or_stick(index, _):
+        everyone.wait(30)
+        return release.wait(30) if index else fail_with(KeyError(index))
+
+    try:
+        with pytest.raises(Mismatch, match="still waiting") as caught:
+            in_threads(fail_or_stick, deadline=0.5)
+    finally:
+        release.set()
+    assert caught.value.severity == "critical"

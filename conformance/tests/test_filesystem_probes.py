@@ -214,6 +214,20 @@ def test_abort_of_only_some_writes_is_claimed_and_fails(spares):
         run_case(test_publishing.test_interrupted_write_publishes_nothing, scratch, "n", 7)
 
 
+def test_abort_is_claimed_by_a_writer_that_raises_its_own_error():
+    class Writer(MemoryFile):
+        def __exit__(self, kind, *_):
+            if kind is not None:
+                raise OSError("the upload was given up")
+            self.commit()
+
+    class GivingUp(MemoryFileSystem):
+        def _open(self, path, mode="rb", **kwargs):
+            return Writer(self, path) if mode == "wb" else super()._open(path, mode)
+
+    assert ABORT.probe(private(GivingUp))
+
+
 class Keeping:
     """gcsfs that never downloads an object twice. If it `asks`, it takes no notice of the answer."""
 

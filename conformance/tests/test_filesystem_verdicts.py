@@ -13,11 +13,11 @@ from tensorproof import FilesystemSubject
 from tensorproof.checks import Mismatch, worst_failure
 from tensorproof_suite.filesystem._support.client import Client
 from tensorproof_suite.filesystem._support.folder import Folder, LocalFolder
-from tensorproof_suite.filesystem.listing import test_directories, test_freshness
-from tensorproof_suite.filesystem.moving import test_copying, test_removing, test_transfers
+from tensorproof_suite.filesystem.listing import test_directories, test_freshness, test_listing
+from tensorproof_suite.filesystem.moving import test_copying, test_overlaps, test_removing, test_transfers
 from tensorproof_suite.filesystem.reading import test_ranges
 from tensorproof_suite.filesystem.sharing import test_threads
-from tensorproof_suite.filesystem.writing import test_publishing, test_writing
+from tensorproof_suite.filesystem.writing import test_modes, test_publishing, test_writing
 
 
 class OwnError(Exception):
@@ -105,6 +105,66 @@ def test_odd_error_in_a_thread_hides_no_loss():
 def test_wrong_bytes_beside_a_missing_file_are_critical(first, severity):
     fs = memory(cat_ranges=lambda *args, **kwargs: [first, FileNotFoundError(), b"ab"])
     assert verdict(fs, test_ranges.test_cat_ranges_returns_an_error_in_place) == severity
+
+
+def test_error_in_one_thread_hides_no_wrong_bytes_in_another():
+    def read_together(index, _):
+        everyone.wait(30)  # Once every thread is here, none can be stopped short by the error.
+        return b"wrong" if index else refuse()
+
+    everyone = threading.Barrier(test_threads.THREADS)
+    assert verdict(memory(), lambda *_: test_threads.expect_all(read_together, [b"right"] * 8)) == "critical"
+    with pytest.raises(OwnError):
+        test_threads.expect_all(read_together, [b"wrong"] * 8)
+
+
+@pytest.mark.parametrize("method", ["get", "put"])
+def test_omitted_file_is_not_lost_while_its_source_remains(tmp_path, method):
+    case = getattr(test_transfers, f"test_{method}_places_files")
+    layout = ("s/a", "t/new", {}, {"t/new": "s/a"})
+    fs = memory(**{method: lambda *args, **kwargs: None})
+    assert verdict(fs, case, LocalFolder(tmp_path), *layout) == "major"
+
+
+def test_upload_that_takes_its_source_away_loses_it(tmp_path):
+    fs = memory(put=lambda fs, source, target: Path(source).unlink())
+    layout = ("s/a", "t/new", {}, {"t/new": "s/a"})
+    assert verdict(fs, test_transfers.test_put_places_files, LocalFolder(tmp_path), *layout) == "critical"
+
+
+@pytest.mark.parametrize(("order", "severity"), [(1, "major"), (-1, "critical")])
+def test_move_that_stops_half_way_is_critical_only_if_bytes_are_gone(order, severity):
+    def copy_and_refuse(fs, *args, **kwargs):
+        for source, target in [("t/d/x", "t/x"), ("t/d/d/x", "t/d/x")][::order]:
+            fs.cp_file(f"/case/{source}", f"/case/{target}")
+        raise FileNotFoundError
+
+    assert verdict(memory(mv=copy_and_refuse), test_overlaps.test_tree_goes_up_over_itself, "mv") == severity
+
+
+@pytest.mark.parametrize(("empties", "severity"), [(False, "minor"), (True, "critical")])
+def test_refusing_exclusive_mode_with_value_error_is_a_convention(empties, severity):
+    def open_file(fs, path, mode="rb", **options):
+        if mode != "xb":
+            return MemoryFileSystem._open(fs, path, mode, **options)
+        if empties:
+            fs.touch(path)
+        raise ValueError(mode)
+
+    arguments = (None, test_modes.EXCLUSIVE["open"], 3)
+    creates, spares = (
+        test_modes.test_exclusive_write_creates,
+        test_modes.test_exclusive_write_spares_an_existing_file,
+    )
+    assert verdict(memory(_open=open_file), creates, *arguments) == "minor"
+    assert verdict(memory(_open=open_file), spares, *arguments) == severity
+
+
+def test_file_that_is_listed_below_itself_fails():
+    def ls(fs, path, detail=True):
+        return [{"name": f"{path}/f", "type": "file", "size": 10}] if detail else [path]
+
+    assert verdict(memory(ls=ls), test_listing.test_ls_of_a_file_gives_the_file, False) == "major"
 
 
 def test_writer_may_stage_its_bytes_under_another_name():

@@ -93,10 +93,13 @@ def _itself(file: Any) -> Any:
 
 
 def _drops_an_interrupted_write(name: str, size: int, ending: Callable[[Any], Any], folder: Folder) -> bool:
-    with suppress(Interrupted), ending(folder.fs.open(folder.full(name), "wb")) as file:
+    written = False
+    # A writer that gives up may raise an error of its own.
+    with suppress(Exception), ending(folder.fs.open(folder.full(name), "wb")) as file:
         file.write(bytes(size))
+        written = True
         raise Interrupted
-    return folder.files(only={"f", "n"}) == {"f": DIGITS}
+    return written and folder.files(only={"f", "n"}) == {"f": DIGITS}
 
 
 def _folds_case(folder: Folder) -> bool:
@@ -179,7 +182,7 @@ TXN = Capability("txn", "Files can be written inside `with fs.transaction`.", _a
 # Python's own files keep an interrupted write, so a sound subject may too. To drop only some is the fault.
 ABORT = Capability(
     "abort",
-    "A write that is not finished on purpose is discarded.",
+    "A write that an error cuts short is discarded, and the old file stays.",
     _any_of(
         *(partial(_drops_an_interrupted_write, name, size, _itself) for name in "nf" for size in (3, _LARGE)),
         partial(_drops_an_interrupted_write, "f", 3, closing),

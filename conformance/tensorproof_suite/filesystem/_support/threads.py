@@ -9,7 +9,7 @@ from functools import partial
 from typing import TypeVar
 
 from tensorproof import Severity
-from tensorproof.checks import Mismatch
+from tensorproof.checks import Mismatch, show_error
 from tensorproof_suite._waiting import Call
 
 Result = TypeVar("Result")
@@ -23,7 +23,7 @@ def in_threads(
 ) -> list[Result]:
     """Start `action(index, wait_for_all)` in every thread together. `wait_for_all()` is a barrier.
 
-    Returns the results by index, or raises the error of the first thread that had one of its own.
+    Returns the results by index. It fails if a thread is stuck, or else raises the worst of their errors.
     """
     barrier = threading.Barrier(THREADS, timeout=deadline)
 
@@ -39,11 +39,19 @@ def in_threads(
     end = time.monotonic() + deadline
     for call in calls:
         call.thread.join(max(0.0, end - time.monotonic()))
+    stuck = not all(call.done for call in calls)
     barrier.abort()
-    for call in calls:
-        if not isinstance(call.error, threading.BrokenBarrierError | None):
-            raise call.error
-    if not all(call.done and call.error is None for call in calls):
-        got = f"some still waiting after {deadline:g} s"
-        raise Mismatch(expected=f"all {THREADS} threads to finish", got=got, severity=Severity.CRITICAL)
+    errors = [call.error for call in calls if not isinstance(call.error, threading.BrokenBarrierError | None)]
+    error = min(errors, key=_rank, default=None)
+    # With no other error, a broken barrier means that some thread did not reach it in time.
+    if stuck or (error is None and any(call.error for call in calls)):
+        got = f"some still waiting after {deadline:g} s" + (f"; one had {show_error(error)}" if error else "")
+        expected = f"all {THREADS} threads to finish"
+        raise Mismatch(expected=expected, got=got, severity=Severity.CRITICAL) from error
+    if error is not None:
+        raise error
     return [call.value for call in calls]
+
+
+def _rank(error: BaseException) -> int:
+    return (error.severity if isinstance(error, Mismatch) else Severity.MAJOR).rank

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tensorproof.checks import expect
-from tensorproof_suite.filesystem._support.client import Client
+from tensorproof import Severity
+from tensorproof.checks import Mismatch, expect, show_error
+from tensorproof_suite.filesystem._support.client import Client, File
 from tensorproof_suite.filesystem._support.folder import LocalFolder
 
 Writer = Callable[[Client, str, bytes, LocalFolder], object]
@@ -18,6 +19,20 @@ _TRANSPARENT = {"encoding": "latin-1", "newline": ""}
 
 def write(fs: Client, name: str, data: Any, mode: str = "wb", **options: Any) -> None:
     with fs.open(name, mode, **options) as file:
+        file.write(data)
+
+
+def open_exclusive(fs: Client, name: str, **options: Any) -> File:
+    """To refuse the mode with ValueError, as `open` does, is only another way of declining it."""
+    try:
+        return fs.open(name, "xb", **options)
+    except ValueError as error:
+        expected = "a file, or NotImplementedError"
+        raise Mismatch(expected=expected, got=show_error(error), severity=Severity.MINOR) from error
+
+
+def write_exclusive(fs: Client, name: str, data: bytes) -> None:
+    with open_exclusive(fs, name) as file:
         file.write(data)
 
 

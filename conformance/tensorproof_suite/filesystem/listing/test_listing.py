@@ -61,7 +61,10 @@ def test_ls_of_a_file_gives_the_file(fs, folder, listed):
     if listed:
         fs.ls("")
     expect_equal(folder.names(fs.ls("f", detail=False)), ["f"])
-    expect_equal([(entry["type"], entry["size"]) for entry in fs.ls("f", detail=True)], [("file", 10)])
+    entries = [
+        (folder.relative(each["name"]), each["type"], each["size"]) for each in fs.ls("f", detail=True)
+    ]
+    expect_equal(entries, [("f", "file", 10)])
     expect_equal(fs.isdir("f"), False)
 
 

@@ -112,7 +112,7 @@ def test_awkward_names_are_uploaded_and_downloaded(fs, folder, local):
     for name, data in files.items():
         local.create({"upload": data})
         fs.put_file(local("upload"), name)
-    folder.expect(files)
+    folder.expect(files, safe=files.values())
     for name, data in files.items():
         fs.get_file(name, local("download"))
         expect_equal(local.files().get("download"), data)
@@ -184,7 +184,7 @@ def test_awkward_tree_is_downloaded(fs, folder, local):
 def test_awkward_tree_is_uploaded(fs, folder, local):
     folder.create()
     local.create(under("d"))
-    with folder.ending_as(under("n")):
+    with folder.ending_as(under("n"), safe=INSIDE.values()):
         fs.put(local("d"), "n", recursive=True)
 
 

@@ -22,7 +22,10 @@ def test_tree_goes_up_over_itself(fs, folder, method):
     folder.create(before := labelled("t/d/x", "t/d/d/x"))
     refused = attempt(lambda: getattr(fs, method)("t/d/*", "t/", recursive=True), *REFUSALS)
     after = {**(before if method == "copy" else {}), "t/x": b"t/d/x", "t/d/x": b"t/d/d/x"}
-    folder.expect(before if refused else after)
+    files = folder.files()
+    # A call that raised half way has done harm only if some bytes are gone.
+    severity = Severity.MAJOR if refused and set(before.values()) <= set(files.values()) else None
+    expect_tree(files, before if refused else after, before=before, severity=severity)
 
 
 FSY_47b = Clause(

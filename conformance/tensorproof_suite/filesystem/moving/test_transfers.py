@@ -4,7 +4,7 @@ import pytest
 
 from tensorproof import Clause
 from tensorproof.checks import expect, expect_raises, note_call
-from tensorproof_suite.filesystem._support.data import DIGITS, attempt, cases, labelled, without
+from tensorproof_suite.filesystem._support.data import DIGITS, attempt, cases, deferring, labelled, without
 from tensorproof_suite.filesystem._support.folder import expect_tree
 
 SOURCE = labelled("s/a", "s/b.txt", "s/sub/c", "s/sub/deep/e.txt", "s2/a")
@@ -75,7 +75,8 @@ def test_get_places_files(fs, folder, local, source, target, options, copies):
     folder.create(SOURCE)
     local.create(TARGET)
     fs.get(source, on_disk(local, target), **options)
-    local.expect(after(copies), safe=SOURCE.values())
+    with deferring():
+        local.expect(after(copies), safe=SOURCE.values())
     folder.expect(SOURCE)
 
 
@@ -101,7 +102,7 @@ FSS_34a = Clause("FSS-34a", f"`put` {RULES}")
 def test_put_places_files(fs, folder, local, source, target, options, copies):
     local.create(SOURCE)
     folder.create(TARGET)
-    with folder.ending_as(after(copies)):
+    with deferring(), folder.ending_as(after(copies), safe=SOURCE.values()):
         fs.put(on_disk(local, source), target, **options)
     local.expect(SOURCE)
 

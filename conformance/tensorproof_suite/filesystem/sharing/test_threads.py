@@ -19,10 +19,16 @@ from tensorproof_suite.filesystem._support.threads import THREADS, in_threads
 from tensorproof_suite.filesystem._support.whole_files import READERS, WRITERS, pick, write
 
 
-def expect_all(results, expected):
+def expect_all(read, expected):
     """Which thread goes wrong may vary from run to run, so the report only counts them."""
-    wrong = sum(got != wanted for got, wanted in zip(results, expected, strict=True))
-    if wrong:
+    results = {}
+    try:
+        in_threads(lambda index, wait_for_all: results.update({index: read(index, wait_for_all)}))
+    except Exception:
+        # One thread's error must not hide the wrong bytes of another.
+        if all(data == expected[index] for index, data in list(results.items())):
+            raise
+    if wrong := sum(data != expected[index] for index, data in list(results.items())):
         raise Mismatch(
             expected="the right bytes in every thread",
             got=f"wrong bytes in {wrong} of {THREADS} threads",
@@ -41,14 +47,14 @@ FSY_44a = Clause(
 def test_threads_read_their_own_files(fs, folder, local, reader):
     contents = [payload(100 * KIB + index) for index in range(THREADS)]
     folder.create({str(index): data for index, data in enumerate(contents)})
-    expect_all(in_threads(lambda index, _: reader(fs, str(index), len(contents[index]), local)), contents)
+    expect_all(lambda index, _: reader(fs, str(index), len(contents[index]), local), contents)
 
 
 @FSY_44a
 def test_threads_cat_one_file(fs, folder):
     data = payload(MIB)
     folder.create({"f": data})
-    expect_all(in_threads(lambda *_: fs.cat_file("f")), [data] * THREADS)
+    expect_all(lambda *_: fs.cat_file("f"), [data] * THREADS)
 
 
 @FSY_44a
@@ -56,8 +62,10 @@ def test_threads_cat_ranges_of_one_file(fs, folder):
     data = payload(MIB)
     folder.create({"f": data})
     spans = [(index * 100_003, index * 100_003 + 200_000) for index in range(THREADS)]
-    results = in_threads(lambda index, _: fs.cat_file("f", start=spans[index][0], end=spans[index][1]))
-    expect_all(results, [data[start:end] for start, end in spans])
+    expect_all(
+        lambda index, _: fs.cat_file("f", start=spans[index][0], end=spans[index][1]),
+        [data[start:end] for start, end in spans],
+    )
 
 
 FSY_44b = Clause("FSY-44b", "Threads that each open the same file each read it from their own position.")
@@ -79,7 +87,7 @@ def test_threads_open_one_file(fs, folder, step):
             wait_for_all()
         return rest
 
-    expect_all(in_threads(read_rest), [data[index * step :] for index in range(THREADS)])
+    expect_all(read_rest, [data[index * step :] for index in range(THREADS)])
 
 
 FSY_45a = Clause(

@@ -3,8 +3,8 @@
 from tensorproof import Clause, Severity
 from tensorproof.checks import expect, expect_equal, expect_raises
 from tensorproof_suite.filesystem._support.capabilities import APPEND
-from tensorproof_suite.filesystem._support.data import DIGITS, MIB, TREE, attempt, cases, payload
-from tensorproof_suite.filesystem._support.whole_files import write
+from tensorproof_suite.filesystem._support.data import DIGITS, MIB, TREE, attempt, cases, deferring, payload
+from tensorproof_suite.filesystem._support.whole_files import open_exclusive, write, write_exclusive
 
 FSY_07a = Clause("FSY-07a", 'Mode "ab" creates a file that is missing.', needs=[APPEND])
 
@@ -81,7 +81,7 @@ def put_exclusively(fs, name, data, local):
 
 
 EXCLUSIVE = {
-    "open": lambda fs, name, data, _: write(fs, name, data, "xb"),
+    "open": lambda fs, name, data, _: write_exclusive(fs, name, data),
     "pipe_file": lambda fs, name, data, _: fs.pipe_file(name, data, mode="create"),
     "put_file": put_exclusively,
 }
@@ -114,7 +114,7 @@ FSS_12b = Clause(
 @cases("writer", EXCLUSIVE)
 def test_exclusive_write_spares_an_existing_file(fs, folder, local, writer, size):
     folder.create({"f": DIGITS})
-    with expect_raises(FileExistsError):
+    with deferring(), expect_raises(FileExistsError):
         writer(fs, "f", payload(size), local)
     folder.expect({"f": DIGITS})
 
@@ -122,7 +122,7 @@ def test_exclusive_write_spares_an_existing_file(fs, folder, local, writer, size
 @FSS_12b
 def test_one_of_two_exclusive_writers_wins(fs, folder):
     folder.create()
-    first = fs.open("n", "xb", label="first")
+    first = open_exclusive(fs, "n", label="first")
     first.write(b"first")
     second_lost = attempt(lambda: write(fs, "n", b"second", "xb", label="second"), FileExistsError)
     first_lost = attempt(first.close, FileExistsError)

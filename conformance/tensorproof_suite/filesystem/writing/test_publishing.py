@@ -18,7 +18,7 @@ from tensorproof_suite.filesystem._support.data import (
 )
 from tensorproof_suite.filesystem._support.folder import expect_tree
 from tensorproof_suite.filesystem._support.threads import in_threads
-from tensorproof_suite.filesystem._support.whole_files import write
+from tensorproof_suite.filesystem._support.whole_files import write, write_exclusive
 
 SIZES = cases("size", {"small": 7, "past_a_block": 6 * MIB})
 TARGETS = cases("name", {"new": "n", "existing": "f"})
@@ -223,7 +223,10 @@ FSS_17b = Clause(
 )
 OTHER_WRITES = cases(
     "write_new",
-    {"pipe_file": lambda fs: fs.pipe_file("n", b"new"), "exclusive": lambda fs: write(fs, "n", b"new", "xb")},
+    {
+        "pipe_file": lambda fs: fs.pipe_file("n", b"new"),
+        "exclusive": lambda fs: write_exclusive(fs, "n", b"new"),
+    },
 )
 
 
