@@ -160,6 +160,12 @@ def test_refusing_exclusive_mode_with_value_error_is_a_convention(empties, sever
     assert verdict(memory(_open=open_file), spares, *arguments) == severity
 
 
+def test_file_moved_below_a_file_is_not_lost_if_any_call_reads_it():
+    case = (test_directories.test_creating_below_a_file_fails, lambda fs: fs.mv("f2", "f/x"))
+    assert verdict(memory(), *case) == "major"
+    assert verdict(memory(mv=lambda fs, source, target: fs.rm_file(source)), *case) == "critical"
+
+
 def test_file_that_is_listed_below_itself_fails():
     def ls(fs, path, detail=True):
         return [{"name": f"{path}/f", "type": "file", "size": 10}] if detail else [path]

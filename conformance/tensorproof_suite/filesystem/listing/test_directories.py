@@ -106,6 +106,7 @@ def test_creating_below_a_file_fails(fs, folder, create):
     moved = []
     if not refusal.error:
         attempt(lambda: moved.append(folder.read("f/x")), Exception)
+        attempt(lambda: moved.append(fs.raw.cat_file(folder.full("f/x"))), Exception)
     expect_tree(folder.files(), TREE, safe=moved)
     expect_equal(folder.directories(), ["d", "d2"])
 
