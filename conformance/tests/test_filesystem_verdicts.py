@@ -1,5 +1,6 @@
 """A clause asks no more than its text, and a finding's severity follows the harm that was done."""
 
+import io
 import subprocess
 import sys
 import threading
@@ -162,8 +163,24 @@ def test_refusing_exclusive_mode_with_value_error_is_a_convention(empties, sever
 
 def test_file_moved_below_a_file_is_not_lost_if_any_call_reads_it():
     case = (test_directories.test_creating_below_a_file_fails, lambda fs: fs.mv("f2", "f/x"))
-    assert verdict(memory(), *case) == "major"
+    assert verdict(memory(), *case) == "minor"
     assert verdict(memory(mv=lambda fs, source, target: fs.rm_file(source)), *case) == "critical"
+
+
+@pytest.mark.parametrize(
+    ("kept", "by_another", "severity"),
+    [(b"old", True, "minor"), (b"old", False, "critical"), (b"new", True, "critical")],
+    ids=["whole", "own_write", "cut_short"],
+)
+def test_whole_version_from_before_another_clients_write_is_no_corruption(kept, by_another, severity):
+    def open_file(fs, path, mode="rb", **options):
+        return io.BytesIO(kept) if mode == "rb" else MemoryFileSystem._open(fs, path, mode, **options)
+
+    def reopen(fs, folder):
+        other = Client(memory(), "/case") if by_another else fs
+        test_freshness.test_reopening_recovers_from_a_change(fs, other, folder, b"old", b"newer")
+
+    assert verdict(memory(_open=open_file), reopen) == severity
 
 
 def test_file_that_is_listed_below_itself_fails():

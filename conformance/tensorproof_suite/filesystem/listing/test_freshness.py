@@ -258,4 +258,7 @@ def test_reopening_recovers_from_a_change(fs, other, folder, old, new):
     write(other, "f", new)
     attempt(file.read, Exception)
     attempt(file.close, Exception)
-    expect_equal(read(fs, "f"), new)
+    data = read(fs, "f")
+    # A cache may be designed to keep a whole version until it is told of another client's change.
+    is_cached = data == old and other.raw is not fs.raw
+    expect_equal(data, new, severity=Severity.MINOR if is_cached else Severity.CRITICAL)
