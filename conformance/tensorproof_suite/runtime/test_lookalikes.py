@@ -3,12 +3,12 @@
 import numpy as np
 
 from tensorproof import Code
-from tensorproof_suite.runtime._support.cases import Clause, cases, each_dtype
+from tensorproof_suite.runtime._support.cases import Clause, cases, each_dtype, runs
 from tensorproof_suite.runtime._support.compare import expect_array
 from tensorproof_suite.runtime._support.data import matrix, sample
 from tensorproof_suite.runtime._support.dtypes import COMPLEX64, FLOAT64, INT32, f32, i32
 from tensorproof_suite.runtime._support.optional.functions import Body, each_route
-from tensorproof_suite.runtime._support.variables import Variable
+from tensorproof_suite.runtime._support.variables import ASSIGN_AND_READ, Variable
 from tensorproof_suite.runtime.checkpoints._checkpoints import Folder, Model
 
 LOOKALIKES = {
@@ -53,6 +53,7 @@ FUN_32 = Clause(
 
 @FUN_32
 @each_route
+@runs("Cast")
 def test_nodes_that_nearly_agree(runtime, route):
     body, a, b = Body(), matrix(), matrix()[::-1] + 4
     x, y = body.parameter(shape=(2, 2)), body.parameter(shape=(2, 2))
@@ -70,6 +71,7 @@ def test_nodes_that_nearly_agree(runtime, route):
 @FUN_32
 @cases("arrays", LOOKALIKES)
 @each_route
+@runs("Const")
 def test_constants_that_nearly_agree(runtime, route, arrays):
     body = Body()
 
@@ -85,6 +87,7 @@ VAR_22 = Clause(
 
 @VAR_22
 @cases("op, result", {"add": ("AssignAddVariableOp", 2), "subtract": ("AssignSubVariableOp", 0)})
+@runs(*ASSIGN_AND_READ)
 def test_variables_that_began_as_one_tensor(runtime, op, result):
     first, second = (Variable.named(runtime, name, shape=(2, 2)) for name in ("first", "second"))
     value = runtime.upload(matrix())
@@ -101,6 +104,7 @@ def test_variables_that_began_as_one_tensor(runtime, op, result):
 @VAR_22
 @cases("pattern", {"start": "{}" + "n" * 300, "end": "n" * 300 + "{}"})
 @cases("field", {"name": "name", "container": "container"})
+@runs(*ASSIGN_AND_READ)
 def test_long_names(runtime, field, pattern):
     first, second = (Variable.named(runtime, **{field: pattern.format(letter)}) for letter in "ab")
 

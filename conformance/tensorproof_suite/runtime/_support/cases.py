@@ -16,6 +16,7 @@ import tensorproof
 from tensorproof_suite.runtime._support.dtypes import DType
 
 Test = TypeVar("Test", bound=Callable[..., object])
+Parameters = Mapping[str, Any]
 
 
 class Mode(StrEnum):
@@ -77,6 +78,19 @@ def only(*modes: Mode) -> Callable[[Test], Test]:
     return restrict
 
 
+def runs(*ops: str | Callable[[Parameters], Iterable[str]]) -> Callable[[Test], Test]:
+    """The ops that this test's cases run, besides the one in a parameter called `op`. `--ops` goes by this.
+
+    Where they vary, give a function of a case's parameters. Ops that are only scaffolding are left out.
+    """
+
+    def declare(test: Test) -> Test:
+        vars(test).setdefault("proof_runs", []).extend(ops)
+        return test
+
+    return declare
+
+
 @dataclass(frozen=True, kw_only=True)
 class Clause(tensorproof.Clause):
     """A runtime clause. It must be its test's outermost decorator, since it adds the mode to the parameters.
@@ -101,12 +115,24 @@ class Clause(tensorproof.Clause):
                     rows[case] = [mode, *(value for _, values in point for value in values)]
         names = ["mode", *(name for axis in axes for name in _arguments(axis))]
         pytest.mark.parametrize(names, list(rows.values()), ids=list(rows))(test)
+        # A function, since few runs need them.
+        vars(test)["proof_ops"] = lambda: {
+            f"{self.id}/{test.__name__.removeprefix('test_')}[{case}]": _ops(
+                test, dict(zip(names, row, strict=True))
+            )
+            for case, row in rows.items()
+        }
         return super().__call__(test)
 
     def _usual_modes(self) -> Sequence[Mode]:
         if self.basic:
             return [SYNC]
         return EVERY_MODE if self.id.startswith("OPS-") else ON_HOST
+
+
+def _ops(test: object, parameters: Parameters) -> set[str]:
+    ops = {parameters["op"]} if "op" in parameters else set()
+    return ops.union(*(op(parameters) if callable(op) else [op] for op in vars(test).get("proof_runs", [])))
 
 
 def _arguments(axis: pytest.Mark) -> list[str]:

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pytest
 
-from tensorproof_suite.runtime._support.cases import cases
+from tensorproof_suite.runtime._support.cases import Test, cases, runs
 from tensorproof_suite.runtime._support.compare import CLOSE, CLOSE_ANY_ZERO, EXACT, EXACT_ANY_ZERO, Tolerance
 from tensorproof_suite.runtime._support.data import Shape, edges, magnitudes, sample
 from tensorproof_suite.runtime._support.dtypes import (
@@ -106,10 +105,10 @@ class KernelCase:
         return operands
 
 
-def kernel_cases(op: str) -> pytest.MarkDecorator:
+def kernel_cases(op: str) -> Callable[[Test], Test]:
     """For each of the op's dtypes: typical values, edge values and, for floats, all magnitudes."""
     kernel = KERNELS[op]
-    return cases(
+    each_case = cases(
         "case",
         {
             f"{dtype.name}-{data}": KernelCase(kernel, dtype, data)
@@ -117,6 +116,7 @@ def kernel_cases(op: str) -> pytest.MarkDecorator:
             for data in ("typical", "edges", *(["magnitudes"] if dtype in FLOATS else []))
         },
     )
+    return lambda test: runs(op)(each_case(test))
 
 
 def _select(operands: Sequence[Array], mask: Any) -> list[Array]:

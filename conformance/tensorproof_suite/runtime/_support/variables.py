@@ -9,6 +9,7 @@ from tensorproof_suite.runtime._support.dtypes import FLOAT32, Array, DType
 from tensorproof_suite.runtime._support.runtime import Runtime, lost_if
 
 NO_VALUE = (Code.FAILED_PRECONDITION, Code.NOT_FOUND)
+ASSIGN_AND_READ = ("VarHandleOp", "AssignVariableOp", "ReadVariableOp")
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from tensorproof_suite.runtime._support.cases import (
     Clause,
     cases,
     each_dtype,
+    runs,
     sampled,
 )
 from tensorproof_suite.runtime._support.data import mixed_sample, sample
@@ -188,6 +189,7 @@ CKP_25 = Clause(
 
 
 @CKP_25
+@runs("ResourceApplyMomentum")
 def test_snapshot(runtime):
     folder, model = Folder(runtime), Model.holding(runtime, {"var": f32([0]), "accum": f32([1])})
 
@@ -315,6 +317,7 @@ CKP_33 = Clause(
 
 
 @CKP_33
+@runs("ResourceApplyMomentum")
 def test_restore_is_one_step(runtime):
     model = Model.holding(runtime, {"var": f32([0]), "accum": f32([1])})
     prefix = Folder(runtime).store(Bundle.of({"var": f32([10]), "accum": f32([1])}))

@@ -5,7 +5,7 @@ import numpy as np
 from tensorproof import Code, Severity
 from tensorproof.checks import expect
 from tensorproof.gcs import AppliedThenFailed, CutBody, Disconnect, Status
-from tensorproof_suite.runtime._support.cases import SYNC, cases
+from tensorproof_suite.runtime._support.cases import SYNC, cases, runs
 from tensorproof_suite.runtime._support.data import sample
 from tensorproof_suite.runtime._support.dtypes import f32, i32
 from tensorproof_suite.runtime._support.optional.cluster import W0, W1, W2, ClusterClause
@@ -137,6 +137,7 @@ def train(model, until):
 
 
 @CKP_54
+@runs("ResourceApplyMomentum", "Sub")
 def test_training_through_a_failure(cluster):
     runtime = cluster.join([0, 1])
     bucket, model = Bucket(runtime), Model.holding(runtime, INITIAL, LAYOUT)

@@ -1,7 +1,7 @@
 """Functions that run on workers, or span several."""
 
 from tensorproof.checks import expect, expect_equal
-from tensorproof_suite.runtime._support.cases import ASYNC, cases
+from tensorproof_suite.runtime._support.cases import ASYNC, cases, runs
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared
 from tensorproof_suite.runtime._support.dtypes import INT32, RESOURCE, f32, i32
 from tensorproof_suite.runtime._support.optional.cluster import W1, W2, ClusterClause
@@ -56,6 +56,7 @@ FUN_06 = ClusterClause(
 
 @FUN_06
 @each_caller
+@runs("AddN")
 def test_each_task_reads_its_component(cluster, called_on):
     runtime, body = cluster.join(), Body()
     packed, handle = pack_variables(cluster, runtime)[1], body.variable()

@@ -1,6 +1,6 @@
 """What a worker frees, and when."""
 
-from tensorproof_suite.runtime._support.cases import SYNC, each, only
+from tensorproof_suite.runtime._support.cases import SYNC, each, only, runs
 from tensorproof_suite.runtime._support.dtypes import f32
 from tensorproof_suite.runtime._support.optional.cluster import W1, W2, ClusterClause
 from tensorproof_suite.runtime._support.optional.functions import Body
@@ -58,6 +58,7 @@ def test_mirror_goes_with_its_handle(cluster):
 
 @CLU_21
 @each_isolation
+@runs("DestroyResourceOp")
 def test_destroyed_variable_is_freed(cluster, isolated):
     memory, runtime = WorkerMemory(cluster, 1), cluster.join(isolate_session_state=isolated)
     variable = holding_bulk(cluster, runtime)

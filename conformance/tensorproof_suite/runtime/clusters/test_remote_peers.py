@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from tensorproof import Code
-from tensorproof_suite.runtime._support.cases import cases, each
+from tensorproof_suite.runtime._support.cases import cases, each, runs
 from tensorproof_suite.runtime._support.data import matrix, sample
 from tensorproof_suite.runtime._support.dtypes import BOOL, f32, i32
 from tensorproof_suite.runtime._support.optional.cluster import W1, W2, ClusterClause
@@ -33,6 +33,7 @@ def expect_delivery(channel, values):
 
 @SND_05
 @each_pair
+@runs("Recv", "Send")
 def test_values_cross_tasks(cluster, ends):
     channel, sent = Channel.between(cluster.join(), *ends), [f32(1), matrix(), sample((100, 300))]
     for values in sent:
@@ -43,6 +44,7 @@ def test_values_cross_tasks(cluster, ends):
 
 @SND_05
 @each_pair
+@runs("Recv", "Send")
 def test_recv_waits_for_other_task(cluster, ends):
     runtime = cluster.join()
     channel = Channel.between(runtime, *ends)
@@ -57,6 +59,7 @@ def test_recv_waits_for_other_task(cluster, ends):
     """A Recv from another task that gives an earlier incarnation of the sender is ABORTED. With the present
     one it gets what the new worker has sent, and nothing from the old.""",
 )
+@runs("Recv", "Send")
 def test_recv_from_replaced_sender(cluster):
     runtime = cluster.join()
     stale = Channel.between(runtime, W1, W2)
@@ -72,6 +75,7 @@ def test_recv_from_replaced_sender(cluster):
 
 @ClusterClause("SND-10", "What one client sends between workers is never received by another.")
 @each_isolation
+@runs("Recv", "Send")
 def test_clients_share_no_values(cluster, isolated):
     mine, theirs = (Channel.between(cluster.join(isolate_session_state=isolated), W1, W2) for _ in range(2))
     theirs.send(i32(1))
@@ -89,6 +93,7 @@ PAR_16 = ClusterClause(
 
 
 @PAR_16
+@runs("Mul")
 def test_rounds_over_workers(cluster):
     both = Parallel.over(cluster.join(), [W1, W2])
     x = both.pack(f32(3), f32(-2))
@@ -120,6 +125,7 @@ def over(cluster, members):
 
 @PAR_26
 @each_membership
+@runs("CollectiveReduce")
 def test_reduce_over_tasks(cluster, members):
     both = over(cluster, members)
     for turn in range(5):
@@ -129,12 +135,14 @@ def test_reduce_over_tasks(cluster, members):
 
 @PAR_26
 @each_membership
+@runs("CollectiveGather")
 def test_gather_over_tasks(cluster, members):
     both, parts = over(cluster, members), [sample((2, 3), seed=seed) for seed in range(2)]
     both.check("CollectiveGather", [both.pack(*parts)], [np.vstack(parts)] * 2, collective(shape=(2, 3)))
 
 
 @PAR_26
+@runs("CollectiveReduce", "Sub")
 def test_collective_in_function_over_tasks(cluster):
     both, body = over(cluster, "workers"), Body()
     x = body.parameter()
@@ -143,6 +151,7 @@ def test_collective_in_function_over_tasks(cluster):
 
 
 @PAR_26
+@runs("CollectiveReduce")
 def test_collectives_of_two_clients(cluster):
     def reduce(runtime, on, value, total):
         x = runtime.upload(f32(value), on)
@@ -161,6 +170,7 @@ def test_collectives_of_two_clients(cluster):
     """If the part on one worker fails before a collective, the other stops waiting for it, and the call has
     that part's error. Other ops work afterwards.""",
 )
+@runs("Assert", "CollectiveReduce")
 def test_remote_failure_cancels_peer(cluster):
     both, body = over(cluster, "workers"), Body()
     condition, value = body.parameter(BOOL), body.parameter()
@@ -189,10 +199,12 @@ RECOVERY = "The other member carries on, and after a replacement a new parallel 
 
 
 @ClusterClause("PAR-28a", f"A collective with a member on a killed worker is UNAVAILABLE. {RECOVERY}")
+@runs("CollectiveReduce")
 def test_collective_with_killed_member(cluster):
     check_lost_member(cluster, "killed")
 
 
 @ClusterClause("PAR-28b", f"A collective with a member on a frozen worker is DEADLINE_EXCEEDED. {RECOVERY}")
+@runs("CollectiveReduce")
 def test_collective_with_frozen_member(cluster):
     check_lost_member(cluster, "frozen")

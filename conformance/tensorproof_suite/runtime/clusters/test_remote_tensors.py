@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorproof import Code, Placement
 from tensorproof.checks import expect, expect_equal
-from tensorproof_suite.runtime._support.cases import ASYNC, SHAPES, SYNC, cases, each, only
+from tensorproof_suite.runtime._support.cases import ASYNC, SHAPES, SYNC, cases, each, only, runs
 from tensorproof_suite.runtime._support.data import awkward, matrix, matrix_squared, sample, whole_numbers
 from tensorproof_suite.runtime._support.dtypes import BOOL, COMPLEX, FLOATS, INTEGERS, f32, i32
 from tensorproof_suite.runtime._support.optional.cluster import W0, W1, W2, ClusterClause
@@ -205,6 +205,7 @@ CLU_18 = ClusterClause(
 
 @CLU_18
 @each_isolation
+@runs("DestroyResourceOp")
 def test_remote_variable(cluster, isolated):
     runtime = cluster.join(isolate_session_state=isolated)
     expect_absent(cluster.look_up(runtime, W1))

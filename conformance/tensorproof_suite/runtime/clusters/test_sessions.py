@@ -4,7 +4,7 @@ from functools import partial
 
 from tensorproof import Code, Severity
 from tensorproof.checks import expect_equal, expect_status
-from tensorproof_suite.runtime._support.cases import SYNC, cases, each, only
+from tensorproof_suite.runtime._support.cases import SYNC, cases, each, only, runs
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared, sample
 from tensorproof_suite.runtime._support.dtypes import f32
 from tensorproof_suite.runtime._support.optional.cluster import W1, W2, ClusterClause
@@ -164,6 +164,7 @@ def test_isolated_variables(cluster, other_isolated):
 
 @SES_07
 @each_other
+@runs("DestroyResourceOp")
 def test_destroying_touches_only_its_own(cluster, other_isolated):
     theirs = publish(cluster, cluster.join(isolate_session_state=other_isolated), W1)
     lone = cluster.join(isolate_session_state=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorproof import Code, Severity, StatusError
 from tensorproof.checks import expect
-from tensorproof_suite.runtime._support.cases import ASYNC, cases, each
+from tensorproof_suite.runtime._support.cases import ASYNC, cases, each, runs
 from tensorproof_suite.runtime._support.dtypes import FLOAT32, f32, i32
 from tensorproof_suite.runtime._support.optional.cluster import W1, W2, ClusterClause
 from tensorproof_suite.runtime._support.optional.executors import Channel
@@ -132,12 +132,14 @@ each_route = cases(
 
 @SND_11
 @each_route
+@runs("Recv", "Send")
 def test_recv_on_frozen_worker(cluster, ends):
     check_nothing_is_lost(cluster, ends, partial(cluster.freeze, 1), partial(cluster.thaw, 1))
 
 
 @SND_11
 @each_route
+@runs("Recv", "Send")
 def test_answer_of_recv_is_late(cluster, ends):
     relay = cluster.relay(1)
     check_nothing_is_lost(cluster, ends, partial(relay.hold, FROM_WORKER), relay.resume)

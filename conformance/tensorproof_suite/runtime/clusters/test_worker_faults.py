@@ -3,7 +3,7 @@
 from functools import partial
 
 from tensorproof import Severity
-from tensorproof_suite.runtime._support.cases import each
+from tensorproof_suite.runtime._support.cases import each, runs
 from tensorproof_suite.runtime._support.data import matrix
 from tensorproof_suite.runtime._support.dtypes import f32
 from tensorproof_suite.runtime._support.optional.cluster import W0, W1, W2, ClusterClause
@@ -153,12 +153,14 @@ DEPENDENT = "A copy, op, function or Recv on a healthy worker that needs somethi
 
 @ClusterClause("CLU-29a", f"{DEPENDENT} a killed one is UNAVAILABLE, and the healthy one carries on.")
 @each_work
+@runs(lambda case: ["Recv"] if case["work"] == "recv" else [])
 def test_work_that_needs_killed_worker(cluster, work):
     check_dependent(cluster, "killed", work, codes_of("killed"))
 
 
 @ClusterClause("CLU-29b", f"{DEPENDENT} a frozen one is DEADLINE_EXCEEDED, and the healthy one carries on.")
 @each_work
+@runs(lambda case: ["Recv"] if case["work"] == "recv" else [])
 def test_work_that_needs_frozen_worker(cluster, work):
     check_dependent(cluster, "frozen", work, codes_of("frozen"))
 

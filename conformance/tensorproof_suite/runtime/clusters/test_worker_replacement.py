@@ -4,7 +4,7 @@ from functools import partial
 
 from tensorproof import Code
 from tensorproof.checks import expect, expect_equal
-from tensorproof_suite.runtime._support.cases import each
+from tensorproof_suite.runtime._support.cases import each, runs
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared
 from tensorproof_suite.runtime._support.optional.cluster import W0, W1, W2, ClusterClause, task
 from tensorproof_suite.runtime._support.optional.functions import Body
@@ -72,6 +72,7 @@ CLU_10 = ClusterClause(
 @CLU_10
 @each_address
 @each_isolation
+@runs("DestroyResourceOp")
 def test_stale_handles(cluster, isolated, same_address):
     runtime = cluster.join(isolate_session_state=isolated)
     local, old = DeviceState(cluster, runtime, runtime.cpu(), 3), DeviceState(cluster, runtime, W1, 1)

@@ -6,7 +6,15 @@ import numpy as np
 
 from tensorproof import Code, Placement, Unsupported
 from tensorproof.checks import Mismatch, expect, expect_equal
-from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, each_shape, sampled
+from tensorproof_suite.runtime._support.cases import (
+    Clause,
+    cases,
+    each,
+    each_dtype,
+    each_shape,
+    runs,
+    sampled,
+)
 from tensorproof_suite.runtime._support.data import (
     LAYOUTS,
     awkward,
@@ -17,7 +25,7 @@ from tensorproof_suite.runtime._support.data import (
 )
 from tensorproof_suite.runtime._support.dtypes import ALL, FLOAT32, f32, i32
 from tensorproof_suite.runtime._support.examples import OPS, example
-from tensorproof_suite.runtime._support.variables import Variable
+from tensorproof_suite.runtime._support.variables import ASSIGN_AND_READ, Variable
 
 SHAPE_OPS = ("Shape", "Size", "Rank")
 
@@ -132,6 +140,7 @@ def test_host_backed_result(runtime, op):
 
 
 @HND_20
+@runs("Reshape", "Shape")
 def test_host_backed_shape_under_explicit(runtime):
     runtime = runtime.open(accelerators=1, placement=Placement.EXPLICIT)
     device = runtime.accelerator()
@@ -202,6 +211,7 @@ def test_explicit_refuses_crossing(runtime, direction):
     """A variable on an accelerator takes values from the host, is read on the accelerator, and is apart from
     a CPU's of the same name. An op on the host sees each new value.""",
 )
+@runs(*ASSIGN_AND_READ, "AssignAddVariableOp")
 def test_variable_on_accelerator(runtime):
     runtime = runtime.open(accelerators=1)
     device, cpu = runtime.accelerator(), runtime.cpu()
@@ -233,6 +243,7 @@ def small(runtime):
 
 @HND_21
 @each("call", ["upload", "copy_to", "silent_copy", "op"])
+@runs(lambda case: ["Sum"] if case["call"] == "silent_copy" else [])
 def test_too_large(runtime, call):
     runtime, device = small(runtime)
     kept, side = runtime.upload(matrix(), device), f32(np.arange(1600))
@@ -267,6 +278,7 @@ def test_memory_adds_up(runtime):
 
 @HND_21
 @each("home", ["accelerator", "host"])
+@runs("Square")
 def test_released_memory_is_used_again(runtime, home):
     runtime, device = small(runtime)
     for value in range(10):

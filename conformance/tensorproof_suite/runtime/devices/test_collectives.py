@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from tensorproof import Code
-from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, sampled
+from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, runs, sampled
 from tensorproof_suite.runtime._support.compare import CLOSE_ANY_ZERO
 from tensorproof_suite.runtime._support.data import matrix, sample, whole_numbers
 from tensorproof_suite.runtime._support.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, f32, widen
@@ -29,6 +29,7 @@ PAR_09 = Clause(
 @each_dtype([FLOAT32, FLOAT64, INT32, INT64])
 @each("merge", MERGES)
 @sampled
+@runs("CollectiveReduce")
 def test_reduce(runtime, merge, dtype, size):
     device = Parallel.over_cpus(runtime, size)
     parts = [whole_numbers((2, 3), dtype, seed=seed) * 2 + 1 for seed in range(size)]
@@ -38,6 +39,7 @@ def test_reduce(runtime, merge, dtype, size):
 
 
 @PAR_09
+@runs("CollectiveReduce")
 def test_mean(runtime):
     four = Parallel.over_cpus(runtime, 4)
     x = four.pack(f32(1), f32(2), f32(3), f32(5))
@@ -46,6 +48,7 @@ def test_mean(runtime):
 
 @PAR_09
 @each("keys", ["one_key", "own_keys"])
+@runs("CollectiveReduce")
 def test_rounds(runtime, keys):
     both = Parallel.over_cpus(runtime)
     for turn in range(10):
@@ -54,6 +57,7 @@ def test_rounds(runtime, keys):
 
 
 @PAR_09
+@runs("CollectiveReduce")
 def test_reduce_on_accelerators(runtime):
     runtime = runtime.open(accelerators=2)
     both = Parallel.over(runtime, [runtime.accelerator(0), runtime.accelerator(1)])
@@ -62,6 +66,7 @@ def test_reduce_on_accelerators(runtime):
 
 @Clause("PAR-10", "A function on a parallel device runs on each component, and may hold a collective.")
 @each_route
+@runs("CollectiveReduce", "Sub")
 def test_collective_in_function(runtime, route):
     both, body = Parallel.over_cpus(runtime), Body()
     x = body.parameter()
@@ -75,6 +80,7 @@ def test_collective_in_function(runtime, route):
     component's error, not CANCELLED. Ops other than collectives work afterwards.""",
 )
 @cases("holds", {"first": (False, True, True), "last": (True, True, False), "two": (True, False, False)})
+@runs("Assert", "CollectiveReduce")
 def test_failure_cancels_peers(runtime, holds):
     three, body = Parallel.over_cpus(runtime, 3), Body()
     condition, value = body.parameter(BOOL), body.parameter()
@@ -96,6 +102,7 @@ PAR_21 = Clause(
 @PAR_21
 @each_size
 @each_dtype([FLOAT32, INT64])
+@runs("CollectiveGather")
 def test_gather(runtime, dtype, size):
     device = Parallel.over_cpus(runtime, size)
     parts = [sample((2, 3), dtype, seed=seed) for seed in range(size)]
@@ -104,6 +111,7 @@ def test_gather(runtime, dtype, size):
 
 
 @PAR_21
+@runs("CollectiveGather")
 def test_gather_goes_by_names(runtime):
     runtime = runtime.open(cpus=3)
     three = Parallel.over(runtime, [runtime.cpu(index) for index in (2, 0, 1)])
@@ -117,6 +125,7 @@ def test_gather_goes_by_names(runtime):
     "CollectiveBcastSend gives its value to itself and, on their own devices, to each CollectiveBcastRecv.",
 )
 @cases("sender", {"first": 0, "last": 2})
+@runs("CollectiveBcastRecv", "CollectiveBcastSend")
 def test_broadcast(runtime, sender):
     runtime, attrs = runtime.open(cpus=3), collective(3, shape=(2, 2), T=FLOAT32)
 
@@ -135,6 +144,7 @@ def test_broadcast(runtime, sender):
     """A collective that lacks a member is DEADLINE_EXCEEDED after timeout_seconds. Ops other than collectives
     work afterwards.""",
 )
+@runs("CollectiveReduce")
 def test_missing_member(runtime):
     both = Parallel.over_cpus(runtime)
     x, attrs = both.pack(f32(1), f32(2)), reduction(size=3, timeout_seconds=0.1)
@@ -148,6 +158,7 @@ def test_missing_member(runtime):
     other than collectives work afterwards.""",
 )
 @cases("other", {"longer": [1, 2, 3], "single": [1]})
+@runs("CollectiveReduce", "Size")
 def test_reduce_of_differing_shapes(runtime, other):
     both = Parallel.over_cpus(runtime)
     x = both.pack(f32([1, 2]), f32(other))
@@ -161,6 +172,7 @@ def test_reduce_of_differing_shapes(runtime, other):
     averaged by a collective, leaves each with the weights that NumPy gets from all the data, to within 64
     machine epsilons.""",
 )
+@runs("CollectiveReduce", "ResourceApplyGradientDescent", "Sub")
 def test_data_parallel_training(runtime):
     both = Parallel.over_cpus(runtime)
     features, targets, start = sample((8, 3)) / 4, sample((8, 1), seed=1) / 4, sample((3, 1), seed=2) / 4
@@ -184,6 +196,7 @@ def test_data_parallel_training(runtime):
     "Collectives that differ in group_key or instance_key never meet, in whichever order they start.",
 )
 @each("key", ["group_key", "instance_key"])
+@runs("CollectiveReduce")
 def test_collectives_with_other_keys_are_apart(runtime, key):
     runtime = runtime.open(cpus=2)
 

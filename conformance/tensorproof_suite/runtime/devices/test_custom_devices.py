@@ -8,7 +8,7 @@ import threading
 
 from tensorproof import Code, Severity, StatusError
 from tensorproof.checks import expect, expect_equal
-from tensorproof_suite.runtime._support.cases import Clause, cases, each, sampled
+from tensorproof_suite.runtime._support.cases import Clause, cases, each, runs, sampled
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared, mixed_sample
 from tensorproof_suite.runtime._support.dtypes import FLOAT32, f32
 from tensorproof_suite.runtime._support.examples import OPS, example
@@ -85,6 +85,7 @@ def test_refused_name(runtime, name):
     """A variable can live on a custom device: making, assigning, reading and destroying it all call execute,
     and a value that is read is backed by the device.""",
 )
+@runs("DestroyResourceOp")
 def test_variable(runtime):
     device = RecordingDevice(runtime).registered()
     handle = Variable.named(runtime, device=device.name).handle

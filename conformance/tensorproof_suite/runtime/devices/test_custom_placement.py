@@ -2,7 +2,7 @@
 
 from tensorproof import Code, Severity, StatusError
 from tensorproof.checks import expect, expect_equal
-from tensorproof_suite.runtime._support.cases import Clause, each
+from tensorproof_suite.runtime._support.cases import Clause, each, runs
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared
 from tensorproof_suite.runtime._support.dtypes import FLOAT32, f32
 from tensorproof_suite.runtime._support.optional.builder import Builder
@@ -48,6 +48,7 @@ CUS_06 = Clause(
 
 @CUS_06
 @each("which", ["both", "first", "second", "list_member"])
+@runs(lambda case: ["AddN" if case["which"] == "list_member" else "AddV2"])
 def test_input_attracts_op(runtime, which):
     device = RecordingDevice(runtime).registered()
     x = device.holding(matrix())
@@ -147,6 +148,7 @@ CUS_09B = Clause(
 
 
 @CUS_09B
+@runs("Pack")
 def test_pack_hook(runtime):
     device = PackingDevice(runtime).registered()
     device.expect(

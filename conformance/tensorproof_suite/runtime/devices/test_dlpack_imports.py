@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorproof import Severity, StatusError
 from tensorproof.checks import Mismatch, expect, expect_equal
-from tensorproof_suite.runtime._support.cases import Clause, cases, each
+from tensorproof_suite.runtime._support.cases import Clause, cases, each, runs
 from tensorproof_suite.runtime._support.compare import expect_array
 from tensorproof_suite.runtime._support.data import aligned, matrix, sample
 from tensorproof_suite.runtime._support.dtypes import i32
@@ -42,6 +42,7 @@ def expect_deleted(producer):
 
 @DLP_07C
 @each("seen_as", ["Identity", "Reshape", "variable"])
+@runs(lambda case: {case["seen_as"]} & {"Identity", "Reshape"})
 def test_deleter_is_called_once(runtime, seen_as):
     context, producer = runtime.open(), Producer(matrix())
     tensor = context.obtain("import_dlpack", producer)
@@ -98,12 +99,14 @@ def check_import(runtime, producer, values):
         "stretched": lambda x: np.lib.stride_tricks.as_strided(x, (3, 4), (0, 4)),
     },
 )
+@runs("GatherV2", "Reshape")
 def test_strided_import(runtime, view):
     values = view(aligned(sample((4, 16))))
     check_import(runtime, values, values.copy())
 
 
 @DLP_08
+@runs("GatherV2", "Reshape")
 def test_byte_offset(runtime):
     values = sample((20,))
     check_import(runtime, Producer(values, shape=(4,), byte_offset=64), values[16:])
@@ -113,6 +116,7 @@ def test_byte_offset(runtime):
     "DLP-09", "An import that is not on a 64-byte boundary has the right values, for ops too, or is refused."
 )
 @cases("start", {f"{4 * start}_bytes": start for start in (1, 4, 8)})
+@runs("GatherV2", "Reshape")
 def test_misaligned_import(runtime, start):
     values = aligned(sample((40,)))[start:]
     check_import(runtime, values, values.copy())

@@ -2,7 +2,7 @@
 
 import ctypes
 
-from tensorproof_suite.runtime._support.cases import SYNC, Clause, each, only
+from tensorproof_suite.runtime._support.cases import SYNC, Clause, each, only, runs
 from tensorproof_suite.runtime._support.data import aligned, matrix
 from tensorproof_suite.runtime._support.dtypes import i32
 from tensorproof_suite.runtime._support.optional.capsules import HOST, consume
@@ -18,6 +18,7 @@ from tensorproof_suite.runtime._support.variables import Variable
     convention=True,
 )
 @each("through", ["import", "Identity", "Reshape"])
+@runs(lambda case: {case["through"]} & {"Identity", "Reshape"})
 def test_write_after_assignment(runtime, through):
     array = aligned(matrix())
     tensor = runtime.obtain("import_dlpack", array)

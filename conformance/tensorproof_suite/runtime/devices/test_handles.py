@@ -14,6 +14,7 @@ from tensorproof_suite.runtime._support.cases import (
     each,
     each_dtype,
     each_shape,
+    runs,
     sampled,
 )
 from tensorproof_suite.runtime._support.compare import expect_array
@@ -111,6 +112,7 @@ def test_original_outlives_copy(runtime, cpus):
     nor through a copy or a result that shares that memory.""",
 )
 @each("seen_as", ["input", "copy", "Identity", "Reshape"])
+@runs(lambda case: {case["seen_as"]} & {"Identity", "Reshape"})
 def test_visible_memory_is_not_reused(runtime, seen_as):
     ones = np.ones((100, 100), FLOAT32)
     seen = x = runtime.upload(ones.copy())

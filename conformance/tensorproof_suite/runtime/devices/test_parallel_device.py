@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorproof import Code, Severity
 from tensorproof.checks import expect_equal
-from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, sampled
+from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, runs, sampled
 from tensorproof_suite.runtime._support.data import awkward, matrix, sample
 from tensorproof_suite.runtime._support.dtypes import ALL, FLOAT32, f32, i32
 from tensorproof_suite.runtime._support.examples import OPS, example
@@ -36,6 +36,7 @@ PAR_01 = Clause(
 
 
 @PAR_01
+@runs("DestroyResourceOp")
 def test_variable(runtime):
     both = Parallel.over_cpus(runtime)
     variable = check_variable(both, "v")
@@ -151,6 +152,7 @@ PAR_06 = Clause(
     "shapes, described",
     {"vectors": ([(2,), (3,)], (-1,)), "rows": ([(2, 3), (0, 3)], (-1, 3)), "ranks": ([(), (2,)], None)},
 )
+@runs("Size")
 def test_differing_shapes(runtime, shapes, described):
     both, parts = Parallel.over_cpus(runtime), [sample(shape) for shape in shapes]
     packed = both.pack(*parts)
@@ -173,6 +175,7 @@ def test_differing_dtypes(runtime):
 
 
 @Clause("PAR-08", "A parallel device may be a component of another. Each unpacking removes one level.")
+@runs("Mul")
 def test_nested_devices(runtime):
     runtime = runtime.open(cpus=3)
     inner = Parallel.over(runtime, [runtime.cpu(0), runtime.cpu(1)])
@@ -252,6 +255,7 @@ def test_op_on_parallel_device(runtime, op):
 
 
 @PAR_18
+@runs("AddN", "Unpack")
 def test_own_inputs_and_outputs(runtime):
     both = Parallel.over_cpus(runtime)
     x, y = both.pack(f32([1, 2]), f32([3, 4])), both.pack(f32([10, 20]), f32([30, 40]))

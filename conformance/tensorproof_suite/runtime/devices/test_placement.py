@@ -4,7 +4,7 @@ from functools import partial
 
 from tensorproof import Placement, Severity
 from tensorproof.checks import expect, expect_equal
-from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, sampled
+from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, runs, sampled
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared
 from tensorproof_suite.runtime._support.dtypes import FLOAT32, INT32, INT64, f32, i32
 from tensorproof_suite.runtime._support.examples import OPS, example
@@ -50,6 +50,7 @@ def test_explicit_refuses_stray_input(runtime, dtype, homes):
 
 
 @PLC_01
+@runs("AddN")
 def test_explicit_refuses_stray_list_member(runtime):
     runtime = runtime.open(cpus=2, placement=Placement.EXPLICIT)
     runtime.refuses("AddN", [[runtime.upload(matrix(), runtime.cpu(1)), matrix()]], device=runtime.cpu(1))
@@ -96,6 +97,7 @@ def test_int32_is_copied(runtime, homes):
 
 
 @PLC_04
+@runs("Sum")
 def test_int32_axis_is_copied(runtime):
     runtime = runtime.open(cpus=2, placement=Placement.SILENT_FOR_INT32)
     second = runtime.cpu(1)

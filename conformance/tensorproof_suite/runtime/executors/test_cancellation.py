@@ -4,7 +4,7 @@ from functools import partial
 
 from tensorproof import Code
 from tensorproof.checks import expect, expect_equal
-from tensorproof_suite.runtime._support.cases import ASYNC, SYNC, Clause, each
+from tensorproof_suite.runtime._support.cases import ASYNC, SYNC, Clause, each, runs
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared
 from tensorproof_suite.runtime._support.dtypes import INT32, f32, i32
 from tensorproof_suite.runtime._support.optional.executors import Channel, Gate, in_background, new_manager
@@ -113,6 +113,7 @@ def test_cancelling_afterwards(runtime):
 
 
 @Clause("EXE-18", "Cancelling a function call that waits in a Recv makes it CANCELLED. The context goes on.")
+@runs("Recv")
 def test_cancelling_waiting_function(runtime):
     body, manager = Body(), new_manager(runtime)
     name = body.returning(body.op("Recv", **Channel.between(runtime).attrs, tensor_type=INT32)).add(runtime)
@@ -153,6 +154,7 @@ SND_03 = Clause(
 
 @SND_03
 @each("when", ["before", "while_waiting"])
+@runs("Recv", "Send")
 def test_cancelling_recv(runtime, when):
     channel, other = Channel.between(runtime), Channel.between(runtime, name="other")
     manager = new_manager(runtime)
@@ -171,6 +173,7 @@ def test_cancelling_recv(runtime, when):
 
 
 @SND_03
+@runs("Recv", "Send")
 def test_other_recv_waits_on(runtime):
     channel, other = Channel.between(runtime), Channel.between(runtime, name="other")
     manager, spared = new_manager(runtime), new_manager(runtime)

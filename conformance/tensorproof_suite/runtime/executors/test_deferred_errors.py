@@ -4,7 +4,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from tensorproof import Code, Severity, StatusError
-from tensorproof_suite.runtime._support.cases import ASYNC, ON_HOST, Clause, cases, each, only
+from tensorproof_suite.runtime._support.cases import ASYNC, ON_HOST, Clause, cases, each, only, runs
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared, sample
 from tensorproof_suite.runtime._support.dtypes import f32, i32
 from tensorproof_suite.runtime._support.optional.executors import (
@@ -89,6 +89,7 @@ def test_shape_error(runtime):
 
 
 @EXE_04
+@runs("Split")
 def test_every_output_fails(runtime):
     x = runtime.upload(matrix())
     with Gate(runtime).closed() as absent_axis:

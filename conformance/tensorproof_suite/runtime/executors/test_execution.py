@@ -1,7 +1,7 @@
 """Running one op: room for its results, and what an error leaves behind."""
 
 from tensorproof import Code
-from tensorproof_suite.runtime._support.cases import SYNC, Clause, each, each_dtype
+from tensorproof_suite.runtime._support.cases import SYNC, Clause, each, each_dtype, runs
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared, sample
 from tensorproof_suite.runtime._support.dtypes import FLOAT64, INT32
 from tensorproof_suite.runtime._support.examples import example
@@ -10,6 +10,7 @@ from tensorproof_suite.runtime._support.examples import example
 @Clause(
     "EXE-01a", "MatMul of a float32 matrix with itself gives its square, even if the input is released first."
 )
+@runs("MatMul")
 def test_result_after_release(runtime):
     x = runtime.upload(matrix())
     square = runtime.run("MatMul", [x, x])
@@ -48,6 +49,7 @@ def check_fails_at_once_and_recovers(runtime, wrong):
     context too, and the next op works with nothing to clear.""",
 )
 @each_dtype([FLOAT64, INT32])
+@runs("MatMul")
 def test_type_error_is_immediate(runtime, dtype):
     check_fails_at_once_and_recovers(runtime, matrix().astype(dtype))
 
@@ -58,5 +60,6 @@ def test_type_error_is_immediate(runtime, dtype):
     the next op works with nothing to clear.""",
     modes=[SYNC],
 )
+@runs("MatMul")
 def test_kernel_error_is_immediate(runtime):
     check_fails_at_once_and_recovers(runtime, sample((3, 2)))

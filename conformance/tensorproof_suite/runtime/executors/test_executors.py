@@ -5,7 +5,7 @@ from functools import partial
 
 from tensorproof import Code
 from tensorproof.checks import expect, expect_equal
-from tensorproof_suite.runtime._support.cases import ASYNC, SYNC, Clause, cases, each, only
+from tensorproof_suite.runtime._support.cases import ASYNC, SYNC, Clause, cases, each, only, runs
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared
 from tensorproof_suite.runtime._support.dtypes import INT32, f32, i32
 from tensorproof_suite.runtime._support.optional.executors import (
@@ -156,6 +156,7 @@ EXE_13 = Clause(
 
 
 @EXE_13
+@runs("Mul")
 def test_queued_ops_run_in_order(runtime):
     variable, gate = Variable.holding(runtime, f32(1)), Gate(runtime)
     two, ten = runtime.tensors([f32(2), f32(10)])
@@ -186,6 +187,7 @@ def test_queued_op_has_not_run(runtime):
 
 
 @EXE_13
+@runs("Squeeze")
 def test_attributes_are_copied_when_queued(runtime):
     x, axes = runtime.upload(matrix()[None, :, None]), [0]
     with Gate(runtime).closed():
@@ -201,6 +203,7 @@ def test_attributes_are_copied_when_queued(runtime):
     modes=[ASYNC],
 )
 @each("need", ["download", "wait", "op", "copy_to"])
+@runs(lambda case: ["Abs"] if case["need"] == "op" else [])
 def test_waiting_for_output(runtime, need):
     executor, finished = thread_executor(runtime), runtime.run("Neg", [matrix()])
     runtime.settle()

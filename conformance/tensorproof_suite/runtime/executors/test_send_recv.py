@@ -13,6 +13,7 @@ from tensorproof_suite.runtime._support.cases import (
     each_dtype,
     each_shape,
     only,
+    runs,
     sampled,
 )
 from tensorproof_suite.runtime._support.data import awkward, matrix, sample
@@ -35,6 +36,7 @@ SND_01 = Clause(
 
 
 @SND_01
+@runs("Recv", "Send")
 def test_values_arrive_in_order(runtime):
     channel = Channel.between(runtime)
     promptly(runtime, "Send", lambda: [channel.send(i32(number)) for number in range(5)])
@@ -43,6 +45,7 @@ def test_values_arrive_in_order(runtime):
 
 
 @SND_01
+@runs("Recv", "Send")
 def test_recv_waits_for_send(runtime):
     channel = Channel.between(runtime)
     channel.send(i32(1))
@@ -62,6 +65,7 @@ def check_apart(first, second):
 
 @SND_01
 @each("field", ["name", "sender", "receiver"])
+@runs("Recv", "Send")
 def test_keys_are_apart(runtime, field):
     runtime = runtime.open(cpus=2)
     first = Channel.between(runtime)
@@ -73,12 +77,14 @@ def test_keys_are_apart(runtime, field):
 @cases(
     "names", {"letter_case": ["x", "X"], "suffix": ["x", "x:0"], "long": ["x" * 300 + end for end in "ab"]}
 )
+@runs("Recv", "Send")
 def test_similar_names_are_apart(runtime, names):
     check_apart(*(Channel.between(runtime, name=name) for name in names))
 
 
 @SND_01
 @only(SYNC)
+@runs("Recv", "Send")
 def test_many_senders_and_receivers(runtime):
     channel, received = Channel.between(runtime), []
 
@@ -101,6 +107,7 @@ def test_many_senders_and_receivers(runtime):
     """The sender's incarnation is part of the key: a Recv never gets what was sent with another number. Two
     sides that agree on a made-up number pair up, or are ABORTED or INVALID_ARGUMENT.""",
 )
+@runs("Recv", "Send")
 def test_incarnation_is_part_of_key(runtime):
     true = Channel.between(runtime)
     made_up = replace(true, incarnation=true.incarnation ^ 2)
@@ -139,6 +146,7 @@ def check_delivery(runtime, values):
 @SND_06
 @each_dtype(ALL)
 @sampled
+@runs("Recv", "Send")
 def test_sent_dtypes(runtime, dtype):
     check_delivery(runtime, awkward(dtype))
 
@@ -146,12 +154,14 @@ def test_sent_dtypes(runtime, dtype):
 @SND_06
 @each_shape
 @sampled
+@runs("Recv", "Send")
 def test_sent_shapes(runtime, shape):
     check_delivery(runtime, sample(shape))
 
 
 @SND_06
 @each("route", ["cpu_to_cpu", "cpu_to_accelerator", "accelerator_to_cpu"])
+@runs("Recv", "Send")
 def test_received_on_receiver(runtime, route):
     if route == "cpu_to_cpu":
         runtime = runtime.open(cpus=2)
@@ -172,6 +182,7 @@ def test_received_on_receiver(runtime, route):
     the next Recv gets what is sent afterwards.""",
     modes=[SYNC],
 )
+@runs("Recv", "Send")
 def test_recv_deadline(runtime):
     runtime = runtime.open(timeout=0.1)
     channel = Channel.between(runtime)
@@ -187,6 +198,7 @@ def test_recv_deadline(runtime):
     """What is sent in one context is never received in another. A context may be closed with values
     unreceived.""",
 )
+@runs("Recv", "Send")
 def test_contexts_share_no_values(runtime):
     here = Channel.between(runtime)
     there = replace(here, runtime=runtime.open())

@@ -63,6 +63,11 @@ class Program:
         self.body.returning(*(each.source for each in returned))
         self.results = [each.value for each in returned]
 
+    @property
+    def ops(self) -> set[str]:
+        """Without Const, which is an upload when the program is run eagerly."""
+        return {node.op for node in self.body.nodes} - {"Const"}
+
     def _draw(self, shape: Shape) -> Array:
         return whole_numbers(shape, self._dtype, seed=self._random.randint(2**31))
 

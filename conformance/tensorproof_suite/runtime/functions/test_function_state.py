@@ -4,7 +4,7 @@ import numpy as np
 
 from tensorproof import Code
 from tensorproof.checks import expect, expect_equal
-from tensorproof_suite.runtime._support.cases import EVERY_MODE, Clause, cases, each
+from tensorproof_suite.runtime._support.cases import EVERY_MODE, Clause, cases, each, runs
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared
 from tensorproof_suite.runtime._support.dtypes import BOOL, INT32, RESOURCE, f32, i32
 from tensorproof_suite.runtime._support.optional.functions import Body, each_route
@@ -21,6 +21,7 @@ FUN_22 = Clause(
 @FUN_22
 @each("through", ["one_parameter", "two_parameters"])
 @each_route
+@runs("AssignSubVariableOp")
 def test_updates_keep_their_order(runtime, route, through):
     body = Body()
     written, other, x = body.variable(), body.variable(), body.parameter()
@@ -58,6 +59,7 @@ def test_function_without_outputs_runs(runtime, route, depth):
 
 @Clause("FUN-33", "A function reads a variable whole, though that has had another shape at an earlier call.")
 @each_route
+@runs("Size")
 def test_variable_changes_shape_between_calls(runtime, route):
     body = Body()
     value = body.read(body.variable())
@@ -77,6 +79,7 @@ FUN_23 = Clause(
 
 @FUN_23
 @each_route
+@runs("Assert")
 def test_failed_assert(runtime, route):
     body = Body()
     handle, holds, x = body.variable(), body.parameter(BOOL), body.parameter()
@@ -117,6 +120,7 @@ def expect_backed(runtime, tensor, values, device):
 @FUN_24
 @each("kind", ["cpu", "accelerator"])
 @each_route
+@runs("Sub")
 def test_nodes_on_several_devices(runtime, route, kind):
     runtime = runtime.open(cpus=2, accelerators=int(kind == "accelerator"))
     near, far = runtime.cpu(1), runtime.accelerator() if kind == "accelerator" else runtime.cpu(0)
@@ -220,6 +224,7 @@ FUN_25 = Clause(
 
 @FUN_25
 @cases("requested", {"unplaced": None, "placed": "/device:CPU:1"})
+@runs("AddN")
 def test_each_node_reads_its_component(runtime, requested):
     runtime, body = runtime.open(cpus=3), Body()
     variables, packed = pack_variables(runtime, {1: 10, 2: 100, 0: 1})

@@ -14,6 +14,7 @@ from tensorproof_suite.runtime._support.cases import (
     each,
     each_dtype,
     only,
+    runs,
     sampled,
 )
 from tensorproof_suite.runtime._support.data import awkward, matrix, matrix_squared, sample
@@ -70,6 +71,7 @@ def scaling(factor=2, op="Mul", swapped=False):
 
 
 @FUN_02
+@runs("Mul")
 def test_equal_constants_are_equal(runtime):
     scaling().add(runtime)
     runtime.optional("remove_function", scaling().add(runtime))
@@ -78,6 +80,7 @@ def test_equal_constants_are_equal(runtime):
 
 @FUN_02
 @cases("change", {"op": {"op": "Sub"}, "constant": {"factor": 3}, "outputs": {"swapped": True}})
+@runs("Mul", lambda case: [case["change"].get("op", "Mul")])
 def test_other_body_is_refused(runtime, change):
     name = scaling().add(runtime)
     with runtime.failure(Code.INVALID_ARGUMENT):
@@ -150,6 +153,7 @@ def test_op_in_function(runtime, op):
 
 @FUN_15
 @each_route
+@runs("Sum")
 def test_flags_in_function(runtime, route):
     body = Body()
     x = body.parameter(shape=(2, 2))
@@ -219,6 +223,7 @@ def test_no_outputs(runtime, route):
 @only(*EVERY_MODE)
 @each_dtype(ALL)
 @sampled
+@runs("Const")
 def test_constant(runtime, dtype):
     body = Body()
     runtime.check(body.returning(body.const(awkward(dtype))).add(runtime), [], awkward(dtype))
@@ -226,6 +231,7 @@ def test_constant(runtime, dtype):
 
 @FUN_17
 @each_route
+@runs("Const")
 def test_constant_is_a_snapshot(runtime, route):
     body, values = Body(), matrix()
     name = body.returning(body.const(values)).add(runtime, route)
@@ -254,11 +260,13 @@ def test_nested_calls(runtime, route):
     """A node with an unknown op, inputs that differ in dtype or too few inputs is INVALID_ARGUMENT or
     NOT_FOUND, when the function is added or when it is called. The context goes on.""",
 )
-@cases("op, used", {"unknown_op": ("NoSuchOp", [0]), "dtypes": ("AddV2", [0, 1]), "too_few": ("AddV2", [0])})
-def test_wrong_node(runtime, op, used):
+@cases(
+    "name, used", {"unknown_op": ("NoSuchOp", [0]), "dtypes": ("AddV2", [0, 1]), "too_few": ("AddV2", [0])}
+)
+def test_wrong_node(runtime, name, used):
     body = Body()
     parameters = [body.parameter(), body.parameter(INT32)]
-    body.returning(body.op(op, *(parameters[index] for index in used)))
+    body.returning(body.op(name, *(parameters[index] for index in used)))
     arguments = runtime.tensors([f32(1), i32(1)])
     with runtime.refusal(*INVALID_OR_NOT_FOUND):
         runtime.settle(runtime.execute(body.add(runtime), arguments))

@@ -1,7 +1,7 @@
 """Tracing: what is known before a function runs, and that it then agrees with eager execution."""
 
 from tensorproof import Code
-from tensorproof_suite.runtime._support.cases import EVERY_MODE, SYNC, Clause, cases, each, sampled
+from tensorproof_suite.runtime._support.cases import EVERY_MODE, SYNC, Clause, cases, each, runs, sampled
 from tensorproof_suite.runtime._support.compare import EXACT_ANY_ZERO
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared, sample
 from tensorproof_suite.runtime._support.dtypes import FLOAT32, INT32, f32, i32
@@ -26,6 +26,7 @@ def test_traced_function_runs(runtime):
 
 
 @FUN_10
+@runs("Mul", "Sub")
 def test_traces_do_not_mix(runtime):
     traces = {op: Trace(runtime, op.lower()) for op in ("AddV2", "Mul", "Sub")}
     parameters = {op: trace.parameter(FLOAT32, ()) for op, trace in traces.items()}
@@ -84,6 +85,7 @@ def test_inferred_from_constants(runtime, op):
 
 
 @FUN_26
+@runs("Cast")
 def test_inferred_through_chain(runtime):
     trace = Trace(runtime)
     (table,) = trace.op("AddV2", [trace.parameter(INT32, (3, 1)), trace.parameter(INT32, (4,))])
@@ -173,6 +175,7 @@ each_way = each("route", ["eager", "defined", "traced"])
 @each_way
 @cases("seed", {f"seed{seed}": seed for seed in range(24)})
 @sampled
+@runs(lambda case: Program(case["seed"]).ops)
 def test_random_program(runtime, seed, route):
     check_program(runtime, Program(seed), route)
 
@@ -181,6 +184,7 @@ def test_random_program(runtime, seed, route):
 @each_way
 @cases("seed", {f"seed{seed}": seed for seed in range(100, 108)})
 @sampled
+@runs(lambda case: Program(case["seed"], ["any"] * 3).ops)
 def test_random_program_across_devices(runtime, seed, route):
     runtime = runtime.open(cpus=3)
     check_program(runtime, Program(seed, [runtime.cpu(index) for index in range(3)]), route)

@@ -4,7 +4,15 @@ import numpy as np
 
 from tensorproof import Code, Severity
 from tensorproof.checks import expect
-from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, each_shape, sampled
+from tensorproof_suite.runtime._support.cases import (
+    Clause,
+    cases,
+    each,
+    each_dtype,
+    each_shape,
+    runs,
+    sampled,
+)
 from tensorproof_suite.runtime._support.data import awkward, edges, sample
 from tensorproof_suite.runtime._support.dtypes import (
     ALL,
@@ -29,12 +37,14 @@ OPS_802 = Clause("OPS-802", "OnesLike gives ones of its input's dtype and shape,
 @OPS_801
 @each_dtype(ALL)
 @sampled
+@runs("ZerosLike")
 def test_zeros_like(runtime, dtype):
     runtime.check("ZerosLike", [awkward(dtype)], np.zeros_like(awkward(dtype)))
 
 
 @OPS_801
 @each_shape
+@runs("ZerosLike")
 def test_zeros_like_shapes(runtime, shape):
     runtime.check("ZerosLike", [sample(shape)], np.zeros(shape, FLOAT32))
 
@@ -42,12 +52,14 @@ def test_zeros_like_shapes(runtime, shape):
 @OPS_802
 @each_dtype(ALL)
 @sampled
+@runs("OnesLike")
 def test_ones_like(runtime, dtype):
     runtime.check("OnesLike", [awkward(dtype)], np.ones_like(awkward(dtype)))
 
 
 @OPS_802
 @each_shape
+@runs("OnesLike")
 def test_ones_like_shapes(runtime, shape):
     runtime.check("OnesLike", [sample(shape)], np.ones(shape, FLOAT32))
 
@@ -58,6 +70,7 @@ OPS_803 = Clause("OPS-803", "Fill repeats a scalar over the shape that an int32 
 @OPS_803
 @each_dtype(ALL)
 @sampled
+@runs("Fill")
 def test_fill(runtime, dtype):
     value = sample((), dtype)
     runtime.check("Fill", [i32([5, 13]), value], np.full((5, 13), value))
@@ -67,12 +80,14 @@ def test_fill(runtime, dtype):
 @each_dtype(INDICES, "index")
 @each_shape
 @sampled
+@runs("Fill")
 def test_fill_shapes(runtime, shape, index):
     runtime.check("Fill", [np.array(shape, index), f32(-2.5)], np.full(shape, -2.5, FLOAT32))
 
 
 @OPS_803
 @cases("value", {"nan": np.nan, "infinity": np.inf, "negative_zero": -0.0})
+@runs("Fill")
 def test_fill_with_edge_value(runtime, value):
     runtime.check("Fill", [i32([67]), f32(value)], np.full(67, value, FLOAT32))
 
@@ -81,6 +96,7 @@ def test_fill_with_edge_value(runtime, value):
 @cases(
     "shape, value", {"negative": ([2, -1], 1), "matrix": ([[2, 3]], 1), "several_values": ([3, 2], [1, 2])}
 )
+@runs("Fill")
 def test_fill_bad_arguments(runtime, shape, value):
     runtime.refuses("Fill", [i32(shape), f32(value)])
 
@@ -111,12 +127,14 @@ def check_range(runtime, dtype, bounds, expected):
 )
 @each_dtype(INDICES + FLOATS)
 @sampled
+@runs("Range")
 def test_range(runtime, dtype, bounds):
     check_range(runtime, dtype, bounds, range(*bounds))
 
 
 @OPS_805
 @each_dtype(FLOATS)
+@runs("Range")
 def test_range_of_fractions(runtime, dtype):
     check_range(runtime, dtype, (-0.625, 0.5, 0.25), [-0.625, -0.375, -0.125, 0.125, 0.375])
 
@@ -124,6 +142,7 @@ def test_range_of_fractions(runtime, dtype):
 @OPS_805
 @each("span", ["near_the_limit", "limit_to_limit"])
 @each_dtype(INDICES)
+@runs("Range")
 def test_range_of_large_integers(runtime, dtype, span):
     low, high = limits(dtype).min, limits(dtype).max
     bounds = (high - 7, high, 2) if span == "near_the_limit" else (low, high, high // 2)
@@ -133,6 +152,7 @@ def test_range_of_large_integers(runtime, dtype, span):
 @OPS_805
 @cases("steps", {"across_half": (-2, 2, 1), "across_most": (-3, 3, 1), "down_across_most": (3, -3, -1)})
 @each_dtype([BFLOAT16, FLOAT32, FLOAT64])
+@runs("Range")
 def test_range_of_huge_floats(runtime, dtype, steps):
     huge = 2.0 ** (limits(dtype).maxexp - 2)
     check_range(runtime, dtype, [each * huge for each in steps], [each * huge for each in range(*steps)])
@@ -140,6 +160,7 @@ def test_range_of_huge_floats(runtime, dtype, steps):
 
 @OPS_805
 @each_dtype([BFLOAT16, FLOAT32, FLOAT64])
+@runs("Range")
 def test_range_far_shorter_than_its_step(runtime, dtype):
     huge = 2.0 ** (limits(dtype).maxexp - 4)
     check_range(runtime, dtype, (0, 1 / huge, huge), [0])
@@ -160,6 +181,7 @@ def test_range_far_shorter_than_its_step(runtime, dtype):
     },
 )
 @each_dtype([INT32, FLOAT32])
+@runs("Range")
 def test_range_bad_arguments(runtime, dtype, bounds):
     runtime.refuses("Range", [np.array(bound, dtype) for bound in bounds])
 
@@ -179,6 +201,7 @@ def check_one_hot(runtime, indices, depth, on, off, attrs=None):
 @OPS_807
 @each_dtype(ALL)
 @sampled
+@runs("OneHot")
 def test_one_hot(runtime, dtype):
     check_one_hot(runtime, i32([2, 0, 3, 2]), 4, *sample((2,), dtype))
 
@@ -195,17 +218,20 @@ def test_one_hot(runtime, dtype):
         "no_depth": ([0, 1], 0, -1),
     },
 )
+@runs("OneHot")
 def test_one_hot_shapes(runtime, indices, depth, axis):
     check_one_hot(runtime, i32(indices), depth, f32(5), f32(-np.inf), {"axis": axis})
 
 
 @OPS_807
+@runs("OneHot")
 def test_one_hot_axis_is_last_by_default(runtime):
     check_one_hot(runtime, i32([[0, 3, 1], [2, 2, 0]]), 4, f32(1), f32(0))
 
 
 @OPS_807
 @each_dtype([UINT8, INT32, INT64], "index")
+@runs("OneHot")
 def test_one_hot_out_of_range(runtime, index):
     check_one_hot(runtime, edges(index), 7, f32(1), f32(0))
 
@@ -226,6 +252,7 @@ def test_one_hot_out_of_range(runtime, index):
         "several_off_values": (2, 1, [3, 4], -1),
     },
 )
+@runs("OneHot")
 def test_one_hot_bad_arguments(runtime, depth, on, off, axis):
     runtime.refuses("OneHot", [i32([0, 1]), i32(depth), f32(on), f32(off)], {"axis": axis})
 
@@ -244,12 +271,14 @@ def test_overflowing_shape(runtime, op, shape):
 
 @Clause("OPS-811", "Assert of a true scalar succeeds and has no outputs, whatever data goes with it.")
 @cases("dtypes", {"one": [FLOAT32], "mixed": [BOOL, FLOAT32, INT32]})
+@runs("Assert")
 def test_assert_true(runtime, dtypes):
     runtime.check("Assert", [np.array(True), [sample((2, 3), dtype) for dtype in dtypes]], [])
 
 
 @Clause("OPS-812", "Assert of a false scalar is INVALID_ARGUMENT, with a message that shows the data.")
 @cases("attrs", {"default": {}, "summarize": {"summarize": 5}})
+@runs("Assert")
 def test_assert_false(runtime, attrs):
     numbers = [40213, 51324, 62435, 73546, 84657][: attrs.get("summarize", 3)]
     caught = runtime.refuses("Assert", [np.array(False), [i32(numbers)]], attrs, room=0)
@@ -259,10 +288,12 @@ def test_assert_false(runtime, attrs):
 
 @Clause("OPS-813", "Assert is INVALID_ARGUMENT for a condition that holds several values or none.")
 @cases("condition", {"several": [True, True], "none": []})
+@runs("Assert")
 def test_assert_bad_condition(runtime, condition):
     runtime.refuses("Assert", [np.array(condition, BOOL), [f32(1)]], room=0)
 
 
 @Clause("OPS-814", "NoOp succeeds, with no inputs and no outputs.")
+@runs("NoOp")
 def test_no_op(runtime):
     runtime.check("NoOp", [], [])

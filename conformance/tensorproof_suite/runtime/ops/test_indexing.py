@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorproof_suite.runtime._support.cases import Clause, cases, each_dtype, sampled
+from tensorproof_suite.runtime._support.cases import Clause, cases, each_dtype, runs, sampled
 from tensorproof_suite.runtime._support.data import mixed_sample, sample
 from tensorproof_suite.runtime._support.dtypes import ALL, INDICES, INT32, INT64, i32
 
@@ -16,6 +16,7 @@ OPS_711 = Clause(
 @OPS_711
 @each_dtype(ALL)
 @sampled
+@runs("Slice")
 def test_slice(runtime, dtype):
     x = mixed_sample((6, 9), dtype)
     runtime.check("Slice", [x, i32([1, 2]), i32([4, 5])], x[1:5, 2:7])
@@ -38,6 +39,7 @@ def test_slice(runtime, dtype):
     },
 )
 @sampled
+@runs("Slice")
 def test_slice_ranges(runtime, shape, begin, size, taken, index):
     x = sample(shape)
     runtime.check("Slice", [x, np.array(begin, index), np.array(size, index)], x[taken])
@@ -62,6 +64,7 @@ def test_slice_ranges(runtime, shape, begin, size, taken, index):
         "long_size": ([0, 0], [1, 1, 1]),
     },
 )
+@runs("Slice")
 def test_slice_bad_ranges(runtime, begin, size):
     runtime.refuses("Slice", [sample((3, 4)), i32(begin), i32(size)])
 
@@ -76,6 +79,7 @@ OPS_713 = Clause(
 @OPS_713
 @each_dtype(ALL)
 @sampled
+@runs("GatherV2")
 def test_gather(runtime, dtype):
     x = mixed_sample((5, 7), dtype)
     runtime.check("GatherV2", [x, i32([4, 0, 2, 4]), i32(0)], x[[4, 0, 2, 4]])
@@ -98,6 +102,7 @@ def test_gather(runtime, dtype):
     },
 )
 @sampled
+@runs("GatherV2")
 def test_gather_shapes(runtime, shape, indices, axis, index):
     x, indices = sample(shape), np.array(indices, index)
     runtime.check("GatherV2", [x, indices, np.array(axis, index)], np.take(x, indices, axis))
@@ -117,6 +122,7 @@ def test_gather_shapes(runtime, shape, indices, axis, index):
         "two_batch_axes": ((2, 3, 4), (2,), 2, 2),
     },
 )
+@runs("GatherV2")
 def test_gather_in_batches(runtime, shape, picks, axis, batch_dims):
     x, batch = sample(shape), shape[:batch_dims]
     indices = i32(np.random.RandomState(0).randint(shape[axis], size=batch + picks))
@@ -138,6 +144,7 @@ def test_gather_in_batches(runtime, shape, picks, axis, batch_dims):
         "valid_in_the_low_bits": ([2**32 + 1], INT64),
     },
 )
+@runs("GatherV2")
 def test_gather_bad_index(runtime, indices, index):
     runtime.refuses("GatherV2", [sample((3, 4)), np.array(indices, index), i32(0)], device=runtime.cpu())
 
@@ -157,5 +164,6 @@ def test_gather_bad_index(runtime, indices, index):
         "batch_lengths": ((3, 4), 1, {"batch_dims": 1}),
     },
 )
+@runs("GatherV2")
 def test_gather_bad_axis(runtime, shape, axis, attrs):
     runtime.refuses("GatherV2", [sample(shape), i32([[0, 0], [0, 0]]), i32(axis)], attrs)

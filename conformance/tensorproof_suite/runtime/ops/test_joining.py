@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, sampled
+from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, runs, sampled
 from tensorproof_suite.runtime._support.data import mixed_sample, sample
 from tensorproof_suite.runtime._support.dtypes import ALL, FLOAT32, INDICES, i32
 
@@ -36,6 +36,7 @@ def parts_of(shapes, dtype=FLOAT32):
 @OPS_701
 @each_dtype(ALL)
 @sampled
+@runs("ConcatV2")
 def test_concat_v2(runtime, dtype):
     parts = parts_of([(3, 5), (3, 1), (3, 7)], dtype)
     runtime.check("ConcatV2", [parts, i32(1)], np.concatenate(parts, 1))
@@ -45,6 +46,7 @@ def test_concat_v2(runtime, dtype):
 @each_dtype(INDICES, "index")
 @each_join
 @sampled
+@runs("ConcatV2")
 def test_concat_v2_shapes(runtime, shapes, axis, index):
     parts = parts_of(shapes)
     runtime.check("ConcatV2", [parts, np.array(axis, index)], np.concatenate(parts, axis))
@@ -53,6 +55,7 @@ def test_concat_v2_shapes(runtime, shapes, axis, index):
 @OPS_702
 @each_dtype(ALL)
 @sampled
+@runs("Concat")
 def test_concat(runtime, dtype):
     parts = parts_of([(3, 5), (3, 1), (3, 7)], dtype)
     runtime.check("Concat", [i32(1), parts], np.concatenate(parts, 1))
@@ -60,6 +63,7 @@ def test_concat(runtime, dtype):
 
 @OPS_702
 @each_join
+@runs("Concat")
 def test_concat_shapes(runtime, shapes, axis):
     parts = parts_of(shapes)
     runtime.check("Concat", [i32(axis), parts], np.concatenate(parts, axis))
@@ -99,6 +103,7 @@ def check_split(runtime, x, axis, count):
 @OPS_704
 @each_dtype(ALL)
 @sampled
+@runs("Split")
 def test_split(runtime, dtype):
     check_split(runtime, mixed_sample((4, 6), dtype), 1, 3)
 
@@ -116,6 +121,7 @@ def test_split(runtime, dtype):
         "other_axis_empty": ((0, 4), 1, 2),
     },
 )
+@runs("Split")
 def test_split_shapes(runtime, shape, axis, count):
     check_split(runtime, sample(shape), axis, count)
 
@@ -136,6 +142,7 @@ def test_split_shapes(runtime, shape, axis, count):
         "no_parts": ((2, 4), 0, 0),
     },
 )
+@runs("Split")
 def test_split_bad_arguments(runtime, shape, axis, count):
     runtime.refuses("Split", [i32(axis), sample(shape)], {"num_split": count}, room=4)
 
@@ -167,6 +174,7 @@ each_stack = cases(
 @OPS_706
 @each_dtype(ALL)
 @sampled
+@runs("Pack")
 def test_pack(runtime, dtype):
     parts = parts_of([(3, 3)] * 3, dtype)
     runtime.check("Pack", [parts], np.stack(parts))
@@ -174,6 +182,7 @@ def test_pack(runtime, dtype):
 
 @OPS_706
 @each_stack
+@runs("Pack")
 def test_pack_shapes(runtime, count, shape, axis):
     parts = parts_of([shape] * count)
     runtime.check("Pack", [parts], np.stack(parts, axis), {"axis": axis})
@@ -190,6 +199,7 @@ def test_pack_shapes(runtime, count, shape, axis):
         "transposed": ([(2, 3), (3, 2)], 0),
     },
 )
+@runs("Pack")
 def test_pack_bad_arguments(runtime, shapes, axis):
     runtime.refuses("Pack", [parts_of(shapes)], {"axis": axis})
 
@@ -197,6 +207,7 @@ def test_pack_bad_arguments(runtime, shapes, axis):
 @OPS_708
 @each_dtype(ALL)
 @sampled
+@runs("Unpack")
 def test_unpack(runtime, dtype):
     parts = parts_of([(3, 3)] * 3, dtype)
     runtime.check("Unpack", [np.stack(parts)], parts, {"num": 3})
@@ -204,12 +215,14 @@ def test_unpack(runtime, dtype):
 
 @OPS_708
 @each_stack
+@runs("Unpack")
 def test_unpack_shapes(runtime, count, shape, axis):
     parts = parts_of([shape] * count)
     runtime.check("Unpack", [np.stack(parts, axis)], parts, {"num": count, "axis": axis})
 
 
 @OPS_708
+@runs("Unpack")
 def test_unpack_empty_axis(runtime):
     runtime.check("Unpack", [sample((0, 3))], [], {"num": 0})
 
@@ -225,5 +238,6 @@ def test_unpack_empty_axis(runtime):
         "too_many": ((2, 3), 0, 3),
     },
 )
+@runs("Unpack")
 def test_unpack_bad_arguments(runtime, shape, axis, count):
     runtime.refuses("Unpack", [sample(shape)], {"num": count, "axis": axis}, room=4)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, sampled
+from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, runs, sampled
 from tensorproof_suite.runtime._support.compare import CLOSE_ANY_ZERO, WITHIN
 from tensorproof_suite.runtime._support.data import sample, whole_numbers
 from tensorproof_suite.runtime._support.dtypes import (
@@ -57,12 +57,14 @@ def check_product(runtime, op, a, b, inputs=None, attrs=None):
 )
 @each_dtype(DTYPES)
 @sampled
+@runs("MatMul")
 def test_matmul(runtime, dtype, rows, inner, columns):
     check_product(runtime, "MatMul", sample((rows, inner), dtype), sample((inner, columns), dtype, seed=1))
 
 
 @OPS_401
 @each_dtype([INT32, FLOAT32, FLOAT64, COMPLEX64])
+@runs("MatMul")
 def test_large_matmul(runtime, dtype):
     a, b = whole_numbers((131, 259), dtype), whole_numbers((259, 67), dtype, seed=1)
     runtime.check(
@@ -75,6 +77,7 @@ def test_large_matmul(runtime, dtype):
 @cases("sizes", {"square": (3, 3, 3), "oblong": (2, 5, 3)})
 @each_dtype([INT32, FLOAT32, COMPLEX64])
 @sampled
+@runs("MatMul")
 def test_matmul_transposed(runtime, dtype, sizes, flags):
     a, b = sample(sizes[:2], dtype), sample(sizes[1:], dtype, seed=1)
     inputs = [x.T if flag else x for x, flag in zip([a, b], flags, strict=True)]
@@ -95,12 +98,14 @@ def test_matmul_transposed(runtime, dtype, sizes, flags):
         "rank3": ((2, 2, 2), (2, 2, 2), {}),
     },
 )
+@runs("MatMul")
 def test_matmul_bad_shapes(runtime, left, right, attrs):
     runtime.refuses("MatMul", [sample(left), sample(right)], attrs)
 
 
 @OPS_404
 @each_dtype(DTYPES)
+@runs("BatchMatMulV2")
 def test_batch_matmul(runtime, dtype):
     check_product(runtime, "BatchMatMulV2", sample((3, 2, 5), dtype), sample((3, 5, 4), dtype, seed=1))
 
@@ -118,6 +123,7 @@ def test_batch_matmul(runtime, dtype):
         "empty_inner": ((2, 3, 0), (2, 0, 4)),
     },
 )
+@runs("BatchMatMulV2")
 def test_batch_matmul_shapes(runtime, left, right):
     check_product(runtime, "BatchMatMulV2", sample(left), sample(right, seed=1))
 
@@ -126,6 +132,7 @@ def test_batch_matmul_shapes(runtime, left, right):
 @cases("flags", FLAGS)
 @each_dtype([INT32, FLOAT32, *COMPLEX])
 @sampled
+@runs("BatchMatMulV2")
 def test_batch_matmul_adjoint(runtime, dtype, flags):
     a, b = sample((2, 3, 5), dtype), sample((2, 5, 4), dtype, seed=1)
     inputs = [x.mT.conj() if flag else x for x, flag in zip([a, b], flags, strict=True)]
@@ -146,6 +153,7 @@ def test_batch_matmul_adjoint(runtime, dtype, flags):
         "batch_lengths": ((2, 2, 3), (3, 3, 2)),
     },
 )
+@runs("BatchMatMulV2")
 def test_batch_matmul_bad_shapes(runtime, left, right):
     runtime.refuses("BatchMatMulV2", [sample(left), sample(right)])
 

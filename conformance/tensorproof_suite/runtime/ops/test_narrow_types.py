@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorproof_suite.runtime._support.cases import Clause, cases, each_dtype
+from tensorproof_suite.runtime._support.cases import Clause, cases, each_dtype, runs
 from tensorproof_suite.runtime._support.compare import CLOSE, WITHIN
 from tensorproof_suite.runtime._support.dtypes import (
     BFLOAT16,
@@ -19,6 +19,7 @@ from tensorproof_suite.runtime._support.dtypes import (
 
 @Clause("OPS-926", f"Mean of float16 is {WITHIN} even if the sum or the count is too large for a float16.")
 @cases("value, count", {"large_values": (49152, 4), "many_values": (0.5, 70000)})
+@runs("Mean")
 def test_mean_of_halves(runtime, value, count):
     x = np.full(count, value, FLOAT16)
 
@@ -41,11 +42,13 @@ OPS_927 = Clause(
         "bfloat16-many": (BFLOAT16, (-256, 255, 1)),
     },
 )
+@runs("Range")
 def test_range_of_halves(runtime, dtype, bounds):
     runtime.check("Range", [narrow(bound, dtype) for bound in bounds], narrow(np.arange(*bounds), dtype))
 
 
 @Clause("OPS-928", "OneHot's depth may exceed the greatest value of its indices' dtype.")
+@runs("OneHot")
 def test_one_hot_deeper_than_its_indices(runtime):
     indices = np.array([0, 44, 255], UINT8)
 
@@ -58,6 +61,7 @@ def test_one_hot_deeper_than_its_indices(runtime):
     convention=True,
 )
 @each_dtype([BFLOAT16, FLOAT32, FLOAT64])
+@runs("Mean")
 def test_mean_of_huge_floats(runtime, dtype):
     huge = 2.0 ** (limits(dtype).maxexp - 1)
     x = narrow([[1.75 * huge, 1.25 * huge] * 2, [1, 2, 3, 6]], dtype)

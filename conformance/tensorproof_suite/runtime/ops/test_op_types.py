@@ -1,6 +1,6 @@
 """The dtypes that ops refuse."""
 
-from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_op_and_dtype, sampled
+from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_op_and_dtype, runs, sampled
 from tensorproof_suite.runtime._support.data import sample
 from tensorproof_suite.runtime._support.dtypes import (
     BFLOAT16,
@@ -70,11 +70,13 @@ def test_mixed_with_float32(runtime, op, dtype):
 )
 @cases("shape", {"vector": (3,), "scalar": (), "empty": (0,)})
 @sampled
+@runs("AddV2")
 def test_mixed_neighbours(runtime, shape, left, right):
     runtime.refuses("AddV2", [sample(shape, left), sample(shape, right)])
 
 
 @OPS_011
+@runs("Slice")
 def test_mixed_slice_indices(runtime):
     refuses_retyped(runtime, "Slice", 2, INT64)
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tensorproof_suite.runtime._support.cases import Clause, each, each_dtype, sampled
+from tensorproof_suite.runtime._support.cases import Clause, each, each_dtype, runs, sampled
 from tensorproof_suite.runtime._support.compare import CLOSE_ANY_ZERO, EXACT_ANY_ZERO, epsilons
 from tensorproof_suite.runtime._support.data import sample, whole_numbers
 from tensorproof_suite.runtime._support.dtypes import FLOAT32, FLOAT64, f32, i32, narrow, widen
-from tensorproof_suite.runtime._support.variables import Variable
+from tensorproof_suite.runtime._support.variables import ASSIGN_AND_READ, Variable
 
 # Ways to come by a [4, 6] tensor that a backend may keep as a view, with the values that each gives.
 VIEWS = {
@@ -33,6 +33,7 @@ USES = {
 @each("op", USES)
 @each("source", VIEWS)
 @sampled
+@runs(lambda case: [case["source"]])
 def test_result_as_input(runtime, source, op):
     inputs, values = VIEWS[source](whole_numbers((4, 6)) + 0.5)
     view = runtime.run(source, inputs)
@@ -43,6 +44,7 @@ def test_result_as_input(runtime, source, op):
 @Clause(
     "OPS-902", "A chain of 1,500 ops, each of which releases the tensor before it, gives the right result."
 )
+@runs("AddV2")
 def test_long_chain(runtime):
     total, step = runtime.tensors([f32([0, 0]), f32([1, -2])])
     for _ in range(1500):
@@ -72,6 +74,8 @@ def train_with_numpy(x, labels, w1, w2):
     and weights to within 64 machine epsilons.""",
 )
 @each_dtype([FLOAT32, FLOAT64])
+@runs(*ASSIGN_AND_READ, "ResourceApplyGradientDescent", "LogSoftmax", "Softmax", "OneHot", "Tanh")
+@runs("MatMul", "Mean", "Mul", "Neg", "RealDiv", "Square", "Sub", "Sum")
 def test_train_network(runtime, dtype):
     x, w1, w2 = (sample(shape, dtype, seed=seed) / 4 for seed, shape in enumerate([(16, 4), (4, 8), (8, 3)]))
     labels = i32(x[:, :3].argmax(1))

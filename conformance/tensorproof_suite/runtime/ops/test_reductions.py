@@ -10,6 +10,7 @@ from tensorproof_suite.runtime._support.cases import (
     each,
     each_dtype,
     each_op_and_dtype,
+    runs,
     sampled,
 )
 from tensorproof_suite.runtime._support.compare import CLOSE_ANY_ZERO, EXACT_ANY_ZERO, WITHIN
@@ -74,6 +75,7 @@ def check_reduction(runtime, op, x, axes, attrs=None, index=INT32):
 @each_direction
 @each_dtype(NUMBERS)
 @sampled
+@runs("Sum")
 def test_sum(runtime, dtype, axis):
     check_reduction(runtime, "Sum", sample((9, 19), dtype), [axis])
 
@@ -84,6 +86,7 @@ def test_sum(runtime, dtype, axis):
 @each_direction
 @each_dtype(NUMBERS)
 @sampled
+@runs("Prod")
 def test_prod(runtime, dtype, axis):
     check_reduction(runtime, "Prod", sample((4, 5), dtype), [axis])
 
@@ -92,6 +95,7 @@ def test_prod(runtime, dtype, axis):
 @each_direction
 @each_dtype(INEXACT)
 @sampled
+@runs("Mean")
 def test_mean(runtime, dtype, axis):
     check_reduction(runtime, "Mean", sample((9, 19), dtype), [axis])
 
@@ -105,6 +109,7 @@ OPS_414 = Clause(
 
 @OPS_414
 @each_dtype(INTEGERS)
+@runs("Mean")
 def test_integer_mean(runtime, dtype):
     rows, means = [[1, 2, 5], [7, 7, 7]], [2, 7]
     if dtype in SIGNED:
@@ -115,6 +120,7 @@ def test_integer_mean(runtime, dtype):
 
 @OPS_414
 @each_dtype(INTEGERS)
+@runs("Mean")
 def test_integer_mean_of_large_values(runtime, dtype):
     large = min(limits(dtype).max, 2**61 + 3)
     with by_convention():
@@ -138,6 +144,7 @@ OPS_416 = Clause("OPS-416", "Min gives the least value along axes.")
 @each_direction
 @each_dtype(REALS)
 @sampled
+@runs("Max")
 def test_max(runtime, dtype, axis):
     check_reduction(runtime, "Max", extremes(dtype), [axis])
 
@@ -146,6 +153,7 @@ def test_max(runtime, dtype, axis):
 @each_direction
 @each_dtype(SIGNED + FLOATS)
 @sampled
+@runs("Max")
 def test_max_below_zero(runtime, dtype, axis):
     check_reduction(runtime, "Max", narrow(whole_numbers((5, 7)) - 9, dtype), [axis])
 
@@ -154,6 +162,7 @@ def test_max_below_zero(runtime, dtype, axis):
 @each_direction
 @each_dtype(REALS)
 @sampled
+@runs("Min")
 def test_min_above_zero(runtime, dtype, axis):
     check_reduction(runtime, "Min", narrow(whole_numbers((5, 7)) + 9, dtype), [axis])
 
@@ -162,18 +171,21 @@ def test_min_above_zero(runtime, dtype, axis):
 @each_direction
 @each_dtype(REALS)
 @sampled
+@runs("Min")
 def test_min(runtime, dtype, axis):
     check_reduction(runtime, "Min", extremes(dtype), [axis])
 
 
 @Clause("OPS-417", "All is true where every value along the axes is.")
 @each_direction
+@runs("All")
 def test_all(runtime, axis):
     check_reduction(runtime, "All", np.triu(np.ones((9, 19), BOOL), -1), [axis])
 
 
 @Clause("OPS-418", "Any is true where some value along the axes is.")
 @each_direction
+@runs("Any")
 def test_any(runtime, axis):
     check_reduction(runtime, "Any", np.tril(np.ones((9, 19), BOOL), -2), [axis])
 
@@ -302,6 +314,7 @@ def test_large_reduction(runtime, op, axes):
 
 
 @OPS_424
+@runs("Mean")
 def test_large_mean(runtime):
     # The values rise, so that a short last part shows if it counts for as much as the others.
     x = f32(np.arange(257 * 389) // 4000).reshape(257, 389)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, sampled
+from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, runs, sampled
 from tensorproof_suite.runtime._support.data import edges, sample
 from tensorproof_suite.runtime._support.dtypes import BOOL, FLOATS, INDICES, INT32, INT64, REALS, i32, widen
 from tensorproof_suite.runtime._support.runtime import by_convention
@@ -34,6 +34,7 @@ def check_search(runtime, op, x, axis, index=INT32, attrs=None):
 @each_search_data
 @each_dtype([BOOL, *REALS])
 @sampled
+@runs("ArgMax")
 def test_arg_max(runtime, dtype, make):
     check_search(runtime, "ArgMax", make(dtype), 1)
 
@@ -42,6 +43,7 @@ def test_arg_max(runtime, dtype, make):
 @each_search_data
 @each_dtype([BOOL, *REALS])
 @sampled
+@runs("ArgMin")
 def test_arg_min(runtime, dtype, make):
     check_search(runtime, "ArgMin", make(dtype), 1)
 
@@ -54,11 +56,13 @@ def long_rows(extreme):
 
 
 @OPS_431
+@runs("ArgMax")
 def test_large_arg_max(runtime):
     check_search(runtime, "ArgMax", long_rows(9), 1)
 
 
 @OPS_432
+@runs("ArgMin")
 def test_large_arg_min(runtime):
     check_search(runtime, "ArgMin", long_rows(-9), 1)
 

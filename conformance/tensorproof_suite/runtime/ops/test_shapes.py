@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tensorproof_suite.runtime._support.cases import Clause, cases, each_dtype, each_shape, sampled
+from tensorproof_suite.runtime._support.cases import Clause, cases, each_dtype, each_shape, runs, sampled
 from tensorproof_suite.runtime._support.data import awkward, mixed_sample, sample
 from tensorproof_suite.runtime._support.dtypes import ALL, BOOL, FLOAT32, INDICES, INT32, INT64, i32
 
@@ -14,12 +14,14 @@ OPS_601 = Clause("OPS-601", "Identity gives its input, with NaNs, signed zeros a
 @OPS_601
 @each_dtype(ALL)
 @sampled
+@runs("Identity")
 def test_identity(runtime, dtype):
     runtime.check("Identity", [awkward(dtype)], awkward(dtype))
 
 
 @OPS_601
 @each_shape
+@runs("Identity")
 def test_identity_shapes(runtime, shape):
     runtime.check("Identity", [sample(shape)], sample(shape))
 
@@ -29,6 +31,7 @@ def test_identity_shapes(runtime, shape):
     "dtypes",
     {"one": [FLOAT32], "alike": [FLOAT32] * 3, "mixed": [INT32, BOOL, FLOAT32], "every_dtype": ALL},
 )
+@runs("IdentityN")
 def test_identity_n(runtime, dtypes):
     values = [mixed_sample((2, at % 3, 2)[: at % 4], dtype, seed=at) for at, dtype in enumerate(dtypes)]
     runtime.check("IdentityN", [values], values)
@@ -41,6 +44,7 @@ each_out_type = cases("attrs", {"default": {}, "int32": {"out_type": INT32}, "in
 @each_out_type
 @each_shape
 @sampled
+@runs("Shape")
 def test_shape(runtime, shape, attrs):
     runtime.check("Shape", [sample(shape)], np.array(shape, attrs.get("out_type", INT32)), attrs)
 
@@ -49,12 +53,14 @@ def test_shape(runtime, shape, attrs):
 @each_out_type
 @each_shape
 @sampled
+@runs("Size")
 def test_size(runtime, shape, attrs):
     runtime.check("Size", [sample(shape)], np.array(math.prod(shape), attrs.get("out_type", INT32)), attrs)
 
 
 @Clause("OPS-605", "Rank gives the number of axes as an int32 scalar.")
 @each_shape
+@runs("Rank")
 def test_rank(runtime, shape):
     runtime.check("Rank", [sample(shape)], i32(len(shape)))
 
@@ -69,6 +75,7 @@ OPS_606 = Clause(
 @OPS_606
 @each_dtype(ALL)
 @sampled
+@runs("Reshape")
 def test_reshape(runtime, dtype):
     x = mixed_sample((4, 6), dtype)
     runtime.check("Reshape", [x, i32([3, 8])], x.reshape(3, 8))
@@ -89,12 +96,14 @@ def test_reshape(runtime, dtype):
     },
 )
 @sampled
+@runs("Reshape")
 def test_reshape_shapes(runtime, shape, wanted, index):
     x = sample(shape)
     runtime.check("Reshape", [x, np.array(wanted, index)], x.reshape(wanted))
 
 
 @OPS_606
+@runs("Reshape")
 def test_reshapes_in_turn(runtime):
     """The shape is data: calls that agree in every dtype and shape may still differ in it."""
     x = sample((24,))
@@ -122,6 +131,7 @@ def test_reshapes_in_turn(runtime):
         "matrix": [[2, 3]],
     },
 )
+@runs("Reshape")
 def test_reshape_bad_shape(runtime, wanted):
     runtime.refuses("Reshape", [sample((2, 3)), i32(wanted)])
 
@@ -136,6 +146,7 @@ OPS_608 = Clause(
 @OPS_608
 @each_dtype(ALL)
 @sampled
+@runs("ExpandDims")
 def test_expand_dims(runtime, dtype):
     x = mixed_sample((4, 6), dtype)
     runtime.check("ExpandDims", [x, i32(1)], x[:, None])
@@ -155,6 +166,7 @@ def test_expand_dims(runtime, dtype):
     },
 )
 @sampled
+@runs("ExpandDims")
 def test_expand_dims_axes(runtime, shape, axis, index):
     x = sample(shape)
     runtime.check("ExpandDims", [x, np.array(axis, index)], np.expand_dims(x, axis))
@@ -162,6 +174,7 @@ def test_expand_dims_axes(runtime, shape, axis, index):
 
 @Clause("OPS-609", "ExpandDims is INVALID_ARGUMENT for an axis out of range, and for several axes.")
 @cases("axis", {"too_high": 3, "too_low": -4, "several": [0, 1]})
+@runs("ExpandDims")
 def test_expand_dims_bad_axis(runtime, axis):
     runtime.refuses("ExpandDims", [sample((2, 3)), i32(axis)])
 
@@ -176,6 +189,7 @@ OPS_610 = Clause(
 @OPS_610
 @each_dtype(ALL)
 @sampled
+@runs("Squeeze")
 def test_squeeze(runtime, dtype):
     x = mixed_sample((1, 4, 1, 6), dtype)
     runtime.check("Squeeze", [x], x.reshape(4, 6))
@@ -195,6 +209,7 @@ def test_squeeze(runtime, dtype):
         "empty": ((1, 0, 1), [], (0,)),
     },
 )
+@runs("Squeeze")
 def test_squeeze_axes(runtime, shape, axes, squeezed):
     x = sample(shape)
     runtime.check("Squeeze", [x], x.reshape(squeezed), {"squeeze_dims": list(axes)})
@@ -202,6 +217,7 @@ def test_squeeze_axes(runtime, shape, axes, squeezed):
 
 @Clause("OPS-611", "Squeeze is INVALID_ARGUMENT for an axis that is out of range or not of length 1.")
 @cases("axis", {"too_high": 3, "too_low": -4, "longer": 1, "empty": 2})
+@runs("Squeeze")
 def test_squeeze_bad_axis(runtime, axis):
     runtime.refuses("Squeeze", [sample((1, 2, 0))], {"squeeze_dims": [axis]})
 
@@ -216,6 +232,7 @@ OPS_612 = Clause(
 @OPS_612
 @each_dtype(ALL)
 @sampled
+@runs("Transpose")
 def test_transpose(runtime, dtype):
     x = mixed_sample((3, 4, 5), dtype)
     runtime.check("Transpose", [x, i32([1, 2, 0])], x.transpose(1, 2, 0))
@@ -237,6 +254,7 @@ def test_transpose(runtime, dtype):
     },
 )
 @sampled
+@runs("Transpose")
 def test_transpose_shapes(runtime, shape, perm, index):
     x = sample(shape)
     runtime.check("Transpose", [x, np.array(perm, index)], x.transpose(perm))
@@ -247,6 +265,7 @@ def test_transpose_shapes(runtime, shape, perm, index):
     "perm",
     {"short": [0], "long": [1, 0, 2], "none": [], "twice": [1, 1], "too_high": [0, 2], "matrix": [[1, 0]]},
 )
+@runs("Transpose")
 def test_transpose_bad_perm(runtime, perm):
     runtime.refuses("Transpose", [sample((2, 3)), i32(perm)])
 
@@ -261,6 +280,7 @@ OPS_614 = Clause(
 @OPS_614
 @each_dtype(ALL)
 @sampled
+@runs("BroadcastTo")
 def test_broadcast_to(runtime, dtype):
     x = mixed_sample((4, 1, 6), dtype)
     runtime.check("BroadcastTo", [x, i32([2, 4, 3, 6])], np.broadcast_to(x, (2, 4, 3, 6)))
@@ -280,6 +300,7 @@ def test_broadcast_to(runtime, dtype):
     },
 )
 @sampled
+@runs("BroadcastTo")
 def test_broadcast_to_shapes(runtime, shape, wanted, index):
     x = sample(shape)
     runtime.check("BroadcastTo", [x, np.array(wanted, index)], np.broadcast_to(x, wanted))
@@ -287,5 +308,6 @@ def test_broadcast_to_shapes(runtime, shape, wanted, index):
 
 @Clause("OPS-615", "BroadcastTo is INVALID_ARGUMENT for a shape that stretching the input cannot give.")
 @cases("wanted", {"tiled": [4, 3], "lower_rank": [3], "shrunk": [1, 3], "negative": [-1, 2, 3]})
+@runs("BroadcastTo")
 def test_broadcast_to_bad_shape(runtime, wanted):
     runtime.refuses("BroadcastTo", [sample((2, 3)), i32(wanted)])

@@ -7,12 +7,12 @@ import numpy as np
 
 from tensorproof import Code, Severity
 from tensorproof.checks import expect
-from tensorproof_suite.runtime._support.cases import SYNC, Clause, cases, each, only
+from tensorproof_suite.runtime._support.cases import SYNC, Clause, cases, each, only, runs
 from tensorproof_suite.runtime._support.compare import expect_array
 from tensorproof_suite.runtime._support.dtypes import FLOAT32, f32
 from tensorproof_suite.runtime._support.optional.executors import Executor
 from tensorproof_suite.runtime._support.threads import together
-from tensorproof_suite.runtime._support.variables import Variable
+from tensorproof_suite.runtime._support.variables import ASSIGN_AND_READ, Variable
 
 # Many, because a thread that lets go of a lock usually wins it back before a single other thread wakes.
 THREADS, STEPS = 16, 100
@@ -53,6 +53,7 @@ VAR_07 = Clause(
 
 @VAR_07
 @cases("names", {"pair": "ab", "ring": "abc"})
+@runs(*ASSIGN_AND_READ, "ResourceApplyMomentum")
 def test_lock_order(runtime, names):
     ring = zeros(runtime, *names)
     tasks = [momentum_steps(ring[at - 1], ring[at], rate=0) for at in range(len(ring))]
@@ -63,6 +64,7 @@ def test_lock_order(runtime, names):
 
 @VAR_07
 @only(SYNC)
+@runs(*ASSIGN_AND_READ, "ResourceApplyMomentum")
 def test_lock_order_among_executors(runtime):
     a, b = zeros(runtime, "a", "b")
 
@@ -81,6 +83,7 @@ def test_lock_order_among_executors(runtime):
     INVALID_ARGUMENT or UNIMPLEMENTED, and leaves the variable unlocked.""",
 )
 @each("through", ["one_handle", "two_handles"])
+@runs(*ASSIGN_AND_READ, "ResourceApplyMomentum")
 def test_same_variable_twice(runtime, through):
     var = Variable.holding(runtime, f32(1))
     accum = var if through == "one_handle" else Variable.named(runtime)
@@ -109,6 +112,7 @@ def test_same_variable_twice(runtime, through):
         "descent": ("ResourceApplyGradientDescent", [f32(1)], -1, LOCKING),
     },
 )
+@runs(*ASSIGN_AND_READ)
 def test_no_update_is_lost(runtime, op, rates, sign, attrs, through):
     (variable,) = zeros(runtime, "v")
     operands = runtime.tensors([*rates, filled(1)])
@@ -125,6 +129,7 @@ def test_no_update_is_lost(runtime, op, rates, sign, attrs, through):
     """With use_locking, ResourceApplyMomentum updates var and accum as one step: threads that share them get
     the result of running one after another.""",
 )
+@runs(*ASSIGN_AND_READ, "ResourceApplyMomentum")
 def test_variables_are_updated_together(runtime):
     var, accum = zeros(runtime, "var", "accum")
     together(runtime, *[momentum_steps(var, accum, rate=-1)] * THREADS)
@@ -139,6 +144,7 @@ def test_variables_are_updated_together(runtime):
     """A read while another thread adds to the variable sees whole updates only, and never fewer than an
     earlier read.""",
 )
+@runs(*ASSIGN_AND_READ, "AssignAddVariableOp")
 def test_reads_are_not_torn(runtime):
     (variable,) = zeros(runtime, "v")
     seen = [0]

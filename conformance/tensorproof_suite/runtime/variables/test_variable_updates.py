@@ -3,7 +3,7 @@
 import numpy as np
 
 from tensorproof import Code
-from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, each_shape
+from tensorproof_suite.runtime._support.cases import Clause, cases, each_dtype, each_shape, runs
 from tensorproof_suite.runtime._support.compare import EXACT_ANY_ZERO
 from tensorproof_suite.runtime._support.data import matrix, sample, whole_numbers
 from tensorproof_suite.runtime._support.dtypes import (
@@ -18,7 +18,7 @@ from tensorproof_suite.runtime._support.dtypes import (
     widen,
 )
 from tensorproof_suite.runtime._support.elementwise import KERNELS
-from tensorproof_suite.runtime._support.variables import NO_VALUE, Variable
+from tensorproof_suite.runtime._support.variables import ASSIGN_AND_READ, NO_VALUE, Variable
 
 each_accumulation = cases(
     "op, kernel", {"add": ("AssignAddVariableOp", "AddV2"), "sub": ("AssignSubVariableOp", "Sub")}
@@ -42,6 +42,7 @@ def check_accumulation(runtime, op, kernel, shape, dtype):
 @VAR_11
 @each_dtype(NUMBERS)
 @each_accumulation
+@runs(*ASSIGN_AND_READ)
 def test_accumulate(runtime, op, kernel, dtype):
     check_accumulation(runtime, op, kernel, (5, 13), dtype)
 
@@ -49,11 +50,13 @@ def test_accumulate(runtime, op, kernel, dtype):
 @VAR_11
 @each_shape
 @each_accumulation
+@runs(*ASSIGN_AND_READ)
 def test_accumulate_shapes(runtime, op, kernel, shape):
     check_accumulation(runtime, op, kernel, shape, FLOAT32)
 
 
 @VAR_11
+@runs(*ASSIGN_AND_READ, "AssignAddVariableOp")
 def test_add_own_value(runtime):
     variable = Variable.holding(runtime, matrix())
     variable.update("AssignAddVariableOp", variable.read())
@@ -69,6 +72,7 @@ VAR_12 = Clause(
 
 @VAR_12
 @cases("declared", {"unknown_rank": None, "unknown_length": (-1,), "known": (2,)})
+@runs(*ASSIGN_AND_READ)
 def test_assign_other_shape(runtime, declared):
     variable = Variable.named(runtime, shape=declared)
     for value in (f32([1, 2]), f32([3, 4, 5]), f32([6])):
@@ -77,6 +81,7 @@ def test_assign_other_shape(runtime, declared):
 
 
 @VAR_12
+@runs(*ASSIGN_AND_READ)
 def test_validate_shape(runtime):
     variable, strict = Variable.holding(runtime, f32([1, 2])), {"validate_shape": True}
     variable.update("AssignVariableOp", f32([3, 4]), attrs=strict)
@@ -90,6 +95,7 @@ VAR_13 = Clause(
 
 
 @VAR_13
+@runs("AssignVariableOp", "VarHandleOp", "VariableShape")
 def test_shape_follows_assignments(runtime):
     variable = Variable.named(runtime, shape=None)
     for shape in [(2, 3), (3, 2), (6,), ()]:
@@ -100,6 +106,7 @@ def test_shape_follows_assignments(runtime):
 @VAR_13
 @cases("attrs", {"default": {}, "int64": {"out_type": INT64}})
 @each_shape
+@runs("AssignVariableOp", "VarHandleOp", "VariableShape")
 def test_variable_shape(runtime, shape, attrs):
     variable = Variable.named(runtime, shape=None)
     variable.assign(sample(shape))
@@ -128,12 +135,14 @@ def check_descent(runtime, shape, dtype, attrs):
 @VAR_14
 @each_locking
 @each_dtype(INEXACT)
+@runs(*ASSIGN_AND_READ, "ResourceApplyGradientDescent")
 def test_gradient_descent(runtime, dtype, attrs):
     check_descent(runtime, (5, 13), dtype, attrs)
 
 
 @VAR_14
 @each_shape
+@runs(*ASSIGN_AND_READ, "ResourceApplyGradientDescent")
 def test_gradient_descent_shapes(runtime, shape):
     check_descent(runtime, shape, FLOAT32, {})
 
@@ -164,12 +173,14 @@ def check_momentum(runtime, shape, dtype, attrs):
 @VAR_15
 @cases("attrs", {"default": {}, "locking": {"use_locking": True}, "nesterov": {"use_nesterov": True}})
 @each_dtype(INEXACT)
+@runs(*ASSIGN_AND_READ, "ResourceApplyMomentum")
 def test_momentum(runtime, dtype, attrs):
     check_momentum(runtime, (5, 13), dtype, attrs)
 
 
 @VAR_15
 @each_shape
+@runs(*ASSIGN_AND_READ, "ResourceApplyMomentum")
 def test_momentum_shapes(runtime, shape):
     check_momentum(runtime, shape, FLOAT32, {})
 
@@ -191,6 +202,7 @@ VAR_16 = Clause(
         "mixed_dtypes": (f32(1), i32([1, 1])),
     },
 )
+@runs(*ASSIGN_AND_READ, "ResourceApplyGradientDescent")
 def test_gradient_descent_bad_operands(runtime, alpha, delta):
     variable = Variable.holding(runtime, f32([1, 2]))
     runtime.refuses("ResourceApplyGradientDescent", [variable.handle, alpha, delta], room=0)
@@ -209,6 +221,7 @@ def test_gradient_descent_bad_operands(runtime, alpha, delta):
         "mixed_dtypes": {"momentum": i32(1)},
     },
 )
+@runs(*ASSIGN_AND_READ, "ResourceApplyMomentum")
 def test_momentum_bad_operands(runtime, changes):
     given = {"var": f32([1, 2]), "accum": f32([3, 4]), "lr": f32(1), "grad": f32([1, 1]), "momentum": f32(1)}
     given |= changes
@@ -228,6 +241,7 @@ ANY_ERROR = [code for code in Code if code is not Code.OK]
 
 
 @VAR_20A
+@runs("ReadVariableOp", "ResourceApplyGradientDescent", "VarHandleOp")
 def test_gradient_descent_before_assign(runtime):
     variable = Variable.named(runtime)
     inputs = [variable.handle, f32(1), f32(1)]
@@ -237,6 +251,7 @@ def test_gradient_descent_before_assign(runtime):
 
 @VAR_20A
 @cases("order", {"var": -1, "accum": 1})
+@runs(*ASSIGN_AND_READ, "ResourceApplyMomentum")
 def test_momentum_before_assign(runtime, order):
     assigned, unassigned = Variable.holding(runtime, f32(1)), Variable.named(runtime, "w")
     inputs = [assigned.handle, unassigned.handle][::order] + [f32(1)] * 3
@@ -248,12 +263,16 @@ def test_momentum_before_assign(runtime, order):
 @Clause(
     "VAR-20b", "The error of an optimiser step on an unassigned variable is FAILED_PRECONDITION or NOT_FOUND."
 )
-@each("missing", ["descent", "momentum_var", "momentum_accum"])
-def test_error_of_step_before_assign(runtime, missing):
-    assigned, unassigned = Variable.holding(runtime, f32(1)).handle, Variable.named(runtime, "w").handle
-    op, inputs = {
-        "descent": ("ResourceApplyGradientDescent", [unassigned, f32(1), f32(1)]),
-        "momentum_var": ("ResourceApplyMomentum", [unassigned, assigned, *[f32(1)] * 3]),
-        "momentum_accum": ("ResourceApplyMomentum", [assigned, unassigned, *[f32(1)] * 3]),
-    }[missing]
-    runtime.refuses(op, inputs, {"use_locking": missing != "descent"}, codes=NO_VALUE, room=0)
+@cases(
+    "op, names",
+    {
+        "descent": ("ResourceApplyGradientDescent", "w"),
+        "momentum_var": ("ResourceApplyMomentum", "wv"),
+        "momentum_accum": ("ResourceApplyMomentum", "vw"),
+    },
+)
+@runs("VarHandleOp", "AssignVariableOp")
+def test_error_of_step_before_assign(runtime, op, names):
+    handles = {"v": Variable.holding(runtime, f32(1)).handle, "w": Variable.named(runtime, "w").handle}
+    inputs = [handles[name] for name in names] + [f32(1)] * (len(names) + 1)
+    runtime.refuses(op, inputs, {"use_locking": len(names) > 1}, codes=NO_VALUE, room=0)

@@ -11,11 +11,12 @@ from tensorproof_suite.runtime._support.cases import (
     each_dtype,
     each_op_and_dtype,
     each_shape,
+    runs,
 )
 from tensorproof_suite.runtime._support.compare import expect_array
 from tensorproof_suite.runtime._support.data import awkward, matrix, sample
 from tensorproof_suite.runtime._support.dtypes import ALL, FLOAT32, FLOAT64, INT32, RESOURCE, f32
-from tensorproof_suite.runtime._support.variables import NO_VALUE, Variable
+from tensorproof_suite.runtime._support.variables import ASSIGN_AND_READ, NO_VALUE, Variable
 
 VAR_01 = Clause(
     "VAR-01",
@@ -41,6 +42,7 @@ def expect_initialized(variable, answer):
 
 @VAR_01
 @each_dtype(ALL)
+@runs(*ASSIGN_AND_READ)
 def test_assign_and_read(runtime, dtype):
     variable = Variable.holding(runtime, awkward(dtype))
     variable.expect(awkward(dtype))
@@ -50,6 +52,7 @@ def test_assign_and_read(runtime, dtype):
 
 @VAR_01
 @each_shape
+@runs(*ASSIGN_AND_READ)
 def test_assign_and_read_shapes(runtime, shape):
     Variable.holding(runtime, sample(shape)).expect(sample(shape))
 
@@ -57,6 +60,7 @@ def test_assign_and_read_shapes(runtime, shape):
 @VAR_01
 @each("seen_as", ["read", "assigned", "downloaded"])
 @each("op", UPDATES)
+@runs(*ASSIGN_AND_READ)
 def test_update_spares_earlier_tensors(runtime, op, seen_as):
     old, new = sample((5, 13)), sample((5, 13), seed=1)
     variable, tensor = Variable.named(runtime, shape=old.shape), runtime.upload(old.copy())
@@ -75,6 +79,7 @@ def test_update_spares_earlier_tensors(runtime, op, seen_as):
 
 
 @VAR_01
+@runs(*ASSIGN_AND_READ, "AssignAddVariableOp")
 def test_variables_assigned_one_tensor_stay_apart(runtime):
     first = Variable.holding(runtime, matrix(), "first")
     second = Variable.named(runtime, "second", shape=(2, 2))
@@ -93,6 +98,7 @@ VAR_02 = Clause(
 
 @VAR_02
 @cases("attrs", {"default_container": {}, "named_container": {"container": "box"}})
+@runs(*ASSIGN_AND_READ)
 def test_same_name_is_same_variable(runtime, attrs):
     first, second = Variable.named(runtime, **attrs), Variable.named(runtime, **attrs)
     first.assign(f32(1))
@@ -111,12 +117,14 @@ def test_same_name_is_same_variable(runtime, attrs):
         "context": lambda runtime: Variable.named(runtime.open()),
     },
 )
+@runs(*ASSIGN_AND_READ)
 def test_other_identity_is_other_variable(runtime, other):
     check_apart(Variable.holding(runtime, f32(1)), other(runtime))
 
 
 @VAR_02
 @cases("joint", {"nothing": "", "slash": "/", "underscore": "_"})
+@runs(*ASSIGN_AND_READ)
 def test_container_and_name_do_not_run_together(runtime, joint):
     first = Variable.named(runtime, f"b{joint}c", container="a")
     first.assign(f32(1))
@@ -124,6 +132,7 @@ def test_container_and_name_do_not_run_together(runtime, joint):
 
 
 @VAR_02
+@runs(*ASSIGN_AND_READ)
 def test_other_device_is_other_variable(runtime):
     runtime = runtime.open(cpus=2)
     first = Variable.holding(runtime, f32(1), device=runtime.cpu(0))
@@ -139,12 +148,14 @@ VAR_03 = Clause(
 
 @VAR_03
 @each_shape
+@runs("ReadVariableOp", "VarHandleOp")
 def test_read_before_assign_fails(runtime, shape):
     Variable.named(runtime, shape=shape).expect_unassigned()
 
 
 @VAR_03
 @each("op", ["AssignAddVariableOp", "AssignSubVariableOp", "VariableShape"])
+@runs("ReadVariableOp", "VarHandleOp")
 def test_use_before_assign_fails(runtime, op):
     variable = Variable.named(runtime)
     runtime.refuses(op, [variable.handle] + [f32(1)] * (op != "VariableShape"), codes=NO_VALUE)
@@ -152,6 +163,7 @@ def test_use_before_assign_fails(runtime, op):
 
 
 @VAR_03
+@runs("AssignVariableOp", "VarHandleOp", "VarIsInitializedOp")
 def test_initialized_by_assignment(runtime):
     variable = Variable.named(runtime)
     expect_initialized(variable, False)
@@ -173,6 +185,7 @@ def destroyed(runtime):
 
 
 @VAR_04
+@runs(*ASSIGN_AND_READ, "DestroyResourceOp")
 def test_destroy_reaches_every_handle(runtime):
     variable, alias = Variable.holding(runtime, f32(1)), Variable.named(runtime)
     unaffected, earlier = Variable.holding(runtime, f32(2), "w"), alias.read()
@@ -184,12 +197,16 @@ def test_destroy_reaches_every_handle(runtime):
 
 
 @VAR_04
+@runs("AssignVariableOp", "DestroyResourceOp", "VarHandleOp", "VarIsInitializedOp")
 def test_destroyed_is_not_initialized(runtime):
     expect_initialized(destroyed(runtime), False)
 
 
 @VAR_04
 @cases("make", {"destroyed": destroyed, "never_assigned": Variable.named})
+@runs(
+    "VarHandleOp", "DestroyResourceOp", lambda case: ["AssignVariableOp"] if case["make"] is destroyed else []
+)
 def test_destroy_unassigned(runtime, make):
     variable = make(runtime)
     variable.update("DestroyResourceOp")
@@ -198,6 +215,7 @@ def test_destroy_unassigned(runtime, make):
 
 
 @VAR_04
+@runs(*ASSIGN_AND_READ, "DestroyResourceOp")
 def test_assign_after_destroy(runtime):
     variable = destroyed(runtime)
     variable.assign(f32(2))
@@ -206,6 +224,7 @@ def test_assign_after_destroy(runtime):
 
 
 @Clause("VAR-05", "The shared_name cd2c89b7-88b7-44c8-ad83-06c2a9158347 makes a new variable each time.")
+@runs(*ASSIGN_AND_READ)
 def test_anonymous_variables_are_distinct(runtime):
     name = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
     check_apart(Variable.holding(runtime, f32(1), name), Variable.named(runtime, name))
@@ -220,12 +239,14 @@ VAR_06 = Clause(
 
 @VAR_06
 @each_dtype([INT32, FLOAT64])
+@runs(*ASSIGN_AND_READ)
 def test_read_as_other_dtype(runtime, dtype):
     runtime.refuses("ReadVariableOp", [Variable.holding(runtime, f32(1)).handle], {"dtype": dtype})
 
 
 @VAR_06
 @each_op_and_dtype(dict.fromkeys(UPDATES, (INT32, FLOAT64)))
+@runs(*ASSIGN_AND_READ)
 def test_update_with_other_dtype(runtime, op, dtype):
     variable = Variable.holding(runtime, f32(1))
     runtime.refuses(op, [variable.handle, np.array(2, dtype)], room=0)
@@ -238,6 +259,7 @@ def test_update_with_other_dtype(runtime, op, dtype):
     {"vector": ((), (2,)), "scalar": ((2, 3), ()), "row": ((2, 3), (3,)), "flat": ((2, 3), (6,))},
 )
 @each("op", ["AssignAddVariableOp", "AssignSubVariableOp"])
+@runs(*ASSIGN_AND_READ)
 def test_update_with_other_shape(runtime, op, shape, other):
     variable = Variable.holding(runtime, sample(shape))
     runtime.refuses(op, [variable.handle, sample(other)], room=0)
@@ -270,6 +292,7 @@ def test_tensor_for_handle(runtime, op, count):
 
 
 @VAR_09
+@runs("VarHandleOp", "AssignVariableOp", "AddV2")
 def test_handle_for_tensor(runtime):
     runtime.refuses("AddV2", [Variable.holding(runtime, f32(1)).handle] * 2)
 
@@ -282,6 +305,7 @@ VAR_10 = Clause(
 
 
 @VAR_10
+@runs("VarHandleOp")
 def test_handle_is_described(runtime):
     device = runtime.cpu()
     info = runtime.describe(Variable.named(runtime, shape=(2, 3), device=device).handle)
@@ -289,6 +313,7 @@ def test_handle_is_described(runtime):
 
 
 @VAR_10
+@runs(*ASSIGN_AND_READ, "Identity")
 def test_identity_of_handle(runtime):
     variable = Variable.holding(runtime, f32(1))
     Variable(runtime, runtime.run("Identity", [variable.handle]), FLOAT32).assign(f32(2))
@@ -296,6 +321,7 @@ def test_identity_of_handle(runtime):
 
 
 @VAR_10
+@runs(*ASSIGN_AND_READ)
 def test_value_outlives_handle(runtime):
     runtime.release(Variable.holding(runtime, f32(1)).handle)
     Variable.named(runtime).expect(f32(1))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tensorproof import Code
-from tensorproof_suite.runtime._support.cases import Clause, cases, each, sampled
+from tensorproof_suite.runtime._support.cases import Clause, cases, each, runs, sampled
 from tensorproof_suite.runtime._support.data import matrix
 from tensorproof_suite.runtime._support.dtypes import FLOAT32, FLOAT64, INT32, INT64, f32, i32
 from tensorproof_suite.runtime._support.examples import OPS, example
@@ -16,21 +16,23 @@ from tensorproof_suite.runtime._support.variables import Variable
     """Type attributes are inferred from the inputs of each call: Min of a float32 matrix along int32 [1]
     needs none.""",
 )
+@runs("Min")
 def test_types_are_inferred_for_each_call(runtime):
     for dtype, index in [(FLOAT32, INT32), (INT32, INT64), (FLOAT32, INT32)]:
         runtime.check("Min", [matrix().astype(dtype), np.array([1], index)], np.array([1, 3], dtype))
 
 
 @Clause("ATT-02a", "The length of a list of inputs is inferred for each call: Concat needs no N.")
+@runs("Concat")
 def test_lengths_are_inferred_for_each_call(runtime):
     for count in (2, 3, 2):
         runtime.check("Concat", [i32(0), [matrix()] * count], np.vstack([matrix()] * count))
 
 
 @Clause("ATT-10a", "An op whose name is unknown is NOT_FOUND. Names are case-sensitive.")
-@cases("op", {"invented": "NoSuchOp", "lower_case": "identity", "empty": ""})
-def test_unknown_op(runtime, op):
-    runtime.refuses(op, [matrix()], codes=[Code.NOT_FOUND])
+@cases("name", {"invented": "NoSuchOp", "lower_case": "identity", "empty": ""})
+def test_unknown_op(runtime, name):
+    runtime.refuses(name, [matrix()], codes=[Code.NOT_FOUND])
 
 
 ATT_10B = Clause(

@@ -4,7 +4,7 @@ import numpy as np
 
 from tensorproof import Code
 from tensorproof.checks import expect_equal
-from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype
+from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, runs
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared, sample
 from tensorproof_suite.runtime._support.dtypes import BOOL, FLOAT32, INDICES, INT32, f32, i32
 from tensorproof_suite.runtime._support.optional.builder import Builder
@@ -21,6 +21,7 @@ def check_inference(runtime, op, inputs, inferred, outputs):
     "ATT-01b", "Adding an input to an op under construction sets the type attribute that the input implies."
 )
 @each_dtype(INDICES, "index")
+@runs("Min")
 def test_input_sets_type(runtime, index):
     check_inference(
         runtime, "Min", [matrix(), np.array([1], index)], {"T": FLOAT32, "Tidx": index}, [f32([1, 3])]
@@ -35,12 +36,14 @@ ATT_02B = Clause(
 
 
 @ATT_02B
+@runs("Concat")
 def test_list_sets_type_and_length(runtime):
     parts = [matrix(), -matrix()]
     check_inference(runtime, "Concat", [i32(0), parts], {"T": FLOAT32, "N": 2}, [np.vstack(parts)])
 
 
 @ATT_02B
+@runs("Assert")
 def test_mixed_list_sets_types(runtime):
     data = [np.array(True), f32(2), i32(3)]
     check_inference(runtime, "Assert", [np.array(True), data], {"T": [BOOL, FLOAT32, INT32]}, [])
@@ -51,6 +54,7 @@ def test_mixed_list_sets_types(runtime):
     """Adding the members of a list one at a time, with no type or length attribute, is either
     INVALID_ARGUMENT or the same as adding the list.""",
 )
+@runs("Concat")
 def test_list_members_one_at_a_time(runtime):
     parts = [matrix(), -matrix()]
     builder = Builder(runtime, "Concat", [i32(0)])
@@ -70,6 +74,7 @@ each_side = each("side", ["input", "output"])
 
 @ATT_04
 @each_side
+@runs("IdentityN")
 def test_length_of_list(runtime, side):
     builder = Builder(runtime, "IdentityN")
     with runtime.refusal(Code.NOT_FOUND):
@@ -81,6 +86,7 @@ def test_length_of_list(runtime, side):
 
 
 @ATT_04
+@runs("Concat")
 def test_lengths_of_several_arguments(runtime):
     builder = Builder(runtime, "Concat", [i32(0), [matrix()] * 3])
     expect_equal(builder.call("input_length", "concat_dim"), 1)
@@ -90,6 +96,7 @@ def test_lengths_of_several_arguments(runtime):
 
 @ATT_04
 @each_side
+@runs("IdentityN")
 def test_length_of_unknown_argument(runtime, side):
     builder = Builder(runtime, "IdentityN", [[matrix(), matrix()]])
     with runtime.refusal(Code.INVALID_ARGUMENT):
@@ -99,6 +106,7 @@ def test_length_of_unknown_argument(runtime, side):
 @Clause(
     "ATT-05", "Setting an attribute copies its value: the caller may then change the list that it passed."
 )
+@runs("Squeeze")
 def test_attribute_is_copied(runtime):
     x, axes = sample((1, 3, 1)), [0]
     builder = Builder(runtime, "Squeeze", [x])

@@ -2,7 +2,15 @@
 
 import numpy as np
 
-from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, each_shape, sampled
+from tensorproof_suite.runtime._support.cases import (
+    Clause,
+    cases,
+    each,
+    each_dtype,
+    each_shape,
+    runs,
+    sampled,
+)
 from tensorproof_suite.runtime._support.compare import CLOSE, WITHIN
 from tensorproof_suite.runtime._support.data import matrix, sample
 from tensorproof_suite.runtime._support.dtypes import (
@@ -66,6 +74,7 @@ def test_div(runtime, case):
 
 @OPS_104
 @each_dtype(COMPLEX)
+@runs("Div")
 def test_div_of_complex_extremes(runtime, dtype):
     check_complex_extremes(runtime, "Div", dtype)
 
@@ -86,6 +95,7 @@ def test_real_div(runtime, case):
 
 @OPS_105
 @each_dtype(COMPLEX)
+@runs("RealDiv")
 def test_real_div_of_complex_extremes(runtime, dtype):
     check_complex_extremes(runtime, "RealDiv", dtype)
 
@@ -180,6 +190,7 @@ def test_sign(runtime, case):
 
 @OPS_114
 @each_dtype(COMPLEX)
+@runs("Sign")
 def test_sign_of_complex_extremes(runtime, dtype):
     check_complex_extremes(runtime, "Sign", dtype)
 
@@ -238,12 +249,14 @@ OPS_119 = Clause("OPS-119", "Pow of integers is INVALID_ARGUMENT if any exponent
     "base, exponent",
     {"scalars": ((), ()), "single": ((1,), (1,)), "one_exponent": ((1, 3), ()), "outer": ((3, 1), (2,))},
 )
+@runs("Pow")
 def test_negative_power_of_any_shape(runtime, base, exponent):
     runtime.refuses("Pow", [np.full(base, 2, np.int32), np.full(exponent, -1, np.int32)])
 
 
 @OPS_119
 @each_dtype(SIGNED)
+@runs("Pow")
 def test_negative_integer_power(runtime, dtype):
     runtime.refuses("Pow", [np.array([2, 3, 4], dtype), np.array([2, -1, 0], dtype)])
 
@@ -264,23 +277,27 @@ def check_add_n(runtime, terms):
 @OPS_120
 @each_dtype(NUMBERS)
 @sampled
+@runs("AddN")
 def test_add_n(runtime, dtype):
     check_add_n(runtime, [sample((5, 13), dtype, seed=seed) for seed in range(3)])
 
 
 @OPS_120
 @each_shape
+@runs("AddN")
 def test_add_n_shapes(runtime, shape):
     check_add_n(runtime, [sample(shape, seed=seed) for seed in range(3)])
 
 
 @OPS_120
 @cases("count", {str(count): count for count in (1, 2, 7, 8, 9, 10, 17)})
+@runs("AddN")
 def test_add_n_counts(runtime, count):
     check_add_n(runtime, [sample((5,), seed=seed) for seed in range(count)])
 
 
 @OPS_120
+@runs("AddN")
 def test_add_n_of_one_tensor_thrice(runtime):
     x = runtime.upload(matrix())
     runtime.check("AddN", [[x, x, x]], 3 * matrix())
@@ -288,5 +305,6 @@ def test_add_n_of_one_tensor_thrice(runtime):
 
 @Clause("OPS-121", "AddN does not broadcast: terms of different shapes are INVALID_ARGUMENT.")
 @cases("shape", {"scalar": (), "row": (1, 3), "vector": (3,), "transposed": (3, 2)})
+@runs("AddN")
 def test_add_n_of_different_shapes(runtime, shape):
     runtime.refuses("AddN", [[sample((2, 3)), sample((2, 3)), sample(shape)]])

@@ -1,6 +1,14 @@
 """The shapes that element-wise ops take and give."""
 
-from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, each_shape, sampled
+from tensorproof_suite.runtime._support.cases import (
+    Clause,
+    cases,
+    each,
+    each_dtype,
+    each_shape,
+    runs,
+    sampled,
+)
 from tensorproof_suite.runtime._support.dtypes import NUMBERS
 from tensorproof_suite.runtime._support.elementwise import BINARY, KERNELS, UNARY
 
@@ -51,6 +59,7 @@ def test_broadcast(runtime, op, shapes):
 @OPS_002
 @each_dtype(NUMBERS)
 @sampled
+@runs("Sub")
 def test_broadcast_dtypes(runtime, dtype):
     kernel = KERNELS["Sub"]
     kernel.check(runtime, kernel.sample([(2, 1, 5), (3, 1)], dtype))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorproof_suite.runtime._support.cases import Clause, cases, each_dtype, each_shape, sampled
+from tensorproof_suite.runtime._support.cases import Clause, cases, each_dtype, each_shape, runs, sampled
 from tensorproof_suite.runtime._support.data import edges, sample, whole_numbers
 from tensorproof_suite.runtime._support.dtypes import (
     ALL,
@@ -54,6 +54,7 @@ CANDIDATES = [0, 1, -1, 2, 0.375, -2.5, 3 * 2**40, -(2**63)] + [
 @OPS_501
 @pairs(ALL, ALL)
 @sampled
+@runs("Cast")
 def test_cast_keeps_values(runtime, source, target):
     values = [value for value in CANDIDATES if holds(source, value) and holds(target, value)]
     x, expected = (
@@ -65,12 +66,14 @@ def test_cast_keeps_values(runtime, source, target):
 
 @OPS_501
 @each_shape
+@runs("Cast")
 def test_cast_shapes(runtime, shape):
     x = whole_numbers(shape)
     check_cast(runtime, x, x.astype(INT32))
 
 
 @OPS_501
+@runs("Cast")
 def test_large_cast(runtime):
     x = whole_numbers((257, 389))
     check_cast(runtime, x, x.astype(INT32))
@@ -79,6 +82,7 @@ def test_large_cast(runtime):
 @Clause("OPS-502", "Cast from a float to an integer that can hold the result rounds towards zero.")
 @pairs(FLOATS, INTEGERS)
 @sampled
+@runs("Cast")
 def test_cast_truncates(runtime, source, target):
     values, expected = [0.25, 0.5, 1.5, 1.96875, 2.5, 100.5], [0, 0, 1, 1, 2, 100]
     if target in SIGNED:
@@ -89,6 +93,7 @@ def test_cast_truncates(runtime, source, target):
 @Clause("OPS-503", "Cast between integers keeps the low bits, in two's complement: 300 as uint8 is 44.")
 @pairs(INTEGERS, INTEGERS, lambda source, target: not np.can_cast(source, target))
 @sampled
+@runs("Cast")
 def test_cast_wraps(runtime, source, target):
     x = np.concatenate([edges(source), sample((59,), source)])
     check_cast(runtime, x, x.astype(target))
@@ -99,6 +104,7 @@ def test_cast_wraps(runtime, source, target):
 )
 @each_dtype(REALS)
 @sampled
+@runs("Cast")
 def test_cast_to_bool(runtime, dtype):
     x = np.tile(edges(dtype), 3)
     check_cast(runtime, x, widen(x) != 0)
@@ -111,6 +117,7 @@ def test_cast_to_bool(runtime, dtype):
 )
 @pairs(FLOATS, FLOATS)
 @sampled
+@runs("Cast")
 def test_cast_rounds_floats(runtime, source, target):
     step = float(limits(target).eps)
     between = [1 + step * fraction for fraction in (0.25, 0.5, 0.75, 1.5, 2.5)]
@@ -122,6 +129,7 @@ def test_cast_rounds_floats(runtime, source, target):
 @Clause("OPS-506", "Cast from an integer to a float rounds to the nearest value, the even one at a tie.")
 @pairs(INTEGERS, FLOATS, lambda source, target: limits(source).max > 2 ** (limits(target).nmant + 3))
 @sampled
+@runs("Cast")
 def test_cast_rounds_integers(runtime, source, target):
     # From here on the target holds only every fourth integer.
     base = 2 ** (limits(target).nmant + 2)
@@ -135,6 +143,7 @@ def test_cast_rounds_integers(runtime, source, target):
 )
 @pairs(COMPLEX, (INT32, INT64, FLOAT32, FLOAT64, *COMPLEX))
 @sampled
+@runs("Cast")
 def test_cast_complex(runtime, source, target):
     x = sample((67,), source)
     check_cast(runtime, x, narrow(x if target in COMPLEX else x.real, target))
@@ -142,6 +151,7 @@ def test_cast_complex(runtime, source, target):
 
 @Clause("OPS-508", "With Truncate true, Cast to a narrower float rounds towards zero.")
 @pairs([FLOAT32, FLOAT64], FLOATS, lambda source, target: target.itemsize < source.itemsize)
+@runs("Cast")
 def test_cast_with_truncate(runtime, source, target):
     step = float(limits(target).eps)
     # Each but the last two is nearer to the next value away from zero.

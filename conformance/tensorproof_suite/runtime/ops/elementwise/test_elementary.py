@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, sampled
+from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, runs, sampled
 from tensorproof_suite.runtime._support.compare import CLOSE_ANY_ZERO, WITHIN
 from tensorproof_suite.runtime._support.data import sample
 from tensorproof_suite.runtime._support.dtypes import COMPLEX, FLOATS, f32, narrow, widen
@@ -47,6 +47,7 @@ def test_log1p(runtime, case):
 
 @OPS_303
 @each_dtype(COMPLEX)
+@runs("Log1p")
 def test_log1p_of_complex_extremes(runtime, dtype):
     check_complex_extremes(runtime, "Log1p", dtype)
 
@@ -179,6 +180,7 @@ def log_softmax(logits):
 @cases("make", LOGITS)
 @each_dtype(FLOATS)
 @sampled
+@runs("Softmax")
 def test_softmax(runtime, dtype, make):
     logits = make(dtype)
     exact = np.exp(log_softmax(logits))
@@ -190,6 +192,7 @@ def test_softmax(runtime, dtype, make):
 @cases("make", LOGITS)
 @each_dtype(FLOATS)
 @sampled
+@runs("LogSoftmax")
 def test_log_softmax(runtime, dtype, make):
     logits = make(dtype)
     exact = log_softmax(logits)

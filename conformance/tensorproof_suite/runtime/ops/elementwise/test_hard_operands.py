@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tensorproof_suite.runtime._support.cases import Clause, cases, each_dtype, sampled
+from tensorproof_suite.runtime._support.cases import Clause, cases, each_dtype, runs, sampled
 from tensorproof_suite.runtime._support.compare import CLOSE, CLOSE_ANY_ZERO, WITHIN
 from tensorproof_suite.runtime._support.data import sample
 from tensorproof_suite.runtime._support.dtypes import (
@@ -44,6 +44,7 @@ POWERS = {
 @cases("exponent, powers", POWERS)
 @each_dtype(FLOATS)
 @sampled
+@runs("Pow")
 def test_pow_of_one_exponent(runtime, dtype, exponent, powers):
     x, y, expected = (
         narrow(each, dtype) for each in (np.resize(BASES, LENGTH), exponent, np.resize(powers, LENGTH))
@@ -54,6 +55,7 @@ def test_pow_of_one_exponent(runtime, dtype, exponent, powers):
 
 @Clause("OPS-922", f"Reciprocal is {WITHIN} for the largest numbers whose reciprocals are normal.")
 @each_dtype(FLOATS)
+@runs("Reciprocal")
 def test_reciprocal_of_huge_numbers(runtime, dtype):
     x = narrow(widen(sample((LENGTH,), dtype)) / float(limits(dtype).smallest_normal) / 8, dtype)
 
@@ -67,6 +69,7 @@ def log1p_by_series(x):
 
 @Clause("OPS-923", "Log of a complex number near 1 is within 16 machine epsilons of its small result.")
 @each_dtype(COMPLEX)
+@runs("Log")
 def test_complex_log_near_one(runtime, dtype):
     x = narrow(1 + sample((LENGTH,), dtype) / 4096, dtype)
     expected = narrow(log1p_by_series(widen(x) - 1), dtype)
@@ -76,6 +79,7 @@ def test_complex_log_near_one(runtime, dtype):
 
 @Clause("OPS-924", "Log1p of a small complex number is within 16 machine epsilons of its small result.")
 @each_dtype(COMPLEX)
+@runs("Log1p")
 def test_complex_log1p_near_zero(runtime, dtype):
     x = narrow(sample((LENGTH,), dtype) * np.logspace(-3, -12, LENGTH), dtype)
     expected = narrow(log1p_by_series(widen(x)), dtype)
@@ -96,6 +100,7 @@ NARROWINGS = [
     convention=True,
 )
 @cases("source, target", {f"{source}-{target}": (source, target) for source, target in NARROWINGS})
+@runs("Cast")
 def test_cast_beside_a_tie(runtime, source, target):
     base, nudge = (1, 2**-40) if source == FLOAT64 else (2 ** (8 * source.itemsize - 2), 1)
     step = type(nudge)(base * float(limits(target).eps))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorproof_suite.runtime._support.cases import Clause, cases, each_dtype, sampled
+from tensorproof_suite.runtime._support.cases import Clause, cases, each_dtype, runs, sampled
 from tensorproof_suite.runtime._support.data import mixed_sample, sample
 from tensorproof_suite.runtime._support.dtypes import ALL, BOOL, FLOAT32
 
@@ -26,6 +26,7 @@ def operands(condition, chosen, other, dtype=FLOAT32):
 @OPS_511
 @each_dtype(ALL)
 @sampled
+@runs("Select")
 def test_select(runtime, dtype):
     inputs = operands(*[(5, 13)] * 3, dtype)
     runtime.check("Select", inputs, np.where(*inputs))
@@ -43,6 +44,7 @@ def test_select(runtime, dtype):
         "large": ((257, 389), (257, 389)),
     },
 )
+@runs("Select")
 def test_select_shapes(runtime, condition, shape):
     mask, chosen, other = inputs = operands(condition, shape, shape)
     rows = mask.reshape(condition + (1,) * (len(shape) - len(condition)))
@@ -51,6 +53,7 @@ def test_select_shapes(runtime, condition, shape):
 
 @OPS_511
 @cases("condition", {"true": True, "false": False})
+@runs("Select")
 def test_select_by_scalar(runtime, condition):
     chosen, other = sample((2, 3)), sample((2, 3), seed=1)
     runtime.check("Select", [np.array(condition), chosen, other], chosen if condition else other)
@@ -71,6 +74,7 @@ def test_select_by_scalar(runtime, condition):
         "stretched_condition": ((2, 1), (2, 3), (2, 3)),
     },
 )
+@runs("Select")
 def test_select_bad_shapes(runtime, shapes):
     runtime.refuses("Select", operands(*shapes))
 
@@ -78,6 +82,7 @@ def test_select_bad_shapes(runtime, shapes):
 @OPS_513
 @each_dtype(ALL)
 @sampled
+@runs("SelectV2")
 def test_select_v2(runtime, dtype):
     inputs = operands(*[(5, 13)] * 3, dtype)
     runtime.check("SelectV2", inputs, np.where(*inputs))
@@ -96,6 +101,7 @@ def test_select_v2(runtime, dtype):
         "large": ((257, 389), (389,), (257, 1)),
     },
 )
+@runs("SelectV2")
 def test_select_v2_shapes(runtime, shapes):
     inputs = operands(*shapes)
     runtime.check("SelectV2", inputs, np.where(*inputs))
@@ -103,5 +109,6 @@ def test_select_v2_shapes(runtime, shapes):
 
 @Clause("OPS-514", "SelectV2 is INVALID_ARGUMENT if its three shapes do not broadcast together.")
 @cases("shapes", {"branches": ((), (2, 3), (3, 2)), "rows": ((2,), (2, 3), (2, 3))})
+@runs("SelectV2")
 def test_select_v2_bad_shapes(runtime, shapes):
     runtime.refuses("SelectV2", operands(*shapes))
