@@ -15,6 +15,7 @@ from tensorproof_suite.runtime._support.dtypes import Array
 
 INVALID = (Code.INVALID_ARGUMENT,)
 INVALID_OR_NOT_FOUND = (Code.INVALID_ARGUMENT, Code.NOT_FOUND)
+ANY_ERROR = (*INVALID, *(code for code in Code if code not in (Code.OK, *INVALID)))
 # To give no error where these are due is more than to accept what TensorFlow refuses.
 _IF_ACCEPTED = {
     Code.DATA_LOSS: Severity.CRITICAL,
@@ -97,10 +98,11 @@ class Runtime(Context):
         codes: Sequence[Code] = INVALID,
         device: str | None = None,
         room: int = 1,
+        if_accepted: Severity | None = None,
     ) -> Caught:
         """The op fails with one of `codes`, when it is executed or when an output is downloaded."""
         tensors = self.tensors(inputs)
-        with self.refusal(*codes, inputs=tensors) as caught:
+        with self.refusal(*codes, if_accepted=if_accepted, inputs=tensors) as caught:
             self.settle(self.execute(op, tensors, attrs, device=device, outputs=None, room=room))
         self.expect_unchanged(tensors)
         return caught
@@ -152,12 +154,12 @@ class Runtime(Context):
 
 
 @contextmanager
-def by_convention(applies: bool = True) -> Iterator[None]:
-    """Other runtimes refuse what the block does, or give another dtype or shape. That is only minor."""
+def by_convention(applies: bool = True, *, values: bool = False) -> Iterator[None]:
+    """Other runtimes refuse the block, or give another dtype or shape, or other `values`. That is minor."""
     try:
         yield
     except Mismatch as mismatch:
-        if applies and mismatch.severity is Severity.MAJOR:
+        if applies and (values or mismatch.severity is Severity.MAJOR):
             mismatch.severity = Severity.MINOR
         raise
     except StatusError as error:
