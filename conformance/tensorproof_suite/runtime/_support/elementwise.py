@@ -4,6 +4,7 @@ import cmath
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from tensorproof_suite.runtime._support.dtypes import (
     FLOATS,
     INDICES,
     INEXACT,
+    INT32,
     INTEGERS,
     NUMBERS,
     REALS,
@@ -29,7 +31,7 @@ from tensorproof_suite.runtime._support.dtypes import (
     narrow,
     widen,
 )
-from tensorproof_suite.runtime._support.runtime import Runtime
+from tensorproof_suite.runtime._support.runtime import Runtime, by_convention
 
 # A prime, so that a kernel's vector loop and its scalar tail both run whatever the vector's width.
 _LENGTH = 263
@@ -56,8 +58,10 @@ class Kernel:
         return self.complex_tolerance if dtype in COMPLEX else self.real_tolerance
 
     def expected(self, operands: Sequence[Array]) -> Array:
+        # In full, since NumPy has short cuts of its own: it takes a broadcast power of 0.5 for a square root.
+        stretched = [widen(each.copy()) for each in np.broadcast_arrays(*operands)]
         with np.errstate(all="ignore"):
-            values = np.asarray(self.formula(*map(widen, operands)))
+            values = np.asarray(self.formula(*stretched))
         return values if values.dtype == BOOL else narrow(values, operands[0].dtype)
 
     def sample(self, shapes: Sequence[Shape], dtype: DType) -> list[Array]:
@@ -78,10 +82,23 @@ class KernelCase:
     data: str
 
     def check(self, runtime: Runtime) -> None:
-        self.kernel.check(runtime, self.operands())
+        if self.data != "broadcast":
+            self.kernel.check(runtime, self.operands())
+            return
+        # A kernel may take a short cut with one value, as in x * (1 / y). The greatest shows that best.
+        values = sorted(edges(self.dtype), key=lambda value: value != limits(self.dtype).max)
+        for side, value in product((1, 0), values):
+            operands = [np.tile(edges(self.dtype), 3)] * 2
+            operands[side] = np.full_like(operands[side], value)
+            operands = self._asserted(operands)
+            if operands[side].size:
+                operands[side] = np.asarray(value)
+                self.kernel.check(runtime, operands)
 
     def operands(self) -> list[Array]:
-        operands = self._candidates()
+        return self._asserted(self._candidates())
+
+    def _asserted(self, operands: list[Array]) -> list[Array]:
         with np.errstate(all="ignore"):
             if self.kernel.asserted:
                 operands = _select(operands, self.kernel.asserted(*operands))
@@ -106,14 +123,17 @@ class KernelCase:
 
 
 def kernel_cases(op: str) -> Callable[[Test], Test]:
-    """For each of the op's dtypes: typical values, edge values and, for floats, all magnitudes."""
+    """For each of the op's dtypes: typical values and edges. For some, magnitudes and a broadcast edge."""
     kernel = KERNELS[op]
+    broadcast = (INT32, *FLOATS) if kernel.arity == 2 else ()
+    dtypes_by_data = {"typical": ALL, "edges": ALL, "magnitudes": FLOATS, "broadcast": broadcast}
     each_case = cases(
         "case",
         {
             f"{dtype.name}-{data}": KernelCase(kernel, dtype, data)
             for dtype in kernel.dtypes
-            for data in ("typical", "edges", *(["magnitudes"] if dtype in FLOATS else []))
+            for data, dtypes in dtypes_by_data.items()
+            if dtype in dtypes
         },
     )
     return lambda test: runs(op)(each_case(test))
@@ -242,4 +262,14 @@ def check_complex_extremes(runtime: Runtime, op: str, dtype: DType) -> None:
         "Log1p": [((1.5 + 1.5j) * huge, cmath.log(1.5 + 1.5j) + math.log(huge))],
     }
     *operands, expected = (narrow(np.resize(each, _LENGTH), dtype) for each in zip(*rows[op], strict=True))
+    # NumPy too overflows in these quotients and signs, as do TensorFlow, PyTorch and JAX.
+    with by_convention(op != "Log1p", values=True):
+        runtime.check(op, operands, expected, tolerance=CLOSE_ANY_ZERO, operands=operands)
+
+
+def check_complex_division(runtime: Runtime, op: str, dtype: DType) -> None:
+    """Operands far from the dtype's limits, whose squares it cannot hold."""
+    scales = np.resize([2.0 ** (side * limits(dtype).maxexp * 0.75) for side in (1, -1)], _LENGTH)
+    x, y = (sample((_LENGTH,), dtype, seed=seed) for seed in range(2))
+    operands, expected = [narrow(x * scales, dtype), narrow(y * scales, dtype)], KERNELS[op].expected([x, y])
     runtime.check(op, operands, expected, tolerance=CLOSE_ANY_ZERO, operands=operands)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorproof import Code
+from tensorproof import Code, Severity
 from tensorproof_suite.runtime._support.cases import SYNC, Clause, cases, each
 from tensorproof_suite.runtime._support.data import sample
 from tensorproof_suite.runtime._support.dtypes import f32
@@ -33,7 +33,9 @@ def test_flipped_bit(runtime, name, at):
     bundle.data[0][bundle.spans[name][at]] ^= 1
     reader = opened(runtime, bundle)
 
-    with runtime.failure(Code.DATA_LOSS):
+    # A reader that misses this flip still gives the right strings.
+    harmless = (name, at) == ("strings", 2)
+    with runtime.failure(Code.DATA_LOSS, if_accepted=Severity.MINOR if harmless else None):
         reader.read(name)
     for other in sorted(TENSORS.keys() - {name}):
         reader.expect(other, TENSORS[other])
@@ -104,7 +106,8 @@ CKP_16a = Clause(
 def test_flipped_bit_in_the_index(runtime, where):
     bundle, index = indexed(100)
     index[{"only_block": bundle.blocks[0][14], "index_block": bundle.blocks[-1][4], "magic": -1}[where]] ^= 1
-    with runtime.failure(Code.DATA_LOSS):
+
+    with runtime.failure(Code.DATA_LOSS, if_accepted=Severity.MINOR if where == "magic" else None):
         opened(runtime, bundle, index)
 
 

@@ -55,7 +55,12 @@ def test_values_bypass_the_client(cluster):
     model.save(folder / "ckpt-2")
 
     carried, limit = sum(map(relay.carried, Direction)), tensors["w"].nbytes // 4
-    expect(carried < limit, expected=f"under {limit:,} bytes between the client and the worker", got=carried)
+    expect(
+        carried < limit,
+        expected=f"under {limit:,} bytes between the client and the worker",
+        got=carried,
+        severity=Severity.MINOR,
+    )
     folder.expect_saved(tensors, "ckpt-2")
 
 

@@ -16,17 +16,14 @@ from tensorproof_suite.runtime._support.context import Tensor
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared
 from tensorproof_suite.runtime._support.dtypes import INT32, Array, f32
 from tensorproof_suite.runtime._support.optional.cluster import W2, Cluster, task
-from tensorproof_suite.runtime._support.runtime import Runtime
+from tensorproof_suite.runtime._support.runtime import ANY_ERROR, Runtime
 from tensorproof_suite.runtime._support.threads import PATIENCE_SECONDS, promptly
 from tensorproof_suite.runtime._support.variables import Variable
 
 Action: TypeAlias = Callable[[], Tensor | None]
 
-ANY_ERROR = tuple(code for code in Code if code is not Code.OK)
 UNREACHABLE = (Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED)
 STALE = (Code.INVALID_ARGUMENT, Code.NOT_FOUND, Code.FAILED_PRECONDITION, Code.ABORTED, Code.UNAVAILABLE)
-# An asynchronous read may only say that it was cancelled, where a clause asks for no more than an error.
-STALE_OR_CANCELLED = (*STALE, Code.CANCELLED)
 STALE_IN_WORDS = "INVALID_ARGUMENT, NOT_FOUND, FAILED_PRECONDITION, ABORTED or UNAVAILABLE"
 
 each_isolation = cases("isolated", {"shared": False, "isolated": True})
@@ -124,8 +121,9 @@ def clear(runtime: Runtime, codes: Sequence[Code]) -> None:
             raise
 
 
-def expect_absent(variable: Variable) -> None:
-    fails(variable.runtime, [Code.FAILED_PRECONDITION], variable.read, if_accepted=Severity.CRITICAL)
+def expect_absent(variable: Variable, if_accepted: Severity = Severity.CRITICAL) -> None:
+    """As a rule, a value would be another variable's, or stand in for one that is lost."""
+    fails(variable.runtime, [Code.FAILED_PRECONDITION], variable.read, if_accepted)
 
 
 def expect_named(caught: Caught, number: int) -> None:
@@ -185,14 +183,16 @@ class DeviceState:
             self._runtime.expect(tensor, values, on=self._on)
         self.variable.expect(f32(self._mark))
 
-    def expect_stale(self, of_read: Sequence[Code] = STALE_OR_CANCELLED) -> None:
+    def expect_stale(self, codes: Sequence[Code] = ANY_ERROR) -> None:
         """The tensors must never have been read, since a client may keep what it has read."""
         runtime, (read, used, copied) = self._runtime, self.tensors
-        fails(runtime, of_read if runtime.options.asynchronous else STALE, lambda: read)
-        fails(runtime, STALE, lambda: runtime.run("Neg", [used], device=self._on))
-        fails(runtime, STALE, lambda: runtime.copy_to(copied, W2))
-        fails(runtime, STALE, self.variable.read)
-        fails(runtime, STALE, lambda: self.variable.assign(f32(-1)))
+        # The values ended with their worker, so any that come are wrong, and an assignment goes astray.
+        refused = partial(fails, runtime, codes, if_accepted=Severity.CRITICAL)
+        refused(lambda: read)
+        refused(lambda: runtime.run("Neg", [used], device=self._on))
+        refused(lambda: runtime.copy_to(copied, W2))
+        refused(self.variable.read)
+        refused(lambda: self.variable.assign(f32(-1)))
 
     def release(self) -> None:
         self._runtime.release(*self.tensors, self.variable.handle)

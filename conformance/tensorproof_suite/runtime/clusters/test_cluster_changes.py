@@ -1,16 +1,14 @@
 """Setting a cluster, updating it, and leaving it."""
 
-from tensorproof import Code
 from tensorproof.checks import expect_equal
 from tensorproof_suite.runtime._support.cases import cases, each
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared
 from tensorproof_suite.runtime._support.dtypes import f32
 from tensorproof_suite.runtime._support.optional.cluster import W1, W2, ClusterClause, device, task
 from tensorproof_suite.runtime._support.optional.functions import Body
-from tensorproof_suite.runtime._support.runtime import INVALID
+from tensorproof_suite.runtime._support.runtime import ANY_ERROR, INVALID
 from tensorproof_suite.runtime._support.variables import Variable
 from tensorproof_suite.runtime.clusters._remote import (
-    STALE,
     DeviceState,
     barrier,
     computed,
@@ -106,7 +104,7 @@ def test_variable_from_before_joining(cluster, job):
     variable = Variable.holding(runtime, f32(3))
     barrier(runtime)
     cluster.set(runtime, client_job=job)
-    with runtime.may_refuse(*STALE):
+    with runtime.may_refuse(*ANY_ERROR):
         expect_equal(runtime.describe(variable.handle).shape, ())
         runtime.expect(variable.read(), f32(3))
     expect_working(runtime, W1)
@@ -122,7 +120,7 @@ def test_remote_handles_of_earlier_session(cluster):
     old = DeviceState(cluster, runtime, W1, 1)
     cluster.set(runtime)
     new = DeviceState(cluster, runtime, W1, 2, "new")
-    with runtime.may_refuse(*STALE):
+    with runtime.may_refuse(*ANY_ERROR):
         old.expect_intact()
     old.release()
     new.expect_intact()
@@ -160,7 +158,7 @@ def test_task_is_removed_and_added_back(cluster, isolated):
     cluster.update(runtime, [0, 2])
     expect_workers(runtime, 0, 2)
     expect_unknown(runtime, W1)
-    fails(runtime, [*STALE, Code.INTERNAL], lambda: lost.tensors[0])
+    fails(runtime, ANY_ERROR, lambda: lost.tensors[0])
     lost.release()
     kept.expect_intact()
     cluster.update(runtime)

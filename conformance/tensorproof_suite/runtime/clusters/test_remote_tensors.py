@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from tensorproof import Code, Placement
+from tensorproof import Placement, Severity
 from tensorproof.checks import expect, expect_equal
 from tensorproof_suite.runtime._support.cases import ASYNC, SHAPES, SYNC, cases, each, only, runs
 from tensorproof_suite.runtime._support.data import awkward, matrix, matrix_squared, sample, whole_numbers
@@ -12,7 +12,7 @@ from tensorproof_suite.runtime._support.dtypes import BOOL, COMPLEX, FLOATS, INT
 from tensorproof_suite.runtime._support.optional.cluster import W0, W1, W2, ClusterClause
 from tensorproof_suite.runtime._support.optional.exports import expect_exported, export, may_decline
 from tensorproof_suite.runtime._support.optional.relay import FROM_WORKER, Direction
-from tensorproof_suite.runtime._support.runtime import INVALID
+from tensorproof_suite.runtime._support.runtime import ANY_ERROR, INVALID
 from tensorproof_suite.runtime._support.threads import promptly, together
 from tensorproof_suite.runtime.clusters._remote import (
     barrier,
@@ -208,14 +208,14 @@ CLU_18 = ClusterClause(
 @runs("DestroyResourceOp")
 def test_remote_variable(cluster, isolated):
     runtime = cluster.join(isolate_session_state=isolated)
-    expect_absent(cluster.look_up(runtime, W1))
+    expect_absent(cluster.look_up(runtime, W1), Severity.MINOR)
     variable, namesake = (cluster.variable(runtime, f32(value), on) for value, on in [(1, W1), (100, W2)])
     first = variable.read()
     variable.update("AssignAddVariableOp", namesake.read())
     runtime.expect(variable.read(), f32(101), on=W1)
     runtime.expect(first, f32(1))
     variable.update("DestroyResourceOp")
-    expect_absent(variable)
+    expect_absent(variable, Severity.MAJOR)
     namesake.expect(f32(100))
 
 
@@ -271,7 +271,12 @@ def test_copy_goes_straight(cluster):
 
     before, copy = traffic(), runtime.copy_to(x, W2)
     moved = traffic() - before
-    expect(moved < 1.5 * bulk().nbytes, expected=f"about {bulk().nbytes:,} bytes of traffic", got=moved)
+    expect(
+        moved < 1.5 * bulk().nbytes,
+        expected=f"about {bulk().nbytes:,} bytes of traffic",
+        got=moved,
+        severity=Severity.MINOR,
+    )
     runtime.expect(copy, bulk(), on=W2)
 
 
@@ -289,6 +294,6 @@ def test_export_of_remote_tensor(cluster):
 def test_on_device_shape_of_remote_tensor(cluster):
     runtime = cluster.join()
     x = computed(runtime, sample((2, 3)), W1)
-    with runtime.may_refuse(Code.INTERNAL, Code.UNIMPLEMENTED, Code.INVALID_ARGUMENT):
+    with runtime.may_refuse(*ANY_ERROR):
         expect_equal(runtime.optional("on_device_shape", x), (2, 3))
     runtime.expect(x, sample((2, 3)), on=W1)

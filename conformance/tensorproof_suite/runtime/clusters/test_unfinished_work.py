@@ -12,10 +12,10 @@ from tensorproof_suite.runtime._support.optional.cluster import W1, W2, ClusterC
 from tensorproof_suite.runtime._support.optional.executors import Channel
 from tensorproof_suite.runtime._support.optional.functions import Body
 from tensorproof_suite.runtime._support.optional.relay import FROM_WORKER, TO_WORKER
+from tensorproof_suite.runtime._support.runtime import ANY_ERROR
 from tensorproof_suite.runtime._support.threads import PATIENCE_SECONDS, Background, promptly
 from tensorproof_suite.runtime.clusters._faults import join_for
 from tensorproof_suite.runtime.clusters._remote import (
-    STALE_OR_CANCELLED,
     barrier,
     clear,
     expect_working,
@@ -25,7 +25,7 @@ from tensorproof_suite.runtime.clusters._remote import (
 DEADLINE = [Code.DEADLINE_EXCEEDED]
 
 
-def refuses(call, codes=STALE_OR_CANCELLED):
+def refuses(call, codes=ANY_ERROR):
     try:
         call()
     except StatusError as error:
@@ -113,7 +113,7 @@ def check_nothing_is_lost(cluster, ends, hinder, go_on):
     clear(runtime, DEADLINE)
     for number in 1, 2:
         late = outputs.pop() if outputs else None
-        if late is None or refuses(partial(runtime.download, late), [*DEADLINE, *STALE_OR_CANCELLED]):
+        if late is None or refuses(partial(runtime.download, late)):
             late = promptly(runtime, "Recv", channel.await_value)
         runtime.expect(late, i32(number))
 

@@ -210,7 +210,8 @@ def check_lost_change(cluster, fault, change):
         runtime,
         codes_of(fault),
         upload if change == "upload" else partial(variable.assign, one),
-        if_accepted=Severity.CRITICAL,
+        # The loss of an upload would still show when it is read.
+        if_accepted=Severity.MAJOR if change == "upload" else Severity.CRITICAL,
     )
 
 

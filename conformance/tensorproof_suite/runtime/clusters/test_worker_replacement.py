@@ -79,7 +79,7 @@ def test_stale_handles(cluster, isolated, same_address):
     cluster.restart(1, same_address)
     cluster.update(runtime)
     new = DeviceState(cluster, runtime, W1, 2)
-    old.expect_stale(of_read=STALE)
+    old.expect_stale(STALE)
     fails(runtime, STALE, lambda: old.variable.update("DestroyResourceOp"))
     old.release()
     local.variable.update("DestroyResourceOp")

@@ -228,7 +228,8 @@ MIB = 2**20
 HND_21 = Clause(
     "HND-21",
     """An upload, a copy or an op that needs more memory than an accelerator has left is RESOURCE_EXHAUSTED.
-    Its tensors keep their values, and what is released, mirrors included, can be used again.""",
+    Its tensors keep their values, and what is released, mirrors included, can be used again. At least half of
+    its memory is there for tensors.""",
 )
 
 

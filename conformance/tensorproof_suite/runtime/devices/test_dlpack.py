@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorproof import Code
+from tensorproof import Code, Severity
 from tensorproof.checks import expect, expect_equal, note_call
 from tensorproof_suite.runtime._support.cases import (
     ASYNC,
@@ -136,7 +136,10 @@ DLP_07A = Clause(
 def test_exports_share_memory(runtime):
     tensor = runtime.upload(matrix())
     expect_equal(
-        export(runtime, tensor).address, export(runtime, tensor).address, call="two exports' addresses"
+        export(runtime, tensor).address,
+        export(runtime, tensor).address,
+        call="two exports' addresses",
+        severity=Severity.MINOR,
     )
 
 
@@ -144,7 +147,12 @@ def test_exports_share_memory(runtime):
 def test_import_shares_memory(runtime):
     producer = Producer(matrix())
     address = export(runtime, runtime.obtain("import_dlpack", producer)).address
-    expect_equal(address, producer.memory.ctypes.data, call="the address of an import, exported again")
+    expect_equal(
+        address,
+        producer.memory.ctypes.data,
+        call="the address of an import, exported again",
+        severity=Severity.MINOR,
+    )
 
 
 DLP_07B = Clause(

@@ -34,6 +34,12 @@ def expect_failed(runtime, tensor, code=Code.INVALID_ARGUMENT):
         runtime.download(tensor)
 
 
+def expect_still_failed(runtime, tensor, code):
+    """The backend has reported the op's error, so any values would be made up."""
+    with runtime.failure(code, if_accepted=Severity.CRITICAL):
+        runtime.download(tensor)
+
+
 def expect_poisoned(runtime, x, code=Code.INVALID_ARGUMENT):
     executor = thread_executor(runtime)
     for _ in range(2):
@@ -113,7 +119,7 @@ def test_clearing(runtime, fault):
     clear(runtime, code)
     thread_executor(runtime).call("wait")
     runtime.check("MatMul", [matrix()] * 2, matrix_squared())
-    expect_failed(runtime, failed, code)
+    expect_still_failed(runtime, failed, code)
 
 
 @EXE_05A
@@ -122,7 +128,7 @@ def test_clearing(runtime, fault):
 def test_failure_spreads(runtime, fault, op):
     failed, code = fault(runtime)
     clear(runtime, code)
-    with runtime.failure(code):
+    with runtime.failure(code, if_accepted=Severity.CRITICAL):
         runtime.download(runtime.run(op, [[failed] * 2 if op == "AddN" else failed]))
 
 
@@ -143,8 +149,8 @@ def test_second_error_is_its_own(runtime):
     clear(runtime, first_code)
     second, second_code = read_unassigned(runtime)
     clear(runtime, second_code)
-    expect_failed(runtime, first, first_code)
-    expect_failed(runtime, second, second_code)
+    expect_still_failed(runtime, first, first_code)
+    expect_still_failed(runtime, second, second_code)
 
 
 @EXE_05A
@@ -201,7 +207,7 @@ def test_barrier_reports_once(runtime, fault):
         runtime.optional("barrier")
     runtime.optional("barrier")
     runtime.check("MatMul", [matrix()] * 2, matrix_squared())
-    expect_failed(runtime, failed, code)
+    expect_still_failed(runtime, failed, code)
 
 
 @contextmanager
@@ -259,7 +265,7 @@ def test_error_stays_on_its_executor(runtime):
 
     def go_on():
         runtime.check("MatMul", [matrix()] * 2, matrix_squared())
-        with runtime.failure(code):
+        with runtime.failure(code, if_accepted=Severity.CRITICAL):
             runtime.download(runtime.run("Neg", [failed]))
 
     in_background(runtime, "ops on a synchronous executor", go_on).result()

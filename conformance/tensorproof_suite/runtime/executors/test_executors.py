@@ -80,8 +80,8 @@ def test_swapping_executors(runtime, through):
 EXE_09 = Clause(
     "EXE-09",
     """With an in-flight limit N, execute blocks until fewer than N ops are unfinished: if the first op
-    stalls, N - 1 calls return, and the rest do once it ends. 0 is no limit, and a synchronous executor
-    ignores it.""",
+    stalls, N - 1 calls return, and the rest do once it ends, with the error of an op before them if
+    one fails. 0 is no limit, and a synchronous executor ignores it.""",
     modes=[SYNC],
 )
 
@@ -149,8 +149,9 @@ def test_failure_frees_blocked_call(runtime):
 
 EXE_13 = Clause(
     "EXE-13",
-    """An asynchronous executor runs its ops in order, after execute has returned. Each sees the inputs that
-    it was given, though they have been released, and a variable as the ops before it left it.""",
+    """An asynchronous executor runs its ops in order, after execute has returned. Each sees the inputs and
+    attributes that it was given, though they have been released or changed, and a variable as the ops before
+    it left it.""",
     modes=[ASYNC],
 )
 

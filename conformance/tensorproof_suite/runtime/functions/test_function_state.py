@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorproof import Code
+from tensorproof import Code, Severity
 from tensorproof.checks import expect, expect_equal
 from tensorproof_suite.runtime._support.cases import EVERY_MODE, Clause, cases, each, runs
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared
@@ -87,7 +87,7 @@ def test_failed_assert(runtime, route):
     body.effect("AssignAddVariableOp", handle, x)
     name = body.returning(body.op("Neg", x)).add(runtime, route)
     variable = Variable.holding(runtime, f32(1))
-    runtime.refuses(name, [variable.handle, np.array(False), f32(10)])
+    runtime.refuses(name, [variable.handle, np.array(False), f32(10)], if_accepted=Severity.MAJOR)
     runtime.check(name, [variable.handle, np.array(True), f32(2)], f32(-2))
     variable.expect(f32(3))
 

@@ -191,7 +191,8 @@ def test_wrong_call(runtime, route, arguments, room):
 FUN_17 = Clause(
     "FUN-17",
     """A function may return an argument, a constant of any dtype, one value twice, or nothing, and may have
-    no parameters or ignore some. Its results outlive its arguments.""",
+    no parameters or ignore some. Its results outlive its arguments. A constant keeps the values that its
+    array had when the function was added.""",
 )
 
 

@@ -29,6 +29,7 @@ from tensorproof_suite.runtime._support.dtypes import (
     i32,
     limits,
 )
+from tensorproof_suite.runtime._support.runtime import by_convention
 
 OPS_801 = Clause("OPS-801", "ZerosLike gives zeros of its input's dtype and shape, whatever the input holds.")
 OPS_802 = Clause("OPS-802", "OnesLike gives ones of its input's dtype and shape, whatever the input holds.")
@@ -155,7 +156,9 @@ def test_range_of_large_integers(runtime, dtype, span):
 @runs("Range")
 def test_range_of_huge_floats(runtime, dtype, steps):
     huge = 2.0 ** (limits(dtype).maxexp - 2)
-    check_range(runtime, dtype, [each * huge for each in steps], [each * huge for each in range(*steps)])
+    # NumPy, TensorFlow and JAX all overflow here.
+    with by_convention(values=True):
+        check_range(runtime, dtype, [each * huge for each in steps], [each * huge for each in range(*steps)])
 
 
 @OPS_805
@@ -276,12 +279,18 @@ def test_assert_true(runtime, dtypes):
     runtime.check("Assert", [np.array(True), [sample((2, 3), dtype) for dtype in dtypes]], [])
 
 
-@Clause("OPS-812", "Assert of a false scalar is INVALID_ARGUMENT, with a message that shows the data.")
+@Clause(
+    "OPS-812",
+    """Assert of a false scalar is INVALID_ARGUMENT, with a message that shows the first `summarize` values
+    of the data, three by default.""",
+)
 @cases("attrs", {"default": {}, "summarize": {"summarize": 5}})
 @runs("Assert")
 def test_assert_false(runtime, attrs):
     numbers = [40213, 51324, 62435, 73546, 84657][: attrs.get("summarize", 3)]
-    caught = runtime.refuses("Assert", [np.array(False), [i32(numbers)]], attrs, room=0)
+    caught = runtime.refuses(
+        "Assert", [np.array(False), [i32(numbers)]], attrs, room=0, if_accepted=Severity.MAJOR
+    )
     shown = all(str(number) in caught.message for number in numbers)
     expect(shown, expected=f"a message that shows {numbers}", got=caught.message, severity=Severity.MINOR)
 

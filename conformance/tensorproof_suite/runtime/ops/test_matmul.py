@@ -67,9 +67,7 @@ def test_matmul(runtime, dtype, rows, inner, columns):
 @runs("MatMul")
 def test_large_matmul(runtime, dtype):
     a, b = whole_numbers((131, 259), dtype), whole_numbers((259, 67), dtype, seed=1)
-    runtime.check(
-        "MatMul", [a, b], narrow(widen(a) @ widen(b), dtype), tolerance=CLOSE_ANY_ZERO.relative_to(1)
-    )
+    check_product(runtime, "MatMul", a, b)
 
 
 @Clause("OPS-402", "MatMul's transpose_a and transpose_b transpose that input first, without conjugating it.")

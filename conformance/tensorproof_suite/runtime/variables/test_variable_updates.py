@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from tensorproof import Code
 from tensorproof_suite.runtime._support.cases import Clause, cases, each_dtype, each_shape, runs
 from tensorproof_suite.runtime._support.compare import EXACT_ANY_ZERO
 from tensorproof_suite.runtime._support.data import matrix, sample, whole_numbers
@@ -18,6 +17,7 @@ from tensorproof_suite.runtime._support.dtypes import (
     widen,
 )
 from tensorproof_suite.runtime._support.elementwise import KERNELS
+from tensorproof_suite.runtime._support.runtime import ANY_ERROR
 from tensorproof_suite.runtime._support.variables import ASSIGN_AND_READ, NO_VALUE, Variable
 
 each_accumulation = cases(
@@ -237,7 +237,6 @@ VAR_20A = Clause(
     """ResourceApplyGradientDescent and ResourceApplyMomentum on an unassigned variable fail, and change no
     variable.""",
 )
-ANY_ERROR = [code for code in Code if code is not Code.OK]
 
 
 @VAR_20A

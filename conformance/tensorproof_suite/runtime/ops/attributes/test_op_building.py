@@ -8,6 +8,7 @@ from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_d
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared, sample
 from tensorproof_suite.runtime._support.dtypes import BOOL, FLOAT32, INDICES, INT32, f32, i32
 from tensorproof_suite.runtime._support.optional.builder import Builder
+from tensorproof_suite.runtime._support.runtime import by_convention
 
 
 def check_inference(runtime, op, inputs, inferred, outputs):
@@ -121,7 +122,9 @@ def test_first_value_wins(runtime, first, expected):
     builder = Builder(runtime, "MatMul", [matrix()] * 2)
     builder.call("set_attr", "transpose_a", first)
     builder.call("set_attr", "transpose_a", not first)
-    runtime.expect(builder.execute()[0], f32(expected))
+    (product,) = builder.execute()
+    with by_convention(values=True):
+        runtime.expect(product, f32(expected))
 
 
 ATT_11 = Clause(

@@ -22,7 +22,11 @@ from tensorproof_suite.runtime._support.dtypes import (
     narrow,
     widen,
 )
-from tensorproof_suite.runtime._support.elementwise import check_complex_extremes, kernel_cases
+from tensorproof_suite.runtime._support.elementwise import (
+    check_complex_division,
+    check_complex_extremes,
+    kernel_cases,
+)
 
 
 @Clause(
@@ -79,6 +83,13 @@ def test_div_of_complex_extremes(runtime, dtype):
     check_complex_extremes(runtime, "Div", dtype)
 
 
+@OPS_104
+@each_dtype(COMPLEX)
+@runs("Div")
+def test_div_of_large_and_small_complex_numbers(runtime, dtype):
+    check_complex_division(runtime, "Div", dtype)
+
+
 OPS_105 = Clause(
     "OPS-105",
     """RealDiv is x / y: floats are correctly rounded, with IEEE 754's NaNs, infinities and signed zeros;
@@ -100,6 +111,13 @@ def test_real_div_of_complex_extremes(runtime, dtype):
     check_complex_extremes(runtime, "RealDiv", dtype)
 
 
+@OPS_105
+@each_dtype(COMPLEX)
+@runs("RealDiv")
+def test_real_div_of_large_and_small_complex_numbers(runtime, dtype):
+    check_complex_division(runtime, "RealDiv", dtype)
+
+
 @Clause(
     "OPS-106",
     """FloorDiv is x / y rounded down, so -7 over 2 is -4. A float over zero is an infinity, or NaN if it
@@ -114,7 +132,8 @@ def test_floor_div(runtime, case):
 @Clause(
     "OPS-107",
     """FloorMod is the remainder of flooring division, correctly rounded, and has the sign of y unless it
-    is zero: -7 mod 2 is 1. A float mod zero, and an infinity mod anything, is NaN.""",
+    is zero: -7 mod 2 is 1. A float mod zero, and an infinity mod anything, is NaN. A finite x
+    mod an infinity is x, or that infinity if their signs differ.""",
 )
 @kernel_cases("FloorMod")
 @sampled

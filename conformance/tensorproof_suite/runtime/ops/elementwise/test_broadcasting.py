@@ -29,7 +29,8 @@ def test_unary_shapes(runtime, op, shape):
 OPS_002 = Clause(
     "OPS-002",
     """An element-wise op of two inputs broadcasts them as NumPy does: shapes are aligned at their last axis,
-    and an axis that is missing or of length 1 stretches to the other's length, 0 included.""",
+    and an axis that is missing or of length 1 stretches to the other's length, 0 included. The values
+    are those that the op's own clause gives.""",
 )
 
 

@@ -22,6 +22,7 @@ from tensorproof_suite.runtime._support.dtypes import (
     narrow,
     widen,
 )
+from tensorproof_suite.runtime._support.runtime import by_convention
 
 # A prime, so that a vector loop and its tail both run.
 LENGTH = 67
@@ -96,8 +97,7 @@ NARROWINGS = [
 @Clause(
     "OPS-925",
     """Cast rounds once. A number just beside a tie goes to the nearer value, though a float of middling
-    width would take it for the tie.""",
-    convention=True,
+    width would take it for the tie. To bfloat16, for which no standard asks it, rounding twice is minor.""",
 )
 @cases("source, target", {f"{source}-{target}": (source, target) for source, target in NARROWINGS})
 @runs("Cast")
@@ -111,4 +111,6 @@ def test_cast_beside_a_tie(runtime, source, target):
     x = np.array([sign * each for sign in signs for each in beside], source)
     expected = narrow([float(sign * (base + step)) for sign in signs for _ in beside], target)
 
-    runtime.check("Cast", [np.resize(x, LENGTH)], np.resize(expected, LENGTH), {"DstT": target})
+    x, expected = np.resize(x, LENGTH), np.resize(expected, LENGTH)
+    with by_convention(target == BFLOAT16, values=True):
+        runtime.check("Cast", [x], expected, {"DstT": target}, operands=[x])
