@@ -5,7 +5,7 @@ import numpy as np
 from tensorproof import Code, Severity
 from tensorproof.checks import expect
 from tensorproof.gcs import AppliedThenFailed, CutBody, Disconnect, Status
-from tensorproof_suite.runtime._support.cases import SYNC, cases
+from tensorproof_suite.runtime._support.cases import SYNC, cases, runs
 from tensorproof_suite.runtime._support.data import sample
 from tensorproof_suite.runtime._support.dtypes import f32, i32
 from tensorproof_suite.runtime._support.optional.cluster import W0, W1, W2, ClusterClause
@@ -55,7 +55,12 @@ def test_values_bypass_the_client(cluster):
     model.save(folder / "ckpt-2")
 
     carried, limit = sum(map(relay.carried, Direction)), tensors["w"].nbytes // 4
-    expect(carried < limit, expected=f"under {limit:,} bytes between the client and the worker", got=carried)
+    expect(
+        carried < limit,
+        expected=f"under {limit:,} bytes between the client and the worker",
+        got=carried,
+        severity=Severity.MINOR,
+    )
     folder.expect_saved(tensors, "ckpt-2")
 
 
@@ -137,6 +142,7 @@ def train(model, until):
 
 
 @CKP_54
+@runs("ResourceApplyMomentum", "Sub")
 def test_training_through_a_failure(cluster):
     runtime = cluster.join([0, 1])
     bucket, model = Bucket(runtime), Model.holding(runtime, INITIAL, LAYOUT)

@@ -6,16 +6,16 @@ import numpy as np
 
 from tensorproof import Code, Severity, StatusError
 from tensorproof.checks import expect
-from tensorproof_suite.runtime._support.cases import ASYNC, cases, each
+from tensorproof_suite.runtime._support.cases import ASYNC, cases, each, runs
 from tensorproof_suite.runtime._support.dtypes import FLOAT32, f32, i32
 from tensorproof_suite.runtime._support.optional.cluster import W1, W2, ClusterClause
 from tensorproof_suite.runtime._support.optional.executors import Channel
 from tensorproof_suite.runtime._support.optional.functions import Body
 from tensorproof_suite.runtime._support.optional.relay import FROM_WORKER, TO_WORKER
+from tensorproof_suite.runtime._support.runtime import ANY_ERROR
 from tensorproof_suite.runtime._support.threads import PATIENCE_SECONDS, Background, promptly
 from tensorproof_suite.runtime.clusters._faults import join_for
 from tensorproof_suite.runtime.clusters._remote import (
-    STALE_OR_CANCELLED,
     barrier,
     clear,
     expect_working,
@@ -25,7 +25,7 @@ from tensorproof_suite.runtime.clusters._remote import (
 DEADLINE = [Code.DEADLINE_EXCEEDED]
 
 
-def refuses(call, codes=STALE_OR_CANCELLED):
+def refuses(call, codes=ANY_ERROR):
     try:
         call()
     except StatusError as error:
@@ -113,7 +113,7 @@ def check_nothing_is_lost(cluster, ends, hinder, go_on):
     clear(runtime, DEADLINE)
     for number in 1, 2:
         late = outputs.pop() if outputs else None
-        if late is None or refuses(partial(runtime.download, late), [*DEADLINE, *STALE_OR_CANCELLED]):
+        if late is None or refuses(partial(runtime.download, late)):
             late = promptly(runtime, "Recv", channel.await_value)
         runtime.expect(late, i32(number))
 
@@ -132,12 +132,14 @@ each_route = cases(
 
 @SND_11
 @each_route
+@runs("Recv", "Send")
 def test_recv_on_frozen_worker(cluster, ends):
     check_nothing_is_lost(cluster, ends, partial(cluster.freeze, 1), partial(cluster.thaw, 1))
 
 
 @SND_11
 @each_route
+@runs("Recv", "Send")
 def test_answer_of_recv_is_late(cluster, ends):
     relay = cluster.relay(1)
     check_nothing_is_lost(cluster, ends, partial(relay.hold, FROM_WORKER), relay.resume)

@@ -5,7 +5,7 @@ from functools import partial
 
 from tensorproof import Code
 from tensorproof.checks import expect, expect_equal
-from tensorproof_suite.runtime._support.cases import ASYNC, SYNC, Clause, cases, each, only
+from tensorproof_suite.runtime._support.cases import ASYNC, SYNC, Clause, cases, each, only, runs
 from tensorproof_suite.runtime._support.data import matrix, matrix_squared
 from tensorproof_suite.runtime._support.dtypes import INT32, f32, i32
 from tensorproof_suite.runtime._support.optional.executors import (
@@ -80,8 +80,8 @@ def test_swapping_executors(runtime, through):
 EXE_09 = Clause(
     "EXE-09",
     """With an in-flight limit N, execute blocks until fewer than N ops are unfinished: if the first op
-    stalls, N - 1 calls return, and the rest do once it ends. 0 is no limit, and a synchronous executor
-    ignores it.""",
+    stalls, N - 1 calls return, and the rest do once it ends, with the error of an op before them if
+    one fails. 0 is no limit, and a synchronous executor ignores it.""",
     modes=[SYNC],
 )
 
@@ -149,13 +149,15 @@ def test_failure_frees_blocked_call(runtime):
 
 EXE_13 = Clause(
     "EXE-13",
-    """An asynchronous executor runs its ops in order, after execute has returned. Each sees the inputs that
-    it was given, though they have been released, and a variable as the ops before it left it.""",
+    """An asynchronous executor runs its ops in order, after execute has returned. Each sees the inputs and
+    attributes that it was given, though they have been released or changed, and a variable as the ops before
+    it left it.""",
     modes=[ASYNC],
 )
 
 
 @EXE_13
+@runs("Mul")
 def test_queued_ops_run_in_order(runtime):
     variable, gate = Variable.holding(runtime, f32(1)), Gate(runtime)
     two, ten = runtime.tensors([f32(2), f32(10)])
@@ -186,6 +188,7 @@ def test_queued_op_has_not_run(runtime):
 
 
 @EXE_13
+@runs("Squeeze")
 def test_attributes_are_copied_when_queued(runtime):
     x, axes = runtime.upload(matrix()[None, :, None]), [0]
     with Gate(runtime).closed():
@@ -201,6 +204,7 @@ def test_attributes_are_copied_when_queued(runtime):
     modes=[ASYNC],
 )
 @each("need", ["download", "wait", "op", "copy_to"])
+@runs(lambda case: ["Abs"] if case["need"] == "op" else [])
 def test_waiting_for_output(runtime, need):
     executor, finished = thread_executor(runtime), runtime.run("Neg", [matrix()])
     runtime.settle()

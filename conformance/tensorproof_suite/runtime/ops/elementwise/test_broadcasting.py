@@ -1,6 +1,14 @@
 """The shapes that element-wise ops take and give."""
 
-from tensorproof_suite.runtime._support.cases import Clause, cases, each, each_dtype, each_shape, sampled
+from tensorproof_suite.runtime._support.cases import (
+    Clause,
+    cases,
+    each,
+    each_dtype,
+    each_shape,
+    runs,
+    sampled,
+)
 from tensorproof_suite.runtime._support.dtypes import NUMBERS
 from tensorproof_suite.runtime._support.elementwise import BINARY, KERNELS, UNARY
 
@@ -21,7 +29,8 @@ def test_unary_shapes(runtime, op, shape):
 OPS_002 = Clause(
     "OPS-002",
     """An element-wise op of two inputs broadcasts them as NumPy does: shapes are aligned at their last axis,
-    and an axis that is missing or of length 1 stretches to the other's length, 0 included.""",
+    and an axis that is missing or of length 1 stretches to the other's length, 0 included. The values
+    are those that the op's own clause gives.""",
 )
 
 
@@ -51,6 +60,7 @@ def test_broadcast(runtime, op, shapes):
 @OPS_002
 @each_dtype(NUMBERS)
 @sampled
+@runs("Sub")
 def test_broadcast_dtypes(runtime, dtype):
     kernel = KERNELS["Sub"]
     kernel.check(runtime, kernel.sample([(2, 1, 5), (3, 1)], dtype))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tensorproof_suite.runtime._support.cases import Clause, cases, each_dtype, sampled
+from tensorproof_suite.runtime._support.cases import Clause, cases, each_dtype, runs, sampled
 from tensorproof_suite.runtime._support.compare import CLOSE, CLOSE_ANY_ZERO, WITHIN
 from tensorproof_suite.runtime._support.data import sample
 from tensorproof_suite.runtime._support.dtypes import (
@@ -22,6 +22,7 @@ from tensorproof_suite.runtime._support.dtypes import (
     narrow,
     widen,
 )
+from tensorproof_suite.runtime._support.runtime import by_convention
 
 # A prime, so that a vector loop and its tail both run.
 LENGTH = 67
@@ -44,6 +45,7 @@ POWERS = {
 @cases("exponent, powers", POWERS)
 @each_dtype(FLOATS)
 @sampled
+@runs("Pow")
 def test_pow_of_one_exponent(runtime, dtype, exponent, powers):
     x, y, expected = (
         narrow(each, dtype) for each in (np.resize(BASES, LENGTH), exponent, np.resize(powers, LENGTH))
@@ -54,6 +56,7 @@ def test_pow_of_one_exponent(runtime, dtype, exponent, powers):
 
 @Clause("OPS-922", f"Reciprocal is {WITHIN} for the largest numbers whose reciprocals are normal.")
 @each_dtype(FLOATS)
+@runs("Reciprocal")
 def test_reciprocal_of_huge_numbers(runtime, dtype):
     x = narrow(widen(sample((LENGTH,), dtype)) / float(limits(dtype).smallest_normal) / 8, dtype)
 
@@ -67,6 +70,7 @@ def log1p_by_series(x):
 
 @Clause("OPS-923", "Log of a complex number near 1 is within 16 machine epsilons of its small result.")
 @each_dtype(COMPLEX)
+@runs("Log")
 def test_complex_log_near_one(runtime, dtype):
     x = narrow(1 + sample((LENGTH,), dtype) / 4096, dtype)
     expected = narrow(log1p_by_series(widen(x) - 1), dtype)
@@ -76,6 +80,7 @@ def test_complex_log_near_one(runtime, dtype):
 
 @Clause("OPS-924", "Log1p of a small complex number is within 16 machine epsilons of its small result.")
 @each_dtype(COMPLEX)
+@runs("Log1p")
 def test_complex_log1p_near_zero(runtime, dtype):
     x = narrow(sample((LENGTH,), dtype) * np.logspace(-3, -12, LENGTH), dtype)
     expected = narrow(log1p_by_series(widen(x)), dtype)
@@ -92,10 +97,10 @@ NARROWINGS = [
 @Clause(
     "OPS-925",
     """Cast rounds once. A number just beside a tie goes to the nearer value, though a float of middling
-    width would take it for the tie.""",
-    convention=True,
+    width would take it for the tie. To bfloat16, for which no standard asks it, rounding twice is minor.""",
 )
 @cases("source, target", {f"{source}-{target}": (source, target) for source, target in NARROWINGS})
+@runs("Cast")
 def test_cast_beside_a_tie(runtime, source, target):
     base, nudge = (1, 2**-40) if source == FLOAT64 else (2 ** (8 * source.itemsize - 2), 1)
     step = type(nudge)(base * float(limits(target).eps))
@@ -106,4 +111,6 @@ def test_cast_beside_a_tie(runtime, source, target):
     x = np.array([sign * each for sign in signs for each in beside], source)
     expected = narrow([float(sign * (base + step)) for sign in signs for _ in beside], target)
 
-    runtime.check("Cast", [np.resize(x, LENGTH)], np.resize(expected, LENGTH), {"DstT": target})
+    x, expected = np.resize(x, LENGTH), np.resize(expected, LENGTH)
+    with by_convention(target == BFLOAT16, values=True):
+        runtime.check("Cast", [x], expected, {"DstT": target}, operands=[x])
