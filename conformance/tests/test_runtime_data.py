@@ -20,7 +20,7 @@ from tensorproof_suite.runtime._support.dtypes import (
     narrow,
     widen,
 )
-from tensorproof_suite.runtime._support.elementwise import KERNELS, KernelCase, kernel_cases
+from tensorproof_suite.runtime._support.elementwise import KERNELS, KernelCase, cases_of_kernel
 
 
 def operand_sets(kernel, dtype):
@@ -34,7 +34,7 @@ def compare(kernel, sets, compute):
 
 @each("op", KERNELS)
 def test_leaving_out_unasserted_operands_leaves_plenty(op):
-    for case in kernel_cases(op).args[1]:
+    for case in cases_of_kernel(op).values():
         least = 4 if case.dtype == BOOL else 32
         assert case.operands()[0].size >= least, case
 

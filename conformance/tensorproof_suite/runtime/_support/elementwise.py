@@ -123,20 +123,20 @@ class KernelCase:
 
 
 def kernel_cases(op: str) -> Callable[[Test], Test]:
+    return lambda test: runs(op)(cases("case", cases_of_kernel(op))(test))
+
+
+def cases_of_kernel(op: str) -> dict[str, KernelCase]:
     """For each of the op's dtypes: typical values and edges. For some, magnitudes and a broadcast edge."""
     kernel = KERNELS[op]
     broadcast = (INT32, *FLOATS) if kernel.arity == 2 else ()
     dtypes_by_data = {"typical": ALL, "edges": ALL, "magnitudes": FLOATS, "broadcast": broadcast}
-    each_case = cases(
-        "case",
-        {
-            f"{dtype.name}-{data}": KernelCase(kernel, dtype, data)
-            for dtype in kernel.dtypes
-            for data, dtypes in dtypes_by_data.items()
-            if dtype in dtypes
-        },
-    )
-    return lambda test: runs(op)(each_case(test))
+    return {
+        f"{dtype.name}-{data}": KernelCase(kernel, dtype, data)
+        for dtype in kernel.dtypes
+        for data, dtypes in dtypes_by_data.items()
+        if dtype in dtypes
+    }
 
 
 def _select(operands: Sequence[Array], mask: Any) -> list[Array]:
