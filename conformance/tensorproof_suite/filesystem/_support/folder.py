@@ -179,7 +179,7 @@ class Folder:
             if isinstance(error, Mismatch) or not (lost := self._lost(files)):
                 raise
             got = f"{show_error(error)}; then no file has the bytes of {lost}"
-            evidence = [KeptBytes(self._given[lost[0]])]
+            evidence = [KeptBytes([self._given[lost[0]]])]
             raise Mismatch(
                 expected="no error", got=got, severity=Severity.CRITICAL, evidence=evidence
             ) from error

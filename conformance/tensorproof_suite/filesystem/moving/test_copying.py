@@ -157,7 +157,7 @@ def test_awkward_mv_loses_nothing(fs, folder, target, options):
         expected="every file's bytes somewhere",
         got={"lost": lost},
         severity=Severity.CRITICAL,
-        evidence=[KeptBytes(DEEP[name]) for name in lost],
+        evidence=[KeptBytes([DEEP[name]]) for name in lost],
     )
 
 

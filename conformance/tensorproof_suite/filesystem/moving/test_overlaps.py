@@ -42,7 +42,7 @@ def expect_both(files, sources=TWINS, in_subject=True):
     lost = set(TWINS.values()) - {*files.values(), *sources.values()}
     severity = Severity.CRITICAL if lost else Severity.MAJOR
     got, wanted = sorted(set(files.values()) & set(TWINS.values())), sorted(TWINS.values())
-    evidence = [KeptBytes(data, "" if lost else "out") for data in wanted if data not in got and in_subject]
+    evidence = [KeptBytes(wanted, "" if lost else "out")] * in_subject
     expect(got == wanted, expected=repr(wanted), got=got, severity=severity, evidence=evidence)
 
 
