@@ -53,7 +53,7 @@ def filesystem_action(
 
 def file_action(opened: Action, file: object, method: str, shown: str, arguments: Sequence[object]) -> Action:
     """`opened` is the call that made the file. Whatever a writer does is put down to how it was opened."""
-    changes = method in _CHANGING_A_FILE
+    changes = method in _CHANGING_A_FILE or (opened.changes and method == "close")
     traits = (*opened.traits, *_value_traits(arguments))
     if not (opened.changes or changes):
         return Action(method, shown, traits, method=(type(file), method))

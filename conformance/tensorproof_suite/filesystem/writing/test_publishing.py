@@ -172,6 +172,7 @@ def test_dropped_writer_publishes_nothing(fs, folder, name, size):
     file = fs.open(name, "wb")
     file.write(payload(size))
     note_call("del file; gc.collect()")
+    note_circumstance("when the writer is dropped unclosed")
     del file
     gc.collect()
     folder.expect(OLD)
