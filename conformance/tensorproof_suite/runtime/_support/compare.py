@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorproof import Severity
-from tensorproof.checks import Effect, Harm, Mismatch
+from tensorproof.checks import Effect, Harm, Mismatch, note_circumstance
 from tensorproof.evidence import Answer, Element
 from tensorproof_suite.runtime._support.dtypes import (
     COMPLEX,
@@ -96,7 +96,9 @@ def expect_array(
         return
     wanted, came = show_array(expected), show_array(got)
     places = np.argwhere(wrong)
-    first, index = (tuple(places[at].tolist()) for at in (0, _worst(got, expected, wrong, tolerance)))
+    first, index = (
+        tuple(places[at].tolist()) for at in (0, _worst(got, expected, wrong, tolerance, operands))
+    )
     if expected.size > 1:
         sources = " and ".join(str(np.broadcast_to(x, expected.shape)[index]) for x in operands)
         wanted = f"{expected[index]!s} at {list(index)}{sources and f', from {sources},'} in {wanted}"
@@ -106,6 +108,8 @@ def expect_array(
             came = f"{got[index]!s} there. The first to differ is {list(first)}, with {came}"
     if tolerance.close and expected.dtype in INEXACT:
         wanted += f", to within {_show_allowance(expected, tolerance, index)}"
+    if len({x.shape for x in operands}) > 1:
+        note_circumstance("with a broadcast operand")
     effect = _wrong_values(got, expected, operands, index)
     element = Element(got, index, expected[index], _allowance(got, expected, tolerance, index))
     raise Mismatch(
@@ -128,8 +132,8 @@ def _wrong_values(got: Array, expected: Array, operands: Sequence[Array], index:
     )
 
 
-def _worst(got: Array, expected: Array, wrong: Array, tolerance: Tolerance) -> int:
-    """Which of the wrong elements has the greatest relative error, and of those the greatest error."""
+def _worst(got: Array, expected: Array, wrong: Array, tolerance: Tolerance, operands: Sequence[Array]) -> int:
+    """Which of the wrong elements has the greatest relative error, and of those the plainest operands."""
     dtype = expected.dtype
     if dtype not in NUMBERS:
         return 0
@@ -142,7 +146,13 @@ def _worst(got: Array, expected: Array, wrong: Array, tolerance: Tolerance) -> i
         relative = error / np.maximum(np.maximum(abs(came), abs(wanted)), np.maximum(abs(scale), least) / 4)
     # To miss a NaN or an infinity is as bad as to give 0 for a number. To give one for a number is worst.
     relative = np.where(np.isfinite(wanted), np.where(np.isfinite(came), relative, np.inf), 1)
-    return int(np.lexsort((-error, -relative))[0])
+    digits = np.zeros(error.shape)
+    if operands:  # Any error as large as the value itself is as bad as another.
+        relative = np.where(np.isfinite(relative), np.minimum(relative, 1), relative)
+        digits = sum(
+            np.char.str_len(np.broadcast_to(x, wrong.shape)[wrong].astype(str)) for x in map(widen, operands)
+        )
+    return int(np.lexsort((-error, digits, -relative))[0])
 
 
 def _allowance(got: Array, expected: Array, tolerance: Tolerance, index: tuple[int, ...]) -> float | None:

@@ -149,7 +149,9 @@ class Context:
     def upload(self, array: Array, device: str | None = None) -> Tensor:
         context, values, device = self._context, array.copy(), self._placed(device)
         layout = "" if array.flags.carray else f" with {_show_layout(array)}"
-        action = Action("upload", "upload", size=values.size)
+        # A fault's example is best in float32 or int32, and worst in bfloat16, which NumPy lacks.
+        rarity = 0 if values.itemsize == 4 else 2000 if values.dtype.kind == "V" else 500
+        action = Action("upload", "upload", size=values.size + rarity)
         name, origin = self._note(lambda: f"upload({show_array(values)}{layout}, device={device!r})", action)
         return self._track(context.upload(array, device), name, origin, values)
 
