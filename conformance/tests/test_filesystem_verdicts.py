@@ -212,6 +212,14 @@ class Slow(MemoryFileSystem):
         super().rm_file(path)
 
 
+class Slowing(MemoryFileSystem):
+    """Its last hundred files take longer than the deadline, at a pace that its first ones did not show."""
+
+    def pipe_file(self, path, value, **kwargs):
+        time.sleep(0.04 * (len(self.store) / 1000) ** 4)
+        super().pipe_file(path, value, **kwargs)
+
+
 class Stuck(MemoryFileSystem):
     def pipe_file(self, path, value, **kwargs):
         time.sleep(600)
@@ -221,11 +229,15 @@ def slow():
     return FilesystemSubject(Slow(), "/root")
 
 
+def slowing():
+    return FilesystemSubject(Slowing(), "/root")
+
+
 def stuck():
     return FilesystemSubject(Stuck(), "/root")
 
 
-@pytest.mark.parametrize("subject", ["slow", "stuck"])
+@pytest.mark.parametrize("subject", ["slow", "slowing", "stuck"])
 def test_long_directory_is_a_hang_only_without_progress(subject):
     options = ["-n", "1", "--timeout", "2", "--case", "FSY-35/recursive_rm_takes_every_page"]
     done = subprocess.run(

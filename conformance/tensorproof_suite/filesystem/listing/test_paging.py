@@ -27,15 +27,20 @@ def fill(folder):
     began = time.monotonic()
     folder.create(UNRELATED)
     # Nothing shows that such a call is making progress, so it gets the time of a few requests for each file.
-    seconds = (time.monotonic() - began) * len(FILES)
+    per_file = time.monotonic() - began
     folder.make_directories(name.rpartition("/")[0] for name in FILES)
-    names = list(FILES)
-    for start in range(0, len(names), BATCH):
-        extend_deadline(seconds * BATCH / len(names))
+    names, size = list(FILES), 1
+    while names:
+        batch, names = names[:size], names[size:]
+        extend_deadline(per_file * len(batch))
+        began = time.monotonic()
         # One call, which a remote store can serve concurrently.
-        Client(folder.fs, folder.path).pipe({name: FILES[name] for name in names[start : start + BATCH]})
+        Client(folder.fs, folder.path).pipe({name: FILES[name] for name in batch})
+        # A store may slow down as the directory grows, so the pace is taken anew, over a few more files.
+        per_file = max(per_file, 4 * (time.monotonic() - began) / len(batch))
+        size = min(2 * size, BATCH)
     folder.fs.invalidate_cache()
-    extend_deadline(seconds)
+    extend_deadline(seconds := per_file * len(FILES))
     return seconds
 
 
