@@ -12,4 +12,4 @@ FSS_48 = Clause(
 
 @FSS_48
 def test_random_calls_agree_with_a_model(proof_scratch):
-    expect_agreement_with_model(proof_scratch, seed=7, sequences=3)
+    expect_agreement_with_model(proof_scratch, seed=2, sequences=3)
