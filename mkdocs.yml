@@ -52,6 +52,7 @@ nav:
       - filesystem-authors/guide.md
       - filesystem-authors/subjects.md
       - filesystem-authors/coverage.md
+      - filesystem-authors/search.md
       - filesystem-authors/caches.md
       - filesystem-authors/gcs-server.md
       - filesystem-authors/gcs-behaviour.md
