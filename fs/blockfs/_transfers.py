@@ -75,6 +75,8 @@ class Transfers(Metadata):
         directories, files = _split(plan, plan.pairs(path1, path2, plan, recursive, maxdepth))
         batches = in_safe_order(files, self._driver.resolve)
         self._make_directories(plan, directories)
+        if recursive and maxdepth:
+            self._make_parents(files)
         _run(copy_file, batches, batch_size)
 
     def mv(
@@ -100,6 +102,8 @@ class Transfers(Metadata):
                 raise OSError(errno.EINVAL, "Cannot move one file to two places", source)
         batches = in_safe_order(files, identity)
         self._make_directories(plan, directories)
+        if recursive and maxdepth:
+            self._make_parents(files)
         with self._store.changing(*(source for source, _ in files)):
             _run(lambda old, new: self._transfer(self._driver.move, old, new, kwargs), batches, batch_size)
         if directories and maxdepth is None:
@@ -144,6 +148,11 @@ class Transfers(Metadata):
             self._driver.make_directory(target)
         marked = [target for source, target in directories if plan.listed[source].get("placeholder")]
         side_by_side(make_placeholder, [target for target in marked if "/" in target])
+
+    def _make_parents(self, files: list[Pair]) -> None:
+        """With `maxdepth` a plan has only files, so that no directory is made whose files lie too deep."""
+        for folder in sorted({self._parent(target) for _, target in files}):
+            self._driver.make_directory(folder)
 
     def _transfer(self, how: Callable[..., None], source: str, target: str, options: Any) -> None:
         if source == target:

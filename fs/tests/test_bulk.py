@@ -179,3 +179,21 @@ def test_a_file_is_copied_before_it_is_overwritten_through_a_link(local):
     BlockFileSystem(local.fs).copy(local(["new", "v1"]), local(["current", "backup"]), batch_size=1)
 
     assert [Path(local(name)).read_text() for name in ("v1", "backup")] == ["new", "v1"]
+
+
+@pytest.mark.parametrize("method", ["copy", "mv"])
+def test_a_transfer_with_maxdepth_makes_the_directories_that_its_files_need(tmp_path, method):
+    (tmp_path / "d/e/deep").mkdir(parents=True)
+    for name in ("d/f", "d/e/g", "d/e/deep/h"):
+        (tmp_path / name).write_text(name)
+    fs = fsspec.filesystem("blockfs", target_protocol="file")
+
+    getattr(fs, method)(f"{tmp_path}/d", f"{tmp_path}/n", recursive=True, maxdepth=2)
+
+    assert sorted(str(path.relative_to(tmp_path)) for path in tmp_path.glob("n/**/*")) == [
+        "n/e",
+        "n/e/g",
+        "n/f",
+    ]
+    assert (tmp_path / "n/e/g").read_text() == "d/e/g"
+    assert (tmp_path / "d/e/deep/h").exists()
