@@ -13,26 +13,28 @@ from tensorproof import Scratch
 from tensorproof_suite.filesystem._support.client import Client
 from tensorproof_suite.filesystem._support.cloud import Cloud
 from tensorproof_suite.filesystem._support.folder import Folder, LocalFolder
+from tensorproof_suite.filesystem._support.served import fresh_folder
 
 
 @pytest.fixture
 def folder(proof_scratch: Scratch) -> Iterator[Folder]:
-    yield (folder := Folder(proof_scratch.fs, proof_scratch.fresh_path()))
-    folder.leave_transaction()
+    with fresh_folder(proof_scratch) as folder:
+        yield folder
+        folder.leave_transaction()
     if proof_scratch.subject.after_case is not None:
         proof_scratch.subject.after_case()
 
 
 @pytest.fixture
 def fs(folder: Folder) -> Client:
-    return Client(folder.fs, folder.path)
+    return folder.client()
 
 
 @pytest.fixture
 def other(proof_scratch: Scratch, folder: Folder) -> Client:
     """The subject's second client, or else the subject itself."""
     second = proof_scratch.subject.other_client
-    return Client(folder.fs, folder.path) if second is None else Client(second, folder.path, "other_client")
+    return folder.client() if second is None else Client(second, folder.path, "other_client")
 
 
 @pytest.fixture

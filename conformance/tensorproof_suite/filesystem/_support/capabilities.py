@@ -7,8 +7,8 @@ to say whether the feature works. Otherwise a fault would read as `unsupported`.
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from tensorproof import Capability, Scratch
 from tensorproof_suite.filesystem._support.cloud import Cloud
 from tensorproof_suite.filesystem._support.data import DIGITS, MIB, Interrupted
 from tensorproof_suite.filesystem._support.folder import Folder
+from tensorproof_suite.filesystem._support.served import fresh_folder
 from tensorproof_suite.filesystem._support.server import PLAIN_TEXT, plant, plant_gzip
 
 Sign = Callable[[Folder], object]
@@ -26,10 +27,11 @@ _LARGE = 6 * MIB  # More than the block that most writers hold back.
 _LARGEST_BUFFER = 128 * MIB
 
 
-def _fresh_folder(scratch: Scratch) -> Folder:
-    folder = Folder(scratch.fs, scratch.fresh_path())
-    folder.create({"f": DIGITS})
-    return folder
+@contextmanager
+def _with_one_file(scratch: Scratch) -> Iterator[Folder]:
+    with fresh_folder(scratch) as folder:
+        folder.create({"f": DIGITS})
+        yield folder
 
 
 def _any_of(*signs: Sign) -> Callable[[Scratch], bool]:
@@ -37,8 +39,8 @@ def _any_of(*signs: Sign) -> Callable[[Scratch], bool]:
 
     def probe(scratch: Scratch) -> bool:
         for sign in signs:
-            with suppress(Exception):
-                if sign(_fresh_folder(scratch)):
+            with suppress(Exception), _with_one_file(scratch) as folder:
+                if sign(folder):
                     return True
         return False
 
@@ -46,6 +48,7 @@ def _any_of(*signs: Sign) -> Callable[[Scratch], bool]:
 
 
 def _write(folder: Folder, name: str, mode: str = "wb") -> None:
+    folder.require_writing()
     with folder.fs.open(folder.full(name), mode) as file:
         file.write(b"new")
 
@@ -71,6 +74,7 @@ def _accepts_append_mode(name: str, folder: Folder) -> bool:
 
 
 def _hides_an_open_writer(folder: Folder) -> bool:
+    folder.require_writing()
     with folder.fs.open(folder.full("n"), "wb") as file:
         # Any writer hides the bytes that are still in its buffer.
         block = getattr(file, "blocksize", None)
@@ -80,6 +84,7 @@ def _hides_an_open_writer(folder: Folder) -> bool:
 
 
 def _accepts_a_transaction(folder: Folder) -> bool:
+    folder.require_writing()
     accepted = False
     with suppress(Exception), folder.fs.transaction:
         _write(folder, "n")
@@ -93,6 +98,7 @@ def _itself(file: Any) -> Any:
 
 
 def _drops_an_interrupted_write(name: str, size: int, ending: Callable[[Any], Any], folder: Folder) -> bool:
+    folder.require_writing()
     written = False
     # A writer that gives up may raise an error of its own.
     with suppress(Exception), ending(folder.fs.open(folder.full(name), "wb")) as file:
@@ -104,15 +110,14 @@ def _drops_an_interrupted_write(name: str, size: int, ending: Callable[[Any], An
 
 def _folds_case(folder: Folder) -> bool:
     # Folding case yet listing names as they were written is a design; changing them is a fault.
-    _write(folder, "Name")
+    folder.create({"Name": b"new"})
     return "Name" in folder.files() and folder.read("nAME") == b"new"
 
 
 def _reaches_the_server(scratch: Scratch) -> bool:
     if scratch.subject.server is None:
         return False
-    folder = _fresh_folder(scratch)
-    with suppress(Exception):
+    with _with_one_file(scratch) as folder, suppress(Exception):
         plant(scratch, folder, "n", b"new")
         return "n" in folder.files()
     return False
@@ -121,7 +126,8 @@ def _reaches_the_server(scratch: Scratch) -> bool:
 def _sizes_gzip_as_it_reads(scratch: Scratch) -> bool:
     if not _reaches_the_server(scratch):
         return False
-    folder = _fresh_folder(scratch)
+    folder = Folder(scratch.fs, scratch.fresh_path())
+    folder.create({"f": DIGITS})
     plant_gzip(scratch, folder, "n", PLAIN_TEXT)
     # No ranged read here: a client that mishandles one may retry it for half a minute.
     with suppress(Exception):
@@ -197,6 +203,11 @@ UNVERSIONED_PATHS = Capability(
     "unversioned_paths",
     "No part of a path selects a version of a file.",
     lambda scratch: not getattr(scratch.fs, "version_aware", False),
+)
+PLAIN_PATHS = Capability(
+    "plain_paths",
+    "Paths are not URLs, in which names are escaped and a directory has a page to read.",
+    lambda scratch: "://" not in scratch.folder,
 )
 PICKLE = Capability(
     "pickle",

@@ -8,6 +8,7 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 
+from tensorproof import Unsupported
 from tensorproof.checks import Action, note_call, note_circumstance, noted_on_error, show
 from tensorproof_suite.filesystem._support.actions import file_action, filesystem_action
 
@@ -95,6 +96,8 @@ class Client:
             return [self._full(each) for each in name]
         if isinstance(name, dict):
             return {self._full(each): value for each, value in name.items()}
+        if "?" in name and "://" in self._folder and not self._label.endswith("_by_url"):
+            raise Unsupported("the subject's paths are URLs, in which `?` begins a query")
         return f"{self._folder}/{name}" if name else self._folder
 
 

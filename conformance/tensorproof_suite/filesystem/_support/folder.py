@@ -25,7 +25,7 @@ from tensorproof.checks import (
     show_error,
 )
 from tensorproof.evidence import FileContent, KeptBytes
-from tensorproof_suite.filesystem._support.client import LocalPath, brief
+from tensorproof_suite.filesystem._support.client import Client, LocalPath, brief
 
 Tree = Mapping[str, bytes]
 
@@ -109,11 +109,19 @@ def _noted_on_error(call: str, size: int = 0) -> AbstractContextManager[None]:
 class Folder:
     """A case's own folder in the subject. Nothing is created until `create` is called."""
 
+    is_read_only = False
+
     def __init__(self, fs: AbstractFileSystem, path: str) -> None:
         self.fs = fs
         self.path = path
         self._made: set[str] = set()
         self._given: dict[str, bytes] = {}
+
+    def client(self) -> Client:
+        return Client(self.fs, self.path)
+
+    def require_writing(self) -> None:
+        """Call this before a write that does not go through `client()`. A read-only subject ends the case."""
 
     def full(self, name: str) -> str:
         return f"{self.path}/{name}" if name else self.path
@@ -130,14 +138,17 @@ class Folder:
         """Make the folder, these files, and these directories if the subject keeps any."""
         files = files or {}
         self._given.update(files)
-        self.make_directories(["", *directories, *(name.rpartition("/")[0] for name in files)])
+        self._arrange(files, ["", *directories, *(name.rpartition("/")[0] for name in files)])
+        if files:
+            note_call(f"# given the files {brief(dict(files) if len(files) <= 8 else sorted(files))}")
+
+    def _arrange(self, files: Tree, directories: Iterable[str]) -> None:
+        self.make_directories(directories)
         for name, data in files.items():
             call = f"fs.open({name!r}, 'wb').write({brief(data)})"
             with _noted_on_error(call, len(data)), self.fs.open(self.full(name), "wb") as file:
                 file.write(data)
         self.fs.invalidate_cache()
-        if files:
-            note_call(f"# given the files {brief(dict(files) if len(files) <= 8 else sorted(files))}")
 
     def make_directories(self, names: Iterable[str]) -> None:
         for name in names:
@@ -155,6 +166,7 @@ class Folder:
 
     def remove(self, name: str) -> None:
         """As a step towards a check, so that what follows is still blamed on the call under test."""
+        self.require_writing()
         with _noted_on_error(f"fs.rm_file({name!r})"):
             self.fs.rm_file(self.full(name))
 

@@ -6,7 +6,7 @@ import pytest
 
 from tensorproof import Clause
 from tensorproof.checks import expect, expect_equal, expect_raises
-from tensorproof_suite.filesystem._support.capabilities import DIRS
+from tensorproof_suite.filesystem._support.capabilities import DIRS, PLAIN_PATHS
 from tensorproof_suite.filesystem._support.data import DIGITS, TREE, attempt, cases, without
 from tensorproof_suite.filesystem._support.folder import expect_tree
 from tensorproof_suite.filesystem._support.whole_files import WRITERS, pick, read, write
@@ -131,7 +131,7 @@ def test_path_below_a_file_does_not_exist(fs, folder, method):
     expect_equal(getattr(fs, method)("f/x"), False)
 
 
-FSY_09a = Clause("FSY-09a", "`cat_file` of a directory raises OSError.")
+FSY_09a = Clause("FSY-09a", "`cat_file` of a directory raises OSError.", needs=[PLAIN_PATHS])
 
 
 @FSY_09a
@@ -139,7 +139,7 @@ def test_cat_file_of_a_directory_fails(fs, folder):
     expect_refused(folder, OSError, lambda: fs.cat_file("d"))
 
 
-FSY_09b = Clause("FSY-09b", "Opening a directory for reading raises OSError.", needs=[DIRS])
+FSY_09b = Clause("FSY-09b", "Opening a directory for reading raises OSError.", needs=[DIRS, PLAIN_PATHS])
 
 
 @FSY_09b

@@ -7,10 +7,16 @@ from tensorproof_suite.filesystem._support.data import DIGITS, cases, labelled
 # "d-1", "d.txt" and "d0" sort on either side of "d/", where a listing by prefix can go wrong.
 FILES = labelled("a", "d-1", "d.txt", "d0", "d/b", "d/e/c", "d/e/k/deep", "d2/b")
 
+
+def listed_size(entry, size):
+    """What to expect of a file of this size. fsspec lets a listing say that it does not know."""
+    return None if entry.get("size", size) is None else size
+
+
 FSY_24a = Clause(
     "FSY-24a",
     """`ls` of a directory gives each file and directory directly in it once, in any order, with its type and
-    a file's size. For a missing path it raises FileNotFoundError.""",
+    a file's size, or None if that is not known. For a missing path it raises FileNotFoundError.""",
     basic=True,
 )
 
@@ -26,19 +32,21 @@ FSY_24a = Clause(
 )
 def test_ls_gives_the_children(fs, folder, name, files, directories):
     folder.create(FILES)
-    expected = sorted(
-        [(file, "file", len(FILES[file])) for file in files]
-        + [(each, "directory", None) for each in directories]
-    )
     for _ in range(2):
         expect_equal(folder.names(fs.ls(name, detail=False)), sorted(files + directories))
+        listing = fs.ls(name, detail=True)
+        by_name = {folder.relative(entry["name"]): entry for entry in listing}
+        expected = sorted(
+            [(file, "file", listed_size(by_name.get(file, {}), len(FILES[file]))) for file in files]
+            + [(each, "directory", None) for each in directories]
+        )
         entries = [
             (
                 folder.relative(entry["name"]),
                 entry["type"],
                 entry["size"] if entry["type"] == "file" else None,
             )
-            for entry in fs.ls(name, detail=True)
+            for entry in listing
         ]
         expect_equal(sorted(entries), expected)
 
@@ -103,7 +111,10 @@ def test_find_gives_details(fs, folder, name, expected):
     folder.create(FILES)
     found = fs.find(name, detail=True)
     got = {folder.relative(path): (info.get("type"), info.get("size")) for path, info in found.items()}
-    expect_equal(got, {each: ("file", len(FILES[each])) for each in expected})
+    by_name = {folder.relative(path): info for path, info in found.items()}
+    expect_equal(
+        got, {each: ("file", listed_size(by_name.get(each, {}), len(FILES[each]))) for each in expected}
+    )
 
 
 @FSS_28

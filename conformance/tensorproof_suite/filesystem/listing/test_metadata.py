@@ -83,8 +83,8 @@ def test_describing_a_missing_path_fails(fs, folder, method, warm_up):
 FSS_23 = Clause(
     "FSS-23",
     """`info` and each entry of `ls(detail=True)` have a `name`, which is the full path without protocol, a
-    `type`, and a `size` that is an int or None. The two agree on them, and `ls(detail=False)` gives the same
-    names.""",
+    `type`, and a `size` that is an int or None. The two agree on them, unless the listing's size is None, and
+    `ls(detail=False)` gives the same names.""",
 )
 
 
@@ -108,7 +108,7 @@ def test_listing_agrees_with_info(fs, folder):
     fs.raw.invalidate_cache()
     for entry in entries:
         info = fs.info(folder.relative(entry["name"]))
-        keys = ("type", "size") if entry["type"] == "file" else ("type",)
+        keys = ("type", "size") if entry["type"] == "file" and entry["size"] is not None else ("type",)
         expect_equal({key: info[key] for key in keys}, {key: entry[key] for key in keys})
         expect(isinstance(entry["size"], int | None), expected="a size that is an int or None", got=entry)
 

@@ -2,7 +2,11 @@
 
 from tensorproof import Clause
 from tensorproof.checks import expect_equal, note_call
-from tensorproof_suite.filesystem._support.capabilities import CASE_SENSITIVE, UNVERSIONED_PATHS
+from tensorproof_suite.filesystem._support.capabilities import (
+    CASE_SENSITIVE,
+    PLAIN_PATHS,
+    UNVERSIONED_PATHS,
+)
 from tensorproof_suite.filesystem._support.data import DIGITS, TREE, cases, deferring, labelled, without
 from tensorproof_suite.filesystem._support.whole_files import READERS, WRITERS, pick, read, write
 
@@ -48,6 +52,7 @@ FSY_30a = Clause(
     `cat_file`, `pipe_file`, `exists`, `info`, `cp_file`, `rm_file`, `get_file` and `put_file` take it
     literally, never as a pattern or a URL, and leave similar names alone. So do `mv` and `glob`, but for `*`,
     `?` and `[`.""",
+    needs=[PLAIN_PATHS],
 )
 
 
@@ -122,6 +127,7 @@ FSY_30b = Clause(
     "FSY-30b",
     """A directory's name is kept exactly too. Its parent lists it, and the name that `ls` returns works
     unchanged in `info`, `ls` and `find`.""",
+    needs=[PLAIN_PATHS],
 )
 
 
@@ -150,6 +156,7 @@ FSY_33 = Clause(
     "FSY-33",
     """A recursive `copy`, `mv`, `rm`, `get` or `put` takes the names that it finds in the tree literally,
     even those that look like patterns or escapes.""",
+    needs=[PLAIN_PATHS],
 )
 INSIDE = labelled("f[1].csv", "f1.csv", "a*", "a?b", "a b", "a%20b", "a#b", "caf\xe9", "[x]/y", "p=1 q/z")
 

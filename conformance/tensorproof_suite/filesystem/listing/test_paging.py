@@ -10,9 +10,8 @@ import pytest
 from tensorproof import Clause
 from tensorproof.checks import Mismatch, expect_equal
 from tensorproof.waits import extend_deadline
-from tensorproof_suite.filesystem._support.client import Client
 from tensorproof_suite.filesystem._support.data import cases, labelled
-from tensorproof_suite.filesystem._support.folder import Folder
+from tensorproof_suite.filesystem._support.served import fresh_folder
 
 # A page holds 1,000 entries. Subdirectories come first, last, and on both sides of the break.
 NAMES = [f"{number:04}" + ("/x" if number in (0, 999, 1000, 1024) else "") for number in range(1025)]
@@ -24,6 +23,9 @@ BATCH = 100
 
 def fill(folder):
     """Returns the seconds that a call on all of the files may take, at this store's pace, and allows them."""
+    if folder.is_read_only:
+        folder.create({**UNRELATED, **FILES})
+        return 0
     began = time.monotonic()
     folder.create(UNRELATED)
     # Nothing shows that such a call is making progress, so it gets the time of a few requests for each file.
@@ -33,7 +35,7 @@ def fill(folder):
     for start in range(0, len(names), BATCH):
         extend_deadline(seconds * BATCH / len(names))
         # One call, which a remote store can serve concurrently.
-        Client(folder.fs, folder.path).pipe({name: FILES[name] for name in names[start : start + BATCH]})
+        folder.client().pipe({name: FILES[name] for name in names[start : start + BATCH]})
     folder.fs.invalidate_cache()
     extend_deadline(seconds)
     return seconds
@@ -45,20 +47,21 @@ def big(proof_scratch):
 
     It fills the folder when first called, so that a failure to do so is a case's and not the fixture's.
     """
-    folder = Folder(proof_scratch.fs, proof_scratch.fresh_path())
-    fill_once = functools.cache(lambda: fill(folder))
+    with fresh_folder(proof_scratch) as folder:
+        fill_once = functools.cache(lambda: fill(folder))
 
-    def get():
-        extend_deadline(fill_once())
-        folder.fs.invalidate_cache()
-        return Client(folder.fs, folder.path), folder
-
-    yield get
-    # Some filesystems slow down with every file they hold. The harness reports what cannot be removed.
-    with suppress(Exception):
-        if fill_once.cache_info().currsize:
+        def get():
             extend_deadline(fill_once())
-        folder.fs.rm(folder.path, recursive=True)
+            folder.fs.invalidate_cache()
+            return folder.client(), folder
+
+        yield get
+        # Some filesystems slow down with every file they hold. The harness reports what cannot be removed.
+        with suppress(Exception):
+            if fill_once.cache_info().currsize:
+                extend_deadline(fill_once())
+            folder.require_writing()
+            folder.fs.rm(folder.path, recursive=True)
 
 
 def expect_names(got, expected):
@@ -124,6 +127,7 @@ def test_last_entries_are_found(big, listed):
 
 @FSY_35
 def test_recursive_rm_takes_every_page(fs, folder):
+    folder.require_writing()
     fill(folder)
     fs.rm("big", recursive=True)
     folder.expect(UNRELATED)

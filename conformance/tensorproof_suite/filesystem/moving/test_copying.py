@@ -76,6 +76,7 @@ def test_transfer_onto_itself_keeps_the_file(fs, folder, method, target):
 
 @FSY_17b
 def test_mv_onto_its_own_url_keeps_the_file(fs, folder):
+    folder.require_writing()
     folder.create(TREE)
     action = filesystem_action(fs.raw, "mv", "mv('f', fs.unstrip_protocol('f'))", ["f", "f"], [], {})
     note_call(f"fs.{action.shown}", action)

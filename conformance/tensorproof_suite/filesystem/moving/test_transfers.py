@@ -144,6 +144,7 @@ def test_mapper_reads_files(fs, folder):
 
 @FSS_45
 def test_mapper_writes_files(fs, folder):
+    folder.require_writing()
     folder.create(SOURCE)
     mapper = fs.get_mapper("s")
     note_call("mapper['sub/0.0'] = b'chunk'; del mapper['a']")

@@ -214,6 +214,7 @@ def expect_compressed(folder, name, codec, safe=()):
 @FSS_39a
 @CODECS
 def test_compressed_file_is_written(folder, name, compression, codec):
+    folder.require_writing()
     folder.create()
     note_call(f"file = OpenFile(fs, {name!r}, 'wb', compression={compression!r})")
     with File(OpenFile(folder.fs, folder.full(name), "wb", compression=compression), "file") as file:
