@@ -57,7 +57,15 @@ def server():
 
 
 def test_memory_offers_what_it_should():
-    assert offered(private()) == {"dirs", "append", "txn", "case_sensitive", "unversioned_paths", "pickle"}
+    assert offered(private()) == {
+        "dirs",
+        "append",
+        "txn",
+        "case_sensitive",
+        "unversioned_paths",
+        "plain_paths",
+        "pickle",
+    }
 
 
 @pytest.mark.filterwarnings("ignore:Append mode")
@@ -71,6 +79,7 @@ def test_gcsfs_offers_what_it_should(server):
         "txn",
         "case_sensitive",
         "unversioned_paths",
+        "plain_paths",
         "pickle",
         "other_client",
         "server",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,8 @@ def fresh_folder(scratch: Scratch) -> Iterator[Folder]:
     if scratch.serve is None:
         yield Folder(scratch.fs, scratch.fresh_path())
         return
-    with tempfile.TemporaryDirectory(prefix="tensorproof-") as top, ExitStack() as serving:
+    # With `closing`, no error of the suite's is thrown into the subject's `serve`.
+    with tempfile.TemporaryDirectory(prefix="tensorproof-") as top, closing(ExitStack()) as serving:
         yield _ServedFolder(scratch, Path(top), serving)
 
 
