@@ -1,6 +1,7 @@
 """Clauses for fsspec filesystems."""
 
 AREAS = {
+    "ASY": "Coroutines",
     "CLD": "Cloud faults",
     "FSS": "The fsspec API",
     "FSY": "Files and directories",

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from tensorproof.checks import Action
 
 _CHANGING = re.compile(
-    r"(cp|copy|get|makedirs|mkdirs?|mv|pipe|put|rm|rmdir|touch|write)(_file|_bytes|_text)?"
+    r"_?(cp|copy|get|makedirs|mkdirs?|mv|pipe|put|rm|rmdir|touch|write)(_file|_bytes|_text)?"
 )
 _CHANGING_A_FILE = ("write", "writelines", "truncate")
 # They choose the form of an answer, and not what is done.
@@ -26,7 +26,8 @@ def filesystem_action(
     options: Mapping[str, object],
 ) -> Action:
     """`paths` are the arguments that name files of the subject, and `rest` are the other positional ones."""
-    mode = str(options.get("mode", rest[0] if method == "open" and rest else "rb"))
+    opens = method in ("open", "open_async")
+    mode = str(options.get("mode", rest[0] if opens and rest else "rb"))
     is_text = method.endswith("_text") or (method == "open" and "b" not in mode)
     names = [name for each in paths for name in (each if isinstance(each, list | dict) else [each])]
     if mode[:1] in _MODE_TRAITS:
@@ -41,8 +42,9 @@ def filesystem_action(
         method,
         shown,
         (*sorted(traits), *["transaction"] * in_transaction),
-        changes=bool(_CHANGING.fullmatch(method)) or (method == "open" and not mode.startswith("r")),
-        files=() if method.startswith("get") else tuple(map(str, names)),  # A download changes none of them.
+        changes=bool(_CHANGING.fullmatch(method)) or (opens and not mode.startswith("r")),
+        # A download changes none of them.
+        files=() if method.removeprefix("_").startswith("get") else tuple(map(str, names)),
         size=_size(rest),
         # What a text wrapper writes depends on the subject's own file.
         method=None

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from fsspec import AbstractFileSystem
+from fsspec.asyn import AsyncFileSystem
 
 from tensorproof import Capability, Scratch
 from tensorproof_suite.filesystem._support.cloud import Cloud
@@ -114,6 +115,12 @@ def _folds_case(folder: Folder) -> bool:
     return "Name" in folder.files() and folder.read("nAME") == b"new"
 
 
+def _can_be_rebuilt(folder: Folder) -> object:
+    # The copy of one that was built with `asynchronous=True` would have no loop on which to call it.
+    fs = folder.fs
+    return isinstance(fs, AbstractFileSystem) and not getattr(fs, "asynchronous", False) and pickle.dumps(fs)
+
+
 def _reaches_the_server(scratch: Scratch) -> bool:
     if scratch.subject.server is None:
         return False
@@ -212,7 +219,12 @@ PLAIN_PATHS = Capability(
 PICKLE = Capability(
     "pickle",
     "The filesystem can be rebuilt from its class and arguments, as pickling does.",
-    _any_of(lambda folder: isinstance(folder.fs, AbstractFileSystem) and pickle.dumps(folder.fs)),
+    _any_of(_can_be_rebuilt),
+)
+COROUTINES = Capability(
+    "coroutines",
+    "The filesystem is asynchronous: it has coroutines, such as `_cat_file`, behind its calls.",
+    lambda scratch: isinstance(scratch.fs, AsyncFileSystem) and scratch.fs.async_impl,
 )
 OTHER_CLIENT = Capability(
     "other_client",

@@ -60,7 +60,7 @@ class Client:
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
-            positions = _PATH_POSITIONS.get(method, (0,))
+            positions = _PATH_POSITIONS.get(method.removeprefix("_"), (0,))
             action = self._action(method, positions, args, kwargs)
             note_call(f"{self._label}.{action.shown}", action)
             full = [self._full(arg) if at in positions else arg for at, arg in enumerate(args)]

@@ -94,6 +94,7 @@ class _ServedClient(Client):
 
     def _action(self, method: str, *arguments: Any) -> Action:
         action = super()._action(method, *arguments)
-        if action.changes and not method.startswith("get"):  # A download changes only this machine's files.
+        # A download changes only this machine's files.
+        if action.changes and not method.removeprefix("_").startswith("get"):
             self._served.require_writing()
         return action

@@ -1,0 +1,1 @@
+"""The coroutines of an asynchronous filesystem."""
