@@ -80,6 +80,7 @@ def test_gcsfs_offers_what_it_should(server):
         "case_sensitive",
         "unversioned_paths",
         "plain_paths",
+        "coroutines",
         "pickle",
         "other_client",
         "server",
