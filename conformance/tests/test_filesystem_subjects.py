@@ -240,9 +240,9 @@ def run(tmp_path):
 def test_sound_filesystem_passes_every_clause_that_needs_no_server(run):
     verdicts = run(f"{Path(__file__).stem}:sound")
     del verdicts["pass"]
-    cloud = {name for name in load_catalogue() if name.startswith("CLD")}
+    others = {name for name in load_catalogue() if name.startswith(("ASY", "CLD"))}
     assert verdicts == {
-        "unsupported": {"FSY-40", "FSY-41", "FSY-42", "FSY-43", "FSY-49a", "FSY-49b", "FSS-46", *cloud}
+        "unsupported": {"FSY-40", "FSY-41", "FSY-42", "FSY-43", "FSY-49a", "FSY-49b", "FSS-46", *others}
     }
 
 
