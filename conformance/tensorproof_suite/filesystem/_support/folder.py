@@ -95,10 +95,10 @@ def _effect(names: list[str], got: Tree, expected: Tree, before: Tree, kept: lis
     came, wanted, old = got[both[0]], expected[both[0]], before.get(both[0])
     detail = f"{both[0]!r} holds {brief(came)}" + f", not {brief(wanted)}" * (brief(came) != brief(wanted))
     if old and wanted.startswith(old) and not came.startswith(old):
-        return Effect(Harm.LOST_DATA, "loses what the file held", detail, both)
+        return Effect(Harm.LOST_DATA, "loses what the file held", detail, both[:1])
     if lost and wanted in before.values():
-        return Effect(Harm.LOST_DATA, "loses a file's bytes", detail, both)
-    return Effect(Harm.WRONG_DATA, "stores wrong bytes", detail, both)
+        return Effect(Harm.LOST_DATA, "loses a file's bytes", detail, both[:1])
+    return Effect(Harm.WRONG_DATA, "stores wrong bytes", detail, both[:1])
 
 
 def _noted_on_error(call: str, size: int = 0) -> AbstractContextManager[None]:

@@ -192,6 +192,7 @@ def test_copy_keeps_every_byte(fs, folder, size):
 def test_copies_are_independent(fs, folder, changed, kept):
     folder.create({"f": DIGITS})
     fs.copy("f", "n")
+    folder.expect({"f": DIGITS, "n": DIGITS})
     write(fs, changed, b"new")
     folder.expect({changed: b"new", kept: DIGITS})
 

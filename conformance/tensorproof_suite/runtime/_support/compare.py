@@ -128,7 +128,9 @@ def _wrong_values(got: Array, expected: Array, operands: Sequence[Array], index:
     with np.errstate(all="ignore"):
         is_near = expected.dtype in INEXACT and 0 < abs(widen(got)[index] / widen(expected)[index] - 1) < 0.01
     return Effect(
-        Harm.IMPRECISE if is_near else Harm.WRONG_DATA, f"gives wrong {kind}values", f"{dtype} {detail}"
+        Harm.IMPRECISE if is_near else Harm.WRONG_DATA,
+        f"gives wrong {kind}values",
+        f"{show_type(dtype, got.shape) if got.size > 1 else dtype} {detail}",
     )
 
 
@@ -149,9 +151,8 @@ def _worst(got: Array, expected: Array, wrong: Array, tolerance: Tolerance, oper
     digits = np.zeros(error.shape)
     if operands:  # Any error as large as the value itself is as bad as another.
         relative = np.where(np.isfinite(relative), np.minimum(relative, 1), relative)
-        digits = sum(
-            np.char.str_len(np.broadcast_to(x, wrong.shape)[wrong].astype(str)) for x in map(widen, operands)
-        )
+        for x in map(widen, operands):
+            digits += np.char.str_len(np.broadcast_to(x, wrong.shape)[wrong].astype(str))
     return int(np.lexsort((-error, digits, -relative))[0])
 
 

@@ -1,7 +1,7 @@
 """A backend's context as the clauses call it: each call is noted, each answer vetted, each handle tracked."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import count
@@ -160,6 +160,17 @@ class Context:
         values = self._context.download(tensor.handle)
         expect(isinstance(values, np.ndarray), expected="a NumPy array (0-d for a scalar)", got=values)
         return values
+
+    def survives_a_round_trip(self, values: Array) -> bool:
+        """Not noted, since it only tells which call to blame. An error proves nothing."""
+        with suppress(Exception):
+            handle = self._context.upload(values.copy(), self._placed(None))
+            try:
+                with np.errstate(all="ignore"):
+                    return repr(self._context.download(handle).tolist()) == repr(values.tolist())
+            finally:
+                self._context.release(handle)
+        return True
 
     def describe(self, tensor: Tensor) -> TensorInfo:
         note_call(lambda: f"describe({tensor.name})", tensor.made_by)

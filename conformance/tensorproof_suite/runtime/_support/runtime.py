@@ -76,8 +76,15 @@ class Runtime(Context):
                 try:
                     expect_array(self.download(tensor), tensor.uploaded, call=call)
                 except Mismatch as mismatch:
+                    self._expect_sound_uploads([tensor])
                     mismatch.effect = Effect(Harm.LOST_DATA, "changes its input")
                     raise
+
+    def _expect_sound_uploads(self, inputs: Sequence[Tensor | list[Tensor]]) -> None:
+        """An op is not to blame for inputs that were wrong before it ran."""
+        for tensor in flatten(inputs):
+            if tensor.uploaded is not None and not self.survives_a_round_trip(tensor.uploaded):
+                self.expect(self.upload(tensor.uploaded), tensor.uploaded)
 
     def check(
         self,
@@ -96,7 +103,11 @@ class Runtime(Context):
         tensors = self.tensors(inputs)
         results = self.execute(op, tensors, attrs, device=device, outputs=len(wanted))
         for result, values in zip(results, wanted, strict=True):
-            self.expect(result, values, tolerance, on=on, operands=operands)
+            try:
+                self.expect(result, values, tolerance, on=on, operands=operands)
+            except Mismatch:
+                self._expect_sound_uploads(tensors)
+                raise
         if not results:
             self.settle()
         self.expect_unchanged(tensors)
