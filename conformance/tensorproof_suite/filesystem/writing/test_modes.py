@@ -2,6 +2,7 @@
 
 from tensorproof import Clause, Severity
 from tensorproof.checks import expect, expect_equal, expect_raises
+from tensorproof.evidence import MissingError
 from tensorproof_suite.filesystem._support.capabilities import APPEND
 from tensorproof_suite.filesystem._support.data import DIGITS, MIB, TREE, attempt, cases, deferring, payload
 from tensorproof_suite.filesystem._support.whole_files import open_exclusive, write, write_exclusive
@@ -129,7 +130,13 @@ def test_one_of_two_exclusive_writers_wins(fs, folder):
     losers = [error for error in (first_lost, second_lost) if error]
     # If both succeed, what one of them wrote is lost.
     severity = Severity.MAJOR if losers else Severity.CRITICAL
-    expect(len(losers) == 1, expected="one FileExistsError", got=losers, severity=severity)
+    expect(
+        len(losers) == 1,
+        expected="one FileExistsError",
+        got=losers,
+        severity=severity,
+        evidence=[] if losers else [MissingError()],
+    )
     folder.expect({"n": b"second" if first_lost else b"first"})
 
 

@@ -363,6 +363,7 @@ def test_failed_commit_ends_the_transaction(fs, folder):
         note_call("fs.transaction.files.append(<a file whose commit raises>)")
         fs.raw.transaction.files.append(Uncommittable())
         write(fs, "f", b"after")
+        note_circumstance("when the block raises")
     write(fs, "later", b"later")
     files = folder.files()
     expect_tree(files, {**OLD, **labelled("later", *({"before"} & files.keys()))})
