@@ -8,6 +8,7 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 
+from tensorproof import Unsupported
 from tensorproof.checks import Action, note_call, note_circumstance, noted_on_error, show
 from tensorproof_suite.filesystem._support.actions import file_action, filesystem_action
 
@@ -59,7 +60,7 @@ class Client:
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
-            positions = _PATH_POSITIONS.get(method, (0,))
+            positions = _PATH_POSITIONS.get(method.removeprefix("_"), (0,))
             action = self._action(method, positions, args, kwargs)
             note_call(f"{self._label}.{action.shown}", action)
             full = [self._full(arg) if at in positions else arg for at, arg in enumerate(args)]
@@ -95,6 +96,8 @@ class Client:
             return [self._full(each) for each in name]
         if isinstance(name, dict):
             return {self._full(each): value for each, value in name.items()}
+        if "?" in name and "://" in self._folder and not self._label.endswith("_by_url"):
+            raise Unsupported("the subject's paths are URLs, in which `?` begins a query")
         return f"{self._folder}/{name}" if name else self._folder
 
 
