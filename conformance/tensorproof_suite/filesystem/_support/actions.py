@@ -32,6 +32,8 @@ def filesystem_action(
     names = [name for each in paths for name in (each if isinstance(each, list | dict) else [each])]
     if mode[:1] in _MODE_TRAITS:
         traits = [_MODE_TRAITS[mode[0]]]
+    elif "+" in mode:
+        traits = ["update"]
     else:
         keywords = [key for key, value in options.items() if value and key not in _PLAIN_KEYWORDS]
         traits = [*_path_traits(paths, names), *keywords, *_value_traits([*rest, *options.values()])]
@@ -42,7 +44,7 @@ def filesystem_action(
         method,
         shown,
         (*sorted(traits), *["transaction"] * in_transaction),
-        changes=bool(_CHANGING.fullmatch(method)) or (opens and not mode.startswith("r")),
+        changes=bool(_CHANGING.fullmatch(method)) or (opens and (mode[:1] != "r" or "+" in mode)),
         # A download changes none of them.
         files=() if method.removeprefix("_").startswith("get") else tuple(map(str, names)),
         size=_size(rest),

@@ -7,6 +7,7 @@ to say whether the feature works. Otherwise a fault would read as `unsupported`.
 from __future__ import annotations
 
 import pickle
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
@@ -19,6 +20,7 @@ from tensorproof import Capability, Scratch
 from tensorproof_suite.filesystem._support.cloud import Cloud
 from tensorproof_suite.filesystem._support.data import DIGITS, MIB, Interrupted
 from tensorproof_suite.filesystem._support.folder import Folder
+from tensorproof_suite.filesystem._support.progress import Progress
 from tensorproof_suite.filesystem._support.served import fresh_folder
 from tensorproof_suite.filesystem._support.server import PLAIN_TEXT, plant, plant_gzip
 
@@ -72,6 +74,23 @@ def _wants_a_parent(folder: Folder) -> bool:
 def _accepts_append_mode(name: str, folder: Folder) -> bool:
     _write(folder, name, "ab")
     return True
+
+
+def _accepts_update_mode(folder: Folder) -> bool:
+    _write(folder, "f", "r+b")
+    return True
+
+
+def _counts_downloaded_bytes(folder: Folder) -> bool:
+    with tempfile.TemporaryDirectory(prefix="tensorproof-") as local:
+        folder.fs.get_file(folder.full("f"), f"{local}/f", callback=(progress := Progress()))
+    return any(progress.values)
+
+
+def _counts_uploaded_bytes(folder: Folder) -> bool:
+    folder.require_writing()
+    folder.fs.put_file(__file__, folder.full("n"), callback=(progress := Progress()))
+    return any(progress.values)
 
 
 def _hides_an_open_writer(folder: Folder) -> bool:
@@ -189,6 +208,12 @@ APPEND = Capability(
     "append",
     'Files can be opened in mode "ab".',
     _any_of(partial(_accepts_append_mode, "f"), partial(_accepts_append_mode, "n")),
+)
+UPDATE = Capability("update", 'Files can be changed in place, in mode "r+b".', _any_of(_accepts_update_mode))
+PROGRESS = Capability(
+    "progress",
+    "A download or an upload of one file counts its bytes in a callback.",
+    _any_of(_counts_downloaded_bytes, _counts_uploaded_bytes),
 )
 ATOMIC = Capability("atomic", "A write is published when its file is closed.", _any_of(_hides_an_open_writer))
 TXN = Capability("txn", "Files can be written inside `with fs.transaction`.", _any_of(_accepts_a_transaction))

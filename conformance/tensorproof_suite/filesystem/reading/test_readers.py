@@ -4,8 +4,9 @@ import array
 import random
 
 import pytest
+from fsspec.caching import caches
 
-from tensorproof import Clause
+from tensorproof import Clause, Unsupported
 from tensorproof.checks import expect, expect_equal, expect_raises
 from tensorproof_suite.filesystem._support.data import DIGITS, cases, deferring, payload
 
@@ -246,3 +247,21 @@ def test_random_access_at_any_block_size(fs, folder, block):
 @pytest.mark.parametrize("cache", ["none", "readahead", "bytes", "blockcache", "first", "all"])
 def test_random_access_with_any_cache(fs, folder, cache, block):
     expect_random_access(fs, folder, block, cache_type=cache)
+
+
+@FSS_42
+@pytest.mark.parametrize(
+    "cache", ["none", "readahead", "bytes", "blockcache", "first", "all", "mmap", "background", "adaptive"]
+)
+def test_read_far_past_the_end_with_any_cache(fs, folder, cache):
+    if cache not in caches:
+        raise Unsupported(f"this release of fsspec has no cache {cache!r}")
+    block = 4096
+    folder.create({"f": (data := payload(2 * block + 3))})
+    # The last two lengths are more blocks than any of the caches holds.
+    for start, length in [(0, 5 * block), (0, 100 * block), (block + 1, 300 * block)]:
+        with fs.open("f", "rb", block_size=block, cache_type=cache) as file:
+            file.seek(start)
+            expect_equal(file.read(length), data[start:])
+            expect_equal(file.tell(), len(data))
+            expect_equal(file.read(length), b"")

@@ -1,9 +1,9 @@
-"""Appending, exclusive creation, and using a file against its mode."""
+"""Appending, exclusive creation, updating in place, and using a file against its mode."""
 
-from tensorproof import Clause, Severity
+from tensorproof import Clause, Severity, Unsupported
 from tensorproof.checks import expect, expect_equal, expect_raises
 from tensorproof.evidence import MissingError
-from tensorproof_suite.filesystem._support.capabilities import APPEND
+from tensorproof_suite.filesystem._support.capabilities import APPEND, DIRS, UPDATE
 from tensorproof_suite.filesystem._support.data import DIGITS, MIB, TREE, attempt, cases, deferring, payload
 from tensorproof_suite.filesystem._support.whole_files import open_exclusive, write, write_exclusive
 
@@ -206,3 +206,86 @@ def test_file_reports_its_direction(fs, folder, mode, expected):
     with fs.open("f", mode) as file:
         got = {"readable": file.readable(), "writable": file.writable()}
         expect_equal(got, dict(zip(got, expected, strict=True)))
+
+
+FSY_53 = Clause(
+    "FSY-53",
+    """If mode "wb" makes a file's missing parents, so does every other way to create a file that the
+    filesystem offers: modes "x" and "a", text modes, `touch`, and `pipe_file` in either mode.""",
+    needs=[DIRS],
+)
+
+
+@FSY_53
+@cases(
+    "create, data",
+    {
+        **{mode: (lambda fs, name, m=mode: write(fs, name, b"new", m), b"new") for mode in ("xb", "ab")},
+        **{mode: (lambda fs, name, m=mode: write(fs, name, "new", m), b"new") for mode in "wxa"},
+        "touch": (lambda fs, name: fs.touch(name), b""),
+        "pipe_file": (lambda fs, name: fs.pipe_file(name, b"new"), b"new"),
+        "pipe_file_create": (lambda fs, name: fs.pipe_file(name, b"new", mode="create"), b"new"),
+    },
+)
+def test_every_mode_makes_parents_if_one_does(fs, folder, create, data):
+    folder.create()
+    if attempt(lambda: write(fs, "w/m/f", DIGITS), Exception):
+        raise Unsupported('mode "wb" makes no missing parent')
+    if attempt(lambda: create(fs, "f"), Exception):
+        raise Unsupported("the subject cannot create a file in this way, even where its parent exists")
+    create(fs, "n/m/f")
+    folder.expect({"w/m/f": DIGITS, "f": data, "n/m/f": data})
+
+
+FSS_51a = Clause(
+    "FSS-51a",
+    """A write in mode "r+b" replaces just the bytes that it covers, or else raises and leaves the file as it
+    was.""",
+)
+
+
+@FSS_51a
+@cases("data", {"bytes": b"ab", "no_write": b""})
+def test_update_never_loses_data(fs, folder, data):
+    folder.create({"f": DIGITS})
+    folder.require_writing()
+    refused = attempt(lambda: write(fs, "f", data, "r+b"), Exception)
+    folder.expect({"f": DIGITS if refused else data + DIGITS[len(data) :]})
+
+
+FSS_51b = Clause(
+    "FSS-51b",
+    """A file opened in "r+b" starts at its first byte, and has one position for reads and writes. It reads
+    what it has written, and can grow and be truncated. A missing file raises FileNotFoundError.""",
+    needs=[UPDATE],
+)
+
+
+@FSS_51b
+def test_update_reads_and_writes_in_place(fs, folder):
+    folder.create({"f": DIGITS})
+    with fs.open("f", "r+b") as file:
+        expect_equal(file.read(2), b"01")
+        file.write(b"ab")
+        expect_equal(file.read(2), b"45")
+        file.seek(-1, 2)
+        file.write(b"end")
+        file.seek(0)
+        expect_equal(file.read(), b"01ab45678end")
+    folder.expect({"f": b"01ab45678end"})
+
+
+@FSS_51b
+def test_update_truncates(fs, folder):
+    folder.create({"f": DIGITS})
+    with fs.open("f", "r+b") as file:
+        file.truncate(4)
+    folder.expect({"f": b"0123"})
+
+
+@FSS_51b
+def test_update_needs_an_existing_file(fs, folder):
+    folder.create({"f": DIGITS})
+    with expect_raises(FileNotFoundError):
+        fs.open("n", "r+b").close()
+    folder.expect({"f": DIGITS})

@@ -1,0 +1,1 @@
+"""Calls of several steps, in which each step is made to fail in turn."""

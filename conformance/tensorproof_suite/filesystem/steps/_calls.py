@@ -1,0 +1,75 @@
+"""The calls that take several steps, each with the files that it starts from and should end with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tensorproof_suite.filesystem._support.client import Client
+from tensorproof_suite.filesystem._support.folder import LocalFolder, Tree
+from tensorproof_suite.filesystem._support.whole_files import write
+
+LOCAL = "<local>/"
+"""Begins the name of a file that is on this machine, and not in the subject."""
+
+_A, _B, _OLD = b"first", b"second", b"old"
+_SOURCES = ["d/a", "d/s/b"]
+_TREE, _COPY = {"d/a": _A, "d/s/b": _B}, {"n/a": _A, "n/s/b": _B}
+# A listed target may exist already, and its directory must.
+_NAMED, _BEFORE_NAMED, _AFTER_NAMED = ["x", "y"], {"x": _OLD}, {"x": _A, "y": _B}
+
+
+class Call(NamedTuple):
+    """A call that `finds` its own files may skip one that is reported missing, as fsspec's `copy` does."""
+
+    run: Callable[[Client, LocalFolder], object]
+    before: Tree
+    after: Tree
+    finds: bool = False
+
+
+def on_disk(files: Tree) -> dict[str, bytes]:
+    return {LOCAL + name: data for name, data in files.items()}
+
+
+def _commit(fs: Client, _: LocalFolder) -> None:
+    with fs.raw.transaction:
+        for name, data in _AFTER_NAMED.items():
+            write(fs, name, data)
+
+
+CALLS = {
+    "mv_tree": Call(lambda fs, _: fs.mv("d", "n", recursive=True), _TREE, _COPY, finds=True),
+    "mv_list": Call(lambda fs, _: fs.mv(_SOURCES, _NAMED), _TREE | _BEFORE_NAMED, _AFTER_NAMED),
+    "mv_file": Call(lambda fs, _: fs.mv("d/a", "x"), {"d/a": _A, "x": _OLD}, {"x": _A}),
+    "copy_tree": Call(lambda fs, _: fs.copy("d", "n", recursive=True), _TREE, _TREE | _COPY, finds=True),
+    "copy_tree_strictly": Call(
+        lambda fs, _: fs.copy("d", "n", recursive=True, on_error="raise"), _TREE, _TREE | _COPY
+    ),
+    "copy_list": Call(lambda fs, _: fs.copy(_SOURCES, _NAMED), _TREE | _BEFORE_NAMED, _TREE | _AFTER_NAMED),
+    "rm_tree": Call(lambda fs, _: fs.rm("d", recursive=True), _TREE | _BEFORE_NAMED, _BEFORE_NAMED, True),
+    "rm_list": Call(lambda fs, _: fs.rm(_SOURCES), _TREE | _BEFORE_NAMED, _BEFORE_NAMED),
+    "get_tree": Call(
+        lambda fs, local: fs.get("d", local("n"), recursive=True), _TREE, _TREE | on_disk(_COPY), finds=True
+    ),
+    "put_tree": Call(
+        lambda fs, local: fs.put(local("d"), "n", recursive=True),
+        on_disk(_TREE),
+        on_disk(_TREE) | _COPY,
+        finds=True,
+    ),
+    "pipe_dict": Call(lambda fs, _: fs.pipe(_AFTER_NAMED), _BEFORE_NAMED, _AFTER_NAMED),
+    "commit": Call(_commit, _BEFORE_NAMED, _AFTER_NAMED),
+}
+
+
+def uploads(data: bytes, chunk: int) -> dict[str, Call]:
+    """The ways to replace a file with `data`. A subject may send it in pieces of `chunk` bytes."""
+    source, after = on_disk({"a": data}), {"x": data}
+    return {
+        "open": Call(lambda fs, _: write(fs, "x", data, block_size=chunk), _BEFORE_NAMED, after),
+        "pipe_file": Call(lambda fs, _: fs.pipe_file("x", data), _BEFORE_NAMED, after),
+        "put_file": Call(
+            lambda fs, local: fs.put_file(local("a"), "x"), source | _BEFORE_NAMED, source | after
+        ),
+    }
