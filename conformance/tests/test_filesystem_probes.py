@@ -65,6 +65,8 @@ def test_memory_offers_what_it_should():
         "unversioned_paths",
         "plain_paths",
         "pickle",
+        "progress",
+        "update",
     }
 
 
@@ -82,6 +84,7 @@ def test_gcsfs_offers_what_it_should(server):
         "plain_paths",
         "coroutines",
         "pickle",
+        "progress",
         "other_client",
         "server",
         "fresh_opens",

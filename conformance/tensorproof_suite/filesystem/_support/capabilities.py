@@ -81,6 +81,12 @@ def _accepts_update_mode(folder: Folder) -> bool:
     return True
 
 
+def _makes_a_link(folder: Folder) -> bool:
+    folder.require_writing()
+    folder.fs.symlink(folder.full("f"), folder.full("n"))
+    return True
+
+
 def _counts_downloaded_bytes(folder: Folder) -> bool:
     with tempfile.TemporaryDirectory(prefix="tensorproof-") as local:
         folder.fs.get_file(folder.full("f"), f"{local}/f", callback=(progress := Progress()))
@@ -214,6 +220,11 @@ PROGRESS = Capability(
     "progress",
     "A download or an upload of one file counts its bytes in a callback.",
     _any_of(_counts_downloaded_bytes, _counts_uploaded_bytes),
+)
+LINKS = Capability(
+    "links",
+    "Symbolic links can be made, with `symlink(target, link)`.",
+    _any_of(_makes_a_link),
 )
 ATOMIC = Capability("atomic", "A write is published when its file is closed.", _any_of(_hides_an_open_writer))
 TXN = Capability("txn", "Files can be written inside `with fs.transaction`.", _any_of(_accepts_a_transaction))

@@ -16,7 +16,11 @@ CHANGED_BY_ANOTHER = "after another client's change"
 _LONGEST_SHOWN_BYTES = 40
 
 # Which positional arguments are paths in the subject, where that is not just the first.
-_PATH_POSITIONS = {"copy": (0, 1), "cp_file": (0, 1), "mv": (0, 1), "put": (1,), "put_file": (1,)}
+_PATH_POSITIONS = {
+    **dict.fromkeys(["copy", "cp_file", "mv", "symlink"], (0, 1)),
+    "put": (1,),
+    "put_file": (1,),
+}
 
 
 def brief(value: object) -> str:

@@ -13,10 +13,10 @@ LOCAL = "<local>/"
 """Begins the name of a file that is on this machine, and not in the subject."""
 
 _A, _B, _OLD = b"first", b"second", b"old"
-_SOURCES = ["d/a", "d/s/b"]
-_TREE, _COPY = {"d/a": _A, "d/s/b": _B}, {"n/a": _A, "n/s/b": _B}
-# A listed target may exist already, and its directory must.
-_NAMED, _BEFORE_NAMED, _AFTER_NAMED = ["x", "y"], {"x": _OLD}, {"x": _A, "y": _B}
+# The directory's name begins with that of the file beside it, which must not be taken for its parent.
+_TREE, _COPY = {"d/a": _A, "d/a2/b": _B}, {"n/a": _A, "n/a2/b": _B}
+DIRECTORIES = ["d", "d/a2"]
+_SOURCES, _TARGETS, _REPLACED = {"a": _A, "b": _B}, {"x": _A, "y": _B}, {"x": _OLD}
 
 
 class Call(NamedTuple):
@@ -34,21 +34,23 @@ def on_disk(files: Tree) -> dict[str, bytes]:
 
 def _commit(fs: Client, _: LocalFolder) -> None:
     with fs.raw.transaction:
-        for name, data in _AFTER_NAMED.items():
+        for name, data in _TARGETS.items():
             write(fs, name, data)
 
 
 CALLS = {
     "mv_tree": Call(lambda fs, _: fs.mv("d", "n", recursive=True), _TREE, _COPY, finds=True),
-    "mv_list": Call(lambda fs, _: fs.mv(_SOURCES, _NAMED), _TREE | _BEFORE_NAMED, _AFTER_NAMED),
-    "mv_file": Call(lambda fs, _: fs.mv("d/a", "x"), {"d/a": _A, "x": _OLD}, {"x": _A}),
+    "mv_list": Call(lambda fs, _: fs.mv(["a", "b"], ["x", "y"]), _SOURCES | _REPLACED, _TARGETS),
+    "mv_file": Call(lambda fs, _: fs.mv("a", "x"), {"a": _A, "x": _OLD}, {"x": _A}),
     "copy_tree": Call(lambda fs, _: fs.copy("d", "n", recursive=True), _TREE, _TREE | _COPY, finds=True),
     "copy_tree_strictly": Call(
         lambda fs, _: fs.copy("d", "n", recursive=True, on_error="raise"), _TREE, _TREE | _COPY
     ),
-    "copy_list": Call(lambda fs, _: fs.copy(_SOURCES, _NAMED), _TREE | _BEFORE_NAMED, _TREE | _AFTER_NAMED),
-    "rm_tree": Call(lambda fs, _: fs.rm("d", recursive=True), _TREE | _BEFORE_NAMED, _BEFORE_NAMED, True),
-    "rm_list": Call(lambda fs, _: fs.rm(_SOURCES), _TREE | _BEFORE_NAMED, _BEFORE_NAMED),
+    "copy_list": Call(
+        lambda fs, _: fs.copy(["a", "b"], ["x", "y"]), _SOURCES | _REPLACED, _SOURCES | _TARGETS
+    ),
+    "rm_tree": Call(lambda fs, _: fs.rm("d", recursive=True), _TREE | _REPLACED, _REPLACED, finds=True),
+    "rm_list": Call(lambda fs, _: fs.rm(["a", "b"]), _SOURCES | _REPLACED, _REPLACED),
     "get_tree": Call(
         lambda fs, local: fs.get("d", local("n"), recursive=True), _TREE, _TREE | on_disk(_COPY), finds=True
     ),
@@ -58,8 +60,8 @@ CALLS = {
         on_disk(_TREE) | _COPY,
         finds=True,
     ),
-    "pipe_dict": Call(lambda fs, _: fs.pipe(_AFTER_NAMED), _BEFORE_NAMED, _AFTER_NAMED),
-    "commit": Call(_commit, _BEFORE_NAMED, _AFTER_NAMED),
+    "pipe_dict": Call(lambda fs, _: fs.pipe(_TARGETS), _REPLACED, _TARGETS),
+    "commit": Call(_commit, _REPLACED, _TARGETS),
 }
 
 
@@ -67,9 +69,7 @@ def uploads(data: bytes, chunk: int) -> dict[str, Call]:
     """The ways to replace a file with `data`. A subject may send it in pieces of `chunk` bytes."""
     source, after = on_disk({"a": data}), {"x": data}
     return {
-        "open": Call(lambda fs, _: write(fs, "x", data, block_size=chunk), _BEFORE_NAMED, after),
-        "pipe_file": Call(lambda fs, _: fs.pipe_file("x", data), _BEFORE_NAMED, after),
-        "put_file": Call(
-            lambda fs, local: fs.put_file(local("a"), "x"), source | _BEFORE_NAMED, source | after
-        ),
+        "open": Call(lambda fs, _: write(fs, "x", data, block_size=chunk), _REPLACED, after),
+        "pipe_file": Call(lambda fs, _: fs.pipe_file("x", data), _REPLACED, after),
+        "put_file": Call(lambda fs, local: fs.put_file(local("a"), "x"), source | _REPLACED, source | after),
     }

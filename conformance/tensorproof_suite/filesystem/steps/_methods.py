@@ -18,7 +18,7 @@ class Step(NamedTuple):
     earlier: int = 0
 
     def __str__(self) -> str:
-        return f"{self.method}({self.name!r})" if not self.earlier else f"a later {self.method}"
+        return f"{self.method}({self.name!r})"
 
 
 class Steps:

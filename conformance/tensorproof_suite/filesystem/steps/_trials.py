@@ -11,6 +11,9 @@ from tensorproof_suite.filesystem._support.client import Client, brief
 from tensorproof_suite.filesystem._support.folder import Folder, LocalFolder, Tree
 from tensorproof_suite.filesystem.steps._calls import LOCAL, Call, on_disk
 
+# That is for other clauses to report.
+_FAULTY_ANYWAY = "the call does not work even when no step fails"
+
 
 class Finding(NamedTuple):
     severity: Severity
@@ -67,11 +70,6 @@ class Trial:
             else:
                 yield finding(Severity.MAJOR, Harm.WRONG_ANSWER, "reports a false success", expected, name)
 
-    def require_success(self, stored: Callable[[], Tree]) -> None:
-        """With no step failed. A call that goes wrong even so is for other clauses to report."""
-        if self.error is not None or any(self.findings(stored())):
-            raise Unsupported("the call does not work even when no step fails")
-
 
 class Trials:
     """Makes the trials of a case, and fails it with the worst of their findings."""
@@ -82,10 +80,17 @@ class Trials:
         self._call, self._folder, self._local = call, folder, local
         self._count = 0
         self._findings: list[tuple[str, Finding]] = []
+        self._is_faulty_anyway: Callable[[], bool] = bool
 
     def new(self) -> Trial:
         self._count += 1
         return Trial(self._call, f"{self._count:02}", self._folder, self._local)
+
+    def rehearsed(self, trial: Trial, stored: Callable[[], Tree]) -> None:
+        """No step failed in this trial. Its files are read only if another has a finding, to save time."""
+        if trial.error is not None:
+            raise Unsupported(_FAULTY_ANYWAY)
+        self._is_faulty_anyway = lambda: any(trial.findings(stored()))
 
     def add(self, failure: str, *findings: Finding) -> None:
         """`failure` says which step failed and how, as in `cp_file('d/a') raises OSError`."""
@@ -94,6 +99,8 @@ class Trials:
     def conclude(self) -> None:
         if not self._findings:
             return
+        if self._is_faulty_anyway():
+            raise Unsupported(_FAULTY_ANYWAY)
         failure, worst = min(self._findings, key=lambda each: each[1].severity.rank)
         note_circumstance(f"when {failure}")
         got = f"{worst.got}, when {failure}"

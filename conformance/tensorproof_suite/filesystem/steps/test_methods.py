@@ -9,7 +9,7 @@ from tensorproof.checks import Action, Effect, Harm, blame
 from tensorproof_suite.filesystem._support.capabilities import TXN
 from tensorproof_suite.filesystem._support.data import MIB, cases, payload
 from tensorproof_suite.filesystem._support.whole_files import pick, write
-from tensorproof_suite.filesystem.steps._calls import CALLS, LOCAL, uploads
+from tensorproof_suite.filesystem.steps._calls import CALLS, DIRECTORIES, LOCAL, uploads
 from tensorproof_suite.filesystem.steps._methods import Steps, intercepting
 from tensorproof_suite.filesystem.steps._trials import Finding, Trials, wrong_error
 
@@ -29,7 +29,7 @@ def fail_each_step(trials, run, codes, afterwards=lambda trial: ()):
     first = attempt(rehearsal := Steps())
     if not rehearsal.taken:
         raise Unsupported("the call does not go through the methods that fsspec names for its steps")
-    first.require_success(first.folder.files)
+    trials.rehearsed(first, first.folder.files)
     for step in sorted(rehearsal.taken):
         for code in codes:
             error = OSError(code, f"{os.strerror(code)} (injected)", step.name)
@@ -84,7 +84,7 @@ FSY_51 = Clause(
 @FSY_51
 @cases("call", pick(CALLS, "mv_tree copy_tree rm_tree get_tree"))
 def test_listing_fails(folder, local, call):
-    fail_each_step(Trials(call, folder, local), through(["ls"], ["d", "d/s"]), [errno.EACCES])
+    fail_each_step(Trials(call, folder, local), through(["ls"], DIRECTORIES), [errno.EACCES])
 
 
 FSY_52a = Clause(

@@ -64,7 +64,7 @@ def test_each_request_fails(proof_scratch, folder, cloud, local, call):
 
     first, since = new_trial(), len(server.requests) + server.requests.dropped
     cloud.run(first.run)
-    first.require_success(lambda: stored(server, first))
+    trials.rehearsed(first, lambda: stored(server, first))
     for operation, name, earlier in requests_about(server, first, since):
         for code in (403, 404) if operation in STORING else [403]:
             trial = new_trial()
