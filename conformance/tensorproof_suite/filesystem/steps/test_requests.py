@@ -108,11 +108,11 @@ def test_partly_kept_chunk_is_completed(proof_scratch, fs, folder, cloud, local,
     server, data = proof_scratch.subject.server, (payload(100_003) * (size // 100_003 + 1))[:size]
     note_call(f"server.chunk_limit = {MIB}")
     note_circumstance("when a chunk is kept in part")
-    server.chunk_limit = MIB
+    usual, server.chunk_limit = server.chunk_limit, MIB
     try:
         cloud.run(lambda: writer(fs, "n", data, local))
     finally:
-        server.chunk_limit = None
+        server.chunk_limit = usual
     if not any(
         each.operation == "upload_chunk" and each.bytes_received > MIB for each in cloud.requests("n")
     ):
