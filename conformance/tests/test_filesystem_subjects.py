@@ -127,7 +127,7 @@ def refuse_twins(sources, target):
 
 
 class Sound(Minimal):
-    """Has every capability that needs no server, and overrides what fsspec's base class gets wrong."""
+    """Has nearly every capability that needs no server, and overrides what fsspec's base class gets wrong."""
 
     _intrans = per_thread("intrans")
     _transaction = per_thread("transaction")
@@ -199,6 +199,13 @@ class Sound(Minimal):
     def find(self, path, maxdepth=None, withdirs=False, detail=False, **kwargs):
         return super().find(path, maxdepth, withdirs, detail)
 
+    def walk(self, path, *args, on_error=None, **kwargs):
+        def unless_missing(error):
+            if not isinstance(error, FileNotFoundError | NotADirectoryError):
+                raise error
+
+        return super().walk(path, *args, on_error=on_error or unless_missing, **kwargs)
+
 
 def subject(kind):
     def make():
@@ -241,6 +248,7 @@ def test_sound_filesystem_passes_every_clause_that_needs_no_server(run):
     verdicts = run(f"{Path(__file__).stem}:sound")
     del verdicts["pass"]
     others = {name for name in load_catalogue() if name.startswith(("ASY", "CLD"))}
+    others |= {"FSY-53", "FSY-54", "FSY-55"}  # It makes no missing parents and no links.
     assert verdicts == {
         "unsupported": {"FSY-40", "FSY-41", "FSY-42", "FSY-43", "FSY-49a", "FSY-49b", "FSS-46", *others}
     }

@@ -36,7 +36,7 @@ def fail_each_step(trials, run, codes, afterwards=lambda trial: ()):
             trial = attempt(steps := Steps(step, error))
             # A file that is not there needs no removing.
             may_skip = code == errno.ENOENT and (trial.call.finds or step.method == "rm_file")
-            skipped = trial.call.before.get(step.name) if may_skip else None
+            skipped = {**trial.call.after, **trial.call.before}.get(step.name) if may_skip else None
             found = [*trial.findings(trial.folder.files(), skipped), *afterwards(trial)]
             if trial.error and not steps.caused(trial.error):
                 found.append(wrong_error(trial.error))
