@@ -130,6 +130,12 @@ def _reaches_the_server(scratch: Scratch) -> bool:
     return False
 
 
+def _meets_faults(scratch: Scratch) -> bool:
+    if scratch.subject.server is not None:
+        return _reaches_the_server(scratch)
+    return _on_the_server(lambda cloud, _: cloud.requests("n"))(scratch)
+
+
 def _sizes_gzip_as_it_reads(scratch: Scratch) -> bool:
     if not _reaches_the_server(scratch):
         return False
@@ -233,6 +239,11 @@ OTHER_CLIENT = Capability(
 )
 SERVER = Capability(
     "server", "The subject's paths are buckets and objects of the bundled GCS server.", _reaches_the_server
+)
+FAULTS = Capability(
+    "faults",
+    "The subject's requests go to the bundled GCS server, or through a `FaultProxy`.",
+    _meets_faults,
 )
 GZIP_RANGES = Capability(
     "gzip_ranges",

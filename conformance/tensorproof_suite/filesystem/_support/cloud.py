@@ -1,13 +1,14 @@
-"""The bundled server as a case sees it: its own objects, its own faults, and calls that may never answer."""
+"""The GCS server or the proxy as a case sees it: its objects, its faults, and calls that may never answer."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
-from tensorproof import Scratch, Severity, Unsupported
+from tensorproof import FaultProxy, Scratch, Severity, Unsupported
 from tensorproof.checks import Mismatch, defer, note_call, note_circumstance
-from tensorproof.gcs import Fault, GcsServer, Injection, LoggedRequest
+from tensorproof.gcs import Fault, GcsServer, Injection, LoggedRequest, Overwrite, Stall, Status
 from tensorproof.waits import patience
 from tensorproof_suite._children import in_child
 from tensorproof_suite._waiting import Call, Calls, wait_until
@@ -30,12 +31,28 @@ class Cloud:
         self._folder = folder
         self._rules: list[Injection] = []
         self._calls = Calls()
+        self._proxy = scratch.subject.proxy if scratch.subject.server is None else None
 
     @property
     def _server(self) -> GcsServer:
         if self._scratch.subject.server is None:
             raise Unsupported("the subject does not come with a server")
         return self._scratch.subject.server
+
+    @property
+    def _injector(self) -> GcsServer | FaultProxy:
+        return self._server if self._proxy is None else self._proxy
+
+    @cached_property
+    def _store(self) -> Folder:
+        """The case's folder, as a client sees it that does not go through the proxy."""
+        if self._scratch.subject.other_client is None:
+            raise Unsupported("the subject comes with a proxy, but no `other_client`")
+        return Folder(self._scratch.subject.other_client, self._folder.path)
+
+    def _pattern(self, name: str) -> str:
+        """A server without buckets may have any path before the folder, whose own name is random."""
+        return "*" + self._folder.full(name).removeprefix(self._scratch.folder)
 
     def close(self) -> None:
         for rule in self._rules:
@@ -44,12 +61,23 @@ class Cloud:
 
     def plant(self, name: str, data: bytes, **more: str) -> None:
         """Store an object that the subject has never read, and that no cached listing hides."""
-        plant(self._scratch, self._folder, name, data, None, **more)
+        if self._proxy is None:
+            plant(self._scratch, self._folder, name, data, None, **more)
+        else:
+            self._store.create({name: data})
+            self._folder.fs.invalidate_cache()
 
     def put(self, name: str, data: bytes | None) -> None:
         """Replace an object, or with None delete it, behind the subject's back."""
         note_circumstance(CHANGED_BY_ANOTHER)
-        if data is None:
+        if self._proxy is not None:
+            note_call(f"# another client {'removes' if data is None else 'writes'} {name!r}")
+            self._store.fs.invalidate_cache()
+            if data is None:
+                self._store.remove(name)
+            else:
+                self._store.create({name: data})
+        elif data is None:
             note_call(f"server.delete({name!r})")
             self._server.delete(*locate(self._folder, name))
         else:
@@ -58,6 +86,8 @@ class Cloud:
 
     def files(self) -> dict[str, bytes]:
         """What the server holds in the folder."""
+        if self._proxy is not None:
+            return self._store.files()
         bucket, key = locate(self._folder, "")
         names = self._server.names(bucket, f"{key}/")
         return {name.removeprefix(f"{key}/"): self._server.get(bucket, name) for name in names}
@@ -69,6 +99,9 @@ class Cloud:
 
     def requests(self, name: str) -> list[LoggedRequest]:
         """Those that the server has had about the object."""
+        if self._proxy is not None:
+            ending = self._pattern(name).removeprefix("*")
+            return [each for each in self._proxy.requests if f"/{each.object}".endswith(ending)]
         return [
             each for each in self._server.requests if (each.bucket, each.object) == locate(self._folder, name)
         ]
@@ -90,10 +123,41 @@ class Cloud:
         shown = "".join(f", {key}={value!r}" for key, value in {"name": name, **which}.items() if value)
         note_call(f"server.inject({fault!r}{shown})")
         note_circumstance(f"under the fault {type(fault).__name__}")
-        bucket, key = locate(self._folder, name or "")
-        pattern = key if name else f"{key}*"
-        self._rules.append(self._server.inject(fault, bucket=bucket, name=pattern, **which))
+        if self._proxy is None:
+            which["bucket"], pattern = locate(self._folder, name or "")
+        else:
+            pattern = self._pattern(name or "")
+        self._rules.append(self._injector.inject(fault, name=pattern if name else f"{pattern}*", **which))
         return self._rules[-1]
+
+    def throttling(self) -> Status:
+        """What tells a client to slow down: 429 from GCS, and 503 from S3 and Azure."""
+        return Status(429 if self._proxy is None else 503)
+
+    def run_replacing(self, name: str, data: bytes, skip: int, action: Callable[[], Any]) -> Any:
+        """As `run`. The object is replaced just before a request for its bytes, once `skip` have passed."""
+        if self._proxy is None:
+            self.inject(Overwrite(data), name, operation="read", skip=skip, times=1)
+            return self.run(action)
+        rule = self.inject(Stall(), name, operation="read", skip=skip, times=1)
+        call = self.start(action)
+        self.wait_until(lambda: rule.arrived.is_set() or call.done)
+        if rule.arrived.is_set():
+            self.put(name, data)
+        rule.release()
+        return self.finish(call)
+
+    def require_a_fair_fault(self, name: str) -> None:
+        """Through a proxy, some faults fail to happen, and some leave no sign that a client could notice."""
+        for each in self.requests(name) if self._proxy is not None else ():
+            if "ShortBody" in each.faults and each.status == 200:
+                raise Unsupported(
+                    "the subject asked for no range, so nothing in the reply says that it is short"
+                )
+            if "IgnoreRange" in each.faults and each.status != 200:
+                raise Unsupported(
+                    "the store checks a signature that covers the range, so it cannot be left out"
+                )
 
     def clear_faults(self) -> None:
         """End every fault of this case."""
@@ -142,4 +206,4 @@ class Cloud:
         return call.result()
 
     def _requests(self) -> int:
-        return len(self._server.requests) + self._server.requests.dropped
+        return len(self._injector.requests) + self._injector.requests.dropped

@@ -6,7 +6,7 @@ from contextlib import suppress
 from tensorproof import Clause
 from tensorproof.checks import Mismatch, expect_equal, note_circumstance
 from tensorproof.gcs import Stall
-from tensorproof_suite.filesystem._support.capabilities import ATOMIC, COROUTINES, SERVER
+from tensorproof_suite.filesystem._support.capabilities import ATOMIC, COROUTINES, FAULTS
 from tensorproof_suite.filesystem._support.cloud import SILENCE
 from tensorproof_suite.filesystem._support.data import DIGITS, KIB, cases, payload
 from tensorproof_suite.filesystem._support.folder import expect_tree
@@ -85,7 +85,7 @@ def test_cancelled_read_leaves_no_trace(fs, folder, call):
 ASY_05b = Clause(
     "ASY-05b",
     "A task that is cancelled while the server stalls ends at once, and the file can be read again.",
-    needs=[COROUTINES, SERVER],
+    needs=[COROUTINES, FAULTS],
 )
 
 

@@ -3,7 +3,7 @@
 from tensorproof import Clause, Severity
 from tensorproof.checks import Mismatch, expect, expect_equal
 from tensorproof.gcs import AppliedThenFailed, Status
-from tensorproof_suite.filesystem._support.capabilities import SERVER
+from tensorproof_suite.filesystem._support.capabilities import FAULTS, SERVER
 from tensorproof_suite.filesystem._support.data import DIGITS, cases
 from tensorproof_suite.filesystem._support.folder import expect_tree
 from tensorproof_suite.filesystem._support.whole_files import WRITERS, pick, read, write
@@ -29,7 +29,7 @@ CLD_14a = Clause(
     """A write that the server carries out but answers with 503 may succeed or raise. The object is then the
     whole of the new version, or of the old one if the write raised, and the same filesystem reads what the
     server holds.""",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 
 
@@ -49,7 +49,7 @@ CLD_14b = Clause(
     "CLD-14b",
     """An exclusive write that the server carries out but answers with 503 does not raise FileExistsError: the
     object that a retry finds is the writer's own. If it succeeds, the object holds what was written.""",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 
 
@@ -77,7 +77,7 @@ CLD_14c = Clause(
     "CLD-14c",
     """A removal or a move that the server carries out but answers with 503 does not raise FileNotFoundError:
     the object that a retry misses was there. A move never loses the object.""",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 
 
@@ -106,7 +106,7 @@ CLD_15 = Clause(
     "CLD-15",
     """A write whose upload is answered 403 raises, at `close` at the latest, and the same filesystem goes on
     reading the old version: nothing that was refused is served from a cache.""",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 
 
@@ -128,7 +128,7 @@ CLD_14d = Clause(
     """A change takes effect once at most. If a write, a copy, a move or a removal is carried out but answered
     503, and another client writes the object before that answer comes, its write stays. The call may succeed
     or raise.""",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 
 
@@ -159,7 +159,7 @@ CLD_27 = Clause(
     "CLD-27",
     """A client that may create objects, but neither describe nor list them, can `put` a file to a new name
     and write one in mode "xb".""",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 
 

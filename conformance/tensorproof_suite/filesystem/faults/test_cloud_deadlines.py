@@ -3,7 +3,7 @@
 from tensorproof import Clause, Severity
 from tensorproof.checks import expect, expect_equal
 from tensorproof.gcs import Stall, Status, Trickle
-from tensorproof_suite.filesystem._support.capabilities import DEADLINE, SERVER
+from tensorproof_suite.filesystem._support.capabilities import DEADLINE, FAULTS
 from tensorproof_suite.filesystem._support.data import DIGITS, cases, payload
 from tensorproof_suite.filesystem._support.whole_files import READERS, WRITERS, pick, read
 from tensorproof_suite.filesystem.faults._answers import (
@@ -41,7 +41,7 @@ CLD_10a = Clause(
     "CLD-10a",
     f"""{IN_TIME} raises within 3 s if the reply with an object's bytes never starts, stops part of the way,
     or comes a byte at a time. The error is not FileNotFoundError.""",
-    needs=[SERVER, DEADLINE],
+    needs=[FAULTS, DEADLINE],
 )
 
 
@@ -71,7 +71,7 @@ CLD_10b = Clause(
     "CLD-10b",
     """A read that ran out of time leaves nothing behind: once the server is well again, the same client reads
     the right bytes.""",
-    needs=[SERVER, DEADLINE],
+    needs=[FAULTS, DEADLINE],
 )
 
 
@@ -105,7 +105,7 @@ exists, and it works once the server does."""
 CLD_11 = Clause(
     "CLD-11",
     f"{IN_TIME}, asked for `exists`, `ls` or `open` while the server answers nothing at all, {NO_ANSWER}",
-    needs=[SERVER, DEADLINE],
+    needs=[FAULTS, DEADLINE],
 )
 
 
@@ -119,7 +119,7 @@ CLD_12 = Clause(
     "CLD-12",
     f"""A deadline covers every retry of a call. {IN_TIME}, asked for `exists` or `cat_file` while the server
     answers everything with 503, {NO_ANSWER}""",
-    needs=[SERVER, DEADLINE],
+    needs=[FAULTS, DEADLINE],
 )
 
 
@@ -133,7 +133,7 @@ CLD_13 = Clause(
     "CLD-13",
     f"""{IN_TIME} raises within 3 s if a small write or a removal is never answered. It does not report
     success, or FileNotFoundError.""",
-    needs=[SERVER, DEADLINE],
+    needs=[FAULTS, DEADLINE],
 )
 
 

@@ -4,7 +4,7 @@ import pickle
 
 from tensorproof import Clause
 from tensorproof.gcs import Stall
-from tensorproof_suite.filesystem._support.capabilities import FORK, PICKLE, SERVER
+from tensorproof_suite.filesystem._support.capabilities import FAULTS, FORK, PICKLE
 from tensorproof_suite.filesystem._support.client import Client
 from tensorproof_suite.filesystem._support.data import DIGITS, cases, payload
 from tensorproof_suite.filesystem._support.whole_files import read
@@ -65,7 +65,7 @@ CLD_20a = Clause(
     """In a forked child, reading through an inherited filesystem or open reader gives the right bytes or
     raises, within 3 s, even while a thread of the parent is fetching the same bytes. The parent goes on
     working.""",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 
 
@@ -80,7 +80,7 @@ CLD_20b = Clause(
     "CLD-20b",
     """In a forked child, an inherited filesystem or open reader gives the right bytes, even while a thread of
     the parent is fetching the same ones.""",
-    needs=[SERVER, FORK],
+    needs=[FAULTS, FORK],
 )
 
 
@@ -94,7 +94,7 @@ CLD_21 = Clause(
     "CLD-21",
     """A filesystem that is unpickled in a forked child reads the right bytes there, though the parent had
     used the original. The parent goes on working.""",
-    needs=[SERVER, PICKLE],
+    needs=[FAULTS, PICKLE],
 )
 
 

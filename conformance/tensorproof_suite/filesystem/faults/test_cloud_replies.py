@@ -2,7 +2,7 @@
 
 from tensorproof import Clause
 from tensorproof.gcs import CutBody, FlipBit, IgnoreRange, ShortBody, Status
-from tensorproof_suite.filesystem._support.capabilities import SERVER
+from tensorproof_suite.filesystem._support.capabilities import FAULTS, SERVER
 from tensorproof_suite.filesystem._support.data import DIGITS, cases, payload
 from tensorproof_suite.filesystem._support.whole_files import READERS, pick, read
 from tensorproof_suite.filesystem.faults._answers import (
@@ -21,6 +21,7 @@ from tensorproof_suite.filesystem.faults._answers import (
 def expect_survived(cloud, action, right):
     """Under the case's faults the action is right or raises. Once they have ended, it is right."""
     got = cloud.run(lambda: outcome(action))
+    cloud.require_a_fair_fault("f")
     expect_bytes_or_error(got, right)
     expect_not_missing(got)
     cloud.clear_faults()
@@ -38,7 +39,7 @@ SURVIVES = """the read gives the right bytes or raises an error other than FileN
 read gives the right bytes. 4 s with no answer and no request is a failure."""
 
 CLD_04 = Clause(
-    "CLD-04", f"If a connection closes part of the way through an object's bytes, {SURVIVES}", needs=[SERVER]
+    "CLD-04", f"If a connection closes part of the way through an object's bytes, {SURVIVES}", needs=[FAULTS]
 )
 
 
@@ -52,7 +53,7 @@ CLD_05 = Clause(
     "CLD-05",
     f"""If one reply holds only half of the bytes that were asked for, with a Content-Length that agrees,
     {SURVIVES}""",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 
 
@@ -73,7 +74,7 @@ def test_short_reply_is_not_the_range(fs, cloud):
 CLD_06 = Clause(
     "CLD-06",
     f"If the server ignores the range of one request and answers 200 with the whole object, {SURVIVES}",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 LATE = LARGE - 2 * PIECE
 
@@ -126,7 +127,7 @@ CLD_08 = Clause(
     """A refused read leaves nothing behind. While requests for an object's bytes are answered 403, reading
     gives the right bytes or raises an error other than FileNotFoundError. Afterwards a new reader gives the
     right bytes, and the one that was refused gives them or raises.""",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 
 
@@ -168,7 +169,7 @@ CLD_09a = Clause(
     """A refusal is not an absence. While every request is answered 403, `exists`, `info`, `size`, `ls`,
     reading and `rm_file` of something that exists give the true answer or raise an error other than
     FileNotFoundError. Afterwards they work.""",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 
 
@@ -195,7 +196,7 @@ CLD_09b = Clause(
     """While every request is answered 403, `isfile`, `isdir`, `find` and `glob` of something that exists give
     the true answer or raise an error other than FileNotFoundError: never False, or no names. Afterwards they
     work.""",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 
 

@@ -4,7 +4,7 @@ from tensorproof import Clause, Severity
 from tensorproof.checks import Mismatch, expect, expect_equal
 from tensorproof.gcs import Disconnect, EmptyPage, PartialRewrite, Status
 from tensorproof_suite._waiting import wait_until
-from tensorproof_suite.filesystem._support.capabilities import DEADLINE, SERVER
+from tensorproof_suite.filesystem._support.capabilities import DEADLINE, FAULTS, SERVER
 from tensorproof_suite.filesystem._support.data import DIGITS, cases, payload
 from tensorproof_suite.filesystem._support.folder import expect_tree
 from tensorproof_suite.filesystem._support.whole_files import READERS, pick
@@ -12,9 +12,9 @@ from tensorproof_suite.filesystem.faults._answers import LARGE, SMALL, expect_by
 
 CLD_22 = Clause(
     "CLD-22",
-    """One request that is answered 503 or 429, or whose connection closes with no answer, does not fail a
-    read or a listing: it is tried again. 4 s with no answer and no request is a failure.""",
-    needs=[SERVER],
+    """One request that is answered 503, or by GCS 429, or whose connection closes with no answer, does not
+    fail a read or a listing: it is tried again. 4 s with no answer and no request is a failure.""",
+    needs=[FAULTS],
 )
 
 
@@ -22,12 +22,12 @@ CLD_22 = Clause(
 @CLD_22
 @cases(
     "reader, fault",
-    {"open-429": (READERS["open"], Status(429)), "cat_file-disconnect": (READERS["cat_file"], Disconnect())},
+    {"open-429": (READERS["open"], None), "cat_file-disconnect": (READERS["cat_file"], Disconnect())},
 )
 def test_read_is_tried_again(fs, cloud, local, reader, fault):
     data = payload(SMALL)
     cloud.plant("f", data)
-    cloud.inject(fault, "f", operation="read", times=1)
+    cloud.inject(fault or cloud.throttling(), "f", operation="read", times=1)
     expect_bytes(cloud.run(lambda: reader(fs, "f", SMALL, local)), data)
 
 
@@ -42,7 +42,7 @@ CLD_23 = Clause(
     "CLD-23",
     """A refusal is final. If the requests for a 64 KiB object's bytes are answered 403, a read raises after
     no more than two of them.""",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 
 
@@ -62,7 +62,7 @@ CLD_24 = Clause(
     "CLD-24",
     """Retries back off. While the server answers everything with 503, one `cat_file` with a deadline of 0.5 s
     makes no more than 20 requests without a pause of 0.3 s.""",
-    needs=[SERVER, DEADLINE],
+    needs=[FAULTS, DEADLINE],
 )
 
 
@@ -83,7 +83,7 @@ def test_outage_is_not_hammered(cloud):
 CLD_25 = Clause(
     "CLD-25",
     "Reading a 6 MiB object once, from start to end and with no fault, downloads no byte of it twice.",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 
 

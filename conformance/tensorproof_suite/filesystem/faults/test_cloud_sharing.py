@@ -3,7 +3,7 @@
 from tensorproof import Clause, Severity
 from tensorproof.checks import Mismatch
 from tensorproof.gcs import CutBody, Stall
-from tensorproof_suite.filesystem._support.capabilities import READ_CACHE, SERVER
+from tensorproof_suite.filesystem._support.capabilities import FAULTS, READ_CACHE
 from tensorproof_suite.filesystem._support.data import DIGITS, cases, payload
 from tensorproof_suite.filesystem._support.threads import THREADS
 from tensorproof_suite.filesystem._support.whole_files import READERS, pick, read
@@ -40,7 +40,7 @@ CLD_16a = Clause(
     "CLD-16a",
     """Nobody is handed a download that is under way. If one thread's download is held halfway while seven
     more threads read the same object, all of them get the whole of it once it is released.""",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 
 
@@ -58,7 +58,7 @@ CLD_16b = Clause(
     "CLD-16b",
     """If a download that eight threads want is held halfway and then cut, each thread gets the whole object
     or an error, and none is left waiting.""",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 
 
@@ -74,7 +74,7 @@ CLD_17 = Clause(
     "CLD-17",
     """Eight threads that read the same cold 64 KiB object at the same time download it once between them, and
     all get its bytes.""",
-    needs=[SERVER, READ_CACHE],
+    needs=[FAULTS, READ_CACHE],
 )
 
 
@@ -92,7 +92,7 @@ CLD_18 = Clause(
     "CLD-18",
     """Once a 64 KiB object has been read, opening it again or asking `cat_file` for it, whole or in part and
     from any thread, downloads none of it again. Requests for its metadata are allowed.""",
-    needs=[SERVER, READ_CACHE],
+    needs=[FAULTS, READ_CACHE],
 )
 
 
@@ -113,7 +113,7 @@ def test_reopening_downloads_nothing(fs, cloud, local, first):
 CLD_19 = Clause(
     "CLD-19",
     "While the server holds up the requests about one object, another thread can open and read another.",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 
 

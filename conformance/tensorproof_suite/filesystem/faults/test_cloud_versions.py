@@ -2,8 +2,7 @@
 
 from tensorproof import Clause, Severity
 from tensorproof.checks import Mismatch, expect_raises
-from tensorproof.gcs import Overwrite
-from tensorproof_suite.filesystem._support.capabilities import FRESH_OPENS, SERVER
+from tensorproof_suite.filesystem._support.capabilities import FAULTS, FRESH_OPENS
 from tensorproof_suite.filesystem._support.data import KIB, MIB, cases
 from tensorproof_suite.filesystem._support.whole_files import READERS, pick, read
 from tensorproof_suite.filesystem.faults._answers import (
@@ -24,7 +23,7 @@ CLD_01a = Clause(
     "CLD-01a",
     """An open file yields the bytes of one version. If its object is replaced or deleted after the first
     read, reading on gives the rest of the old version or raises. It gives no new bytes, and no early end.""",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 
 
@@ -79,7 +78,7 @@ CLD_01b = Clause(
     """If an object is replaced by a shorter one between `open` and the first read, that read gives the bytes
     of one version or raises. It does not wait for the bytes that have gone: 4 s with no answer and no request
     is a failure.""",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 
 
@@ -100,7 +99,7 @@ CLD_02 = Clause(
     "CLD-02",
     """`cat_file` and `get_file` give the whole of one version or raise, even if the object is replaced just
     before the first or the second of the requests for its bytes.""",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 
 
@@ -111,8 +110,8 @@ CLD_02 = Clause(
 def test_one_call_reads_one_version(fs, cloud, local, reader, skip, size):
     old, new = large(), large(1, size)
     cloud.plant("f", old)
-    cloud.inject(Overwrite(new), "f", operation="read", skip=skip, times=1)
-    expect_bytes_or_error(cloud.run(lambda: outcome(lambda: reader(fs, "f", LARGE, local))), old, new)
+    got = cloud.run_replacing("f", new, skip, lambda: outcome(lambda: reader(fs, "f", LARGE, local)))
+    expect_bytes_or_error(got, old, new)
 
 
 def read_then_replace(fs, cloud, how_much, new):
@@ -127,7 +126,7 @@ CLD_03a = Clause(
     "CLD-03a",
     """What was kept from an earlier read is never joined to a later version. After an object was read,
     closed and replaced, opening and reading it gives the whole of one version or raises.""",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 
 
@@ -153,7 +152,7 @@ CLD_03b = Clause(
     "CLD-03b",
     """`invalidate_cache()` lets go of bytes as well as listings. After it, an object that was read and then
     replaced by another client reads as its new version.""",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 
 
@@ -171,7 +170,7 @@ CLD_03c = Clause(
     "CLD-03c",
     """With no call to `invalidate_cache`, a new `open` or `cat_file` reads the version that another client
     has just written, and raises FileNotFoundError for an object that it has just deleted.""",
-    needs=[SERVER, FRESH_OPENS],
+    needs=[FAULTS, FRESH_OPENS],
 )
 
 
