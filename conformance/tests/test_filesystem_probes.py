@@ -84,6 +84,7 @@ def test_gcsfs_offers_what_it_should(server):
         "pickle",
         "other_client",
         "server",
+        "faults",
         "fresh_opens",
     }
     assert all(name.startswith("scratch/") for name in server.names("bucket"))
