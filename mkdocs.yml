@@ -53,6 +53,7 @@ nav:
       - filesystem-authors/subjects.md
       - filesystem-authors/coverage.md
       - filesystem-authors/search.md
+      - filesystem-authors/proxy.md
       - filesystem-authors/caches.md
       - filesystem-authors/gcs-server.md
       - filesystem-authors/gcs-behaviour.md

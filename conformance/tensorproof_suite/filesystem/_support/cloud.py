@@ -50,9 +50,9 @@ class Cloud:
             raise Unsupported("the subject comes with a proxy, but no `other_client`")
         return Folder(self._scratch.subject.other_client, self._folder.path)
 
-    def _pattern(self, name: str) -> str:
-        """A server without buckets may have any path before the folder, whose own name is random."""
-        return "*" + self._folder.full(name).removeprefix(self._scratch.folder)
+    def _ending(self, name: str) -> str:
+        """How an object's name ends. A store may have any path before the folder, whose name is random."""
+        return self._folder.full(name).removeprefix(self._scratch.folder)
 
     def close(self) -> None:
         for rule in self._rules:
@@ -84,11 +84,11 @@ class Cloud:
             note_call(f"server.put({name!r}, {brief(data)})")
             self._server.put(*locate(self._folder, name), data)
 
-    def files(self) -> dict[str, bytes]:
-        """What the server holds in the folder."""
+    def files(self, below: str = "") -> dict[str, bytes]:
+        """What the server holds in the folder, or in a directory of it."""
         if self._proxy is not None:
-            return self._store.files()
-        bucket, key = locate(self._folder, "")
+            return Folder(self._store.fs, self._folder.full(below)).files()
+        bucket, key = locate(self._folder, below)
         names = self._server.names(bucket, f"{key}/")
         return {name.removeprefix(f"{key}/"): self._server.get(bucket, name) for name in names}
 
@@ -99,12 +99,13 @@ class Cloud:
 
     def requests(self, name: str) -> list[LoggedRequest]:
         """Those that the server has had about the object."""
-        if self._proxy is not None:
-            ending = self._pattern(name).removeprefix("*")
-            return [each for each in self._proxy.requests if f"/{each.object}".endswith(ending)]
-        return [
-            each for each in self._server.requests if (each.bucket, each.object) == locate(self._folder, name)
-        ]
+        return [each for each in self._injector.requests if f"/{each.object}".endswith(self._ending(name))]
+
+    def requests_below(self, directory: str) -> list[tuple[str, LoggedRequest]]:
+        """Each with what follows the directory in its object's name, or in the prefix that it lists."""
+        ending = self._ending(directory)
+        named = ((each.object or each.query.get("prefix", ""), each) for each in self._injector.requests)
+        return [(name.partition(ending)[2], each) for name, each in named if ending in name]
 
     def downloaded(self, name: str) -> int:
         """How many of the object's bytes the server has sent, all told."""
@@ -123,11 +124,12 @@ class Cloud:
         shown = "".join(f", {key}={value!r}" for key, value in {"name": name, **which}.items() if value)
         note_call(f"server.inject({fault!r}{shown})")
         note_circumstance(f"under the fault {type(fault).__name__}")
-        if self._proxy is None:
-            which["bucket"], pattern = locate(self._folder, name or "")
-        else:
-            pattern = self._pattern(name or "")
-        self._rules.append(self._injector.inject(fault, name=pattern if name else f"{pattern}*", **which))
+        return self.inject_unnoted(fault, name, **which)
+
+    def inject_unnoted(self, fault: Fault, name: str | None, **which: Any) -> Injection:
+        """For a case that tries many faults, and reports one."""
+        pattern = f"*{self._ending(name)}" if name else f"*{self._ending('')}*"
+        self._rules.append(self._injector.inject(fault, name=pattern, **which))
         return self._rules[-1]
 
     def throttling(self) -> Status:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tensorproof_suite.filesystem._support.client import Client
+from tensorproof_suite.filesystem._support.data import MIB, payload
 from tensorproof_suite.filesystem._support.folder import LocalFolder, Tree
 from tensorproof_suite.filesystem._support.whole_files import write
 
@@ -64,12 +65,13 @@ CALLS = {
     "commit": Call(_commit, _REPLACED, _TARGETS),
 }
 
-
-def uploads(data: bytes, chunk: int) -> dict[str, Call]:
-    """The ways to replace a file with `data`. A subject may send it in pieces of `chunk` bytes."""
-    source, after = on_disk({"a": data}), {"x": data}
-    return {
-        "open": Call(lambda fs, _: write(fs, "x", data, block_size=chunk), _REPLACED, after),
-        "pipe_file": Call(lambda fs, _: fs.pipe_file("x", data), _REPLACED, after),
-        "put_file": Call(lambda fs, local: fs.put_file(local("a"), "x"), source | _REPLACED, source | after),
-    }
+BLOCK = 5 * MIB  # The least that S3 takes.
+LARGE = payload(1021) * (BLOCK // 1021 + 1)
+_ON_DISK, _UPLOADED = on_disk({"a": LARGE}), {"x": LARGE}
+UPLOADS = {
+    "open": Call(lambda fs, _: write(fs, "x", LARGE, block_size=BLOCK), _REPLACED, _UPLOADED),
+    "pipe_file": Call(lambda fs, _: fs.pipe_file("x", LARGE), _REPLACED, _UPLOADED),
+    "put_file": Call(
+        lambda fs, local: fs.put_file(local("a"), "x"), _ON_DISK | _REPLACED, _ON_DISK | _UPLOADED
+    ),
+}

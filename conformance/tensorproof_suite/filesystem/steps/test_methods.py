@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from tensorproof import Clause, Severity, Unsupported
 from tensorproof.checks import Action, Effect, Harm, blame
 from tensorproof_suite.filesystem._support.capabilities import TXN
-from tensorproof_suite.filesystem._support.data import MIB, cases, payload
+from tensorproof_suite.filesystem._support.data import cases
 from tensorproof_suite.filesystem._support.whole_files import pick, write
-from tensorproof_suite.filesystem.steps._calls import CALLS, DIRECTORIES, LOCAL, uploads
+from tensorproof_suite.filesystem.steps._calls import BLOCK, CALLS, DIRECTORIES, LARGE, LOCAL, UPLOADS
 from tensorproof_suite.filesystem.steps._methods import Steps, intercepting
 from tensorproof_suite.filesystem.steps._trials import Finding, Trials, wrong_error
 
@@ -92,22 +92,19 @@ FSY_52a = Clause(
     """If a writer fails to begin its upload, to send a block or to commit, then `write` or `close` raises
     that error, or else the file is stored whole. The file is never a part of the new one.""",
 )
-BLOCK = 5 * MIB  # The least that S3 takes.
 
 
 @FSY_52a
 def test_step_of_an_upload_fails(folder, local):
-    data = payload(1021) * (BLOCK // 1021 + 1)
-
     def run(trial, steps):
         def upload(fs, _):
             file = fs.open("x", "wb", block_size=BLOCK)
             with intercepting(file.raw, OF_A_WRITER, lambda method, _: steps.take(method, "x")), file:
-                file.write(data)
+                file.write(LARGE)
 
         trial.run(upload)
 
-    fail_each_step(Trials(uploads(data, BLOCK)["open"], folder, local), run, [errno.EIO])
+    fail_each_step(Trials(UPLOADS["open"], folder, local), run, [errno.EIO])
 
 
 FSY_52b = Clause(

@@ -1,38 +1,38 @@
-"""A client of the bundled GCS server: the steps are its requests."""
+"""A client of the GCS server, or one behind a proxy: the steps are its requests."""
 
 from collections import Counter
 
 from tensorproof import Clause, Severity, Unsupported
 from tensorproof.checks import Effect, Harm, note_call, note_circumstance
 from tensorproof.gcs import Status
-from tensorproof_suite.filesystem._support.capabilities import SERVER
+from tensorproof_suite.filesystem._support.capabilities import FAULTS, SERVER
 from tensorproof_suite.filesystem._support.data import KIB, MIB, cases, payload
 from tensorproof_suite.filesystem._support.folder import expect_tree
-from tensorproof_suite.filesystem._support.server import locate
 from tensorproof_suite.filesystem._support.whole_files import WRITERS, pick
-from tensorproof_suite.filesystem.steps._calls import CALLS, uploads
+from tensorproof_suite.filesystem.steps._calls import CALLS, UPLOADS
 from tensorproof_suite.filesystem.steps._trials import Finding, Trials, wrong_error
 
 UNIT = 256 * KIB  # Every chunk but the last is a multiple of this.
 # A 404 to any other request says that an object is not there, and a client may believe it.
-STORING = {"copy", "rewrite", "compose", "move", "upload", "upload_start", "upload_chunk"}
+STORING = {"copy", "rewrite", "compose", "move", "upload", "upload_start", "upload_chunk", "upload_part"}
 
 
-def requests_about(server, trial, since):
+def steps_in(requests):
     """Each as its operation, the name in the trial's folder, and how many like it came before."""
-    bucket, key = locate(trial.folder, "")
-    counts = Counter(
-        (str(each.operation), name.removeprefix(key))
-        for each in server.requests[since - server.requests.dropped :]
-        if each.bucket == bucket and (name := each.object or each.query.get("prefix", "")).startswith(key)
-    )
+    counts = Counter((str(each.operation), name) for name, each in requests)
     return sorted((*request, earlier) for request, count in counts.items() for earlier in range(count))
 
 
-def stored(server, trial):
-    bucket, key = locate(trial.folder, "")
-    names = (name for name in server.names(bucket, f"{key}/") if not name.endswith("/"))
-    return {name.removeprefix(f"{key}/"): server.get(bucket, name) for name in names}
+def open_uploads(requests):
+    names = Counter()
+    for name, each in requests:
+        if each.operation == "upload_start" and each.status == 200:
+            names[name] += 1
+        elif each.operation == "upload_cancel" or (
+            each.operation in ("upload", "upload_chunk") and each.status in (200, 201)
+        ):
+            names[name] -= 1
+    return sorted(+names)
 
 
 CLD_40 = Clause(
@@ -41,20 +41,14 @@ CLD_40 = Clause(
     stores an object is answered 404, no object is lost or damaged. The call raises, or else does all of its
     work, though a recursive one may leave out a file after a 404. A 403 is not reported as a missing file,
     and leaves no upload open.""",
-    needs=[SERVER],
+    needs=[FAULTS],
 )
 
 
 @CLD_40
-@cases(
-    "call",
-    {
-        **pick(CALLS, "mv_tree mv_file copy_tree rm_tree get_tree put_tree commit"),
-        **uploads(payload(2 * UNIT + 3), UNIT),
-    },
-)
-def test_each_request_fails(proof_scratch, folder, cloud, local, call):
-    server, trials = proof_scratch.subject.server, Trials(call, folder, local)
+@cases("call", {**pick(CALLS, "mv_tree mv_file copy_tree rm_tree get_tree put_tree commit"), **UPLOADS})
+def test_each_request_fails(folder, cloud, local, call):
+    trials = Trials(call, folder, local)
 
     def new_trial():
         trial = trials.new()
@@ -62,25 +56,27 @@ def test_each_request_fails(proof_scratch, folder, cloud, local, call):
             cloud.plant(f"{trial.name}/{name}", data)
         return trial
 
-    first, since = new_trial(), len(server.requests) + server.requests.dropped
+    def stored(trial):
+        return {name: data for name, data in cloud.files(trial.name).items() if not name.endswith("/")}
+
+    first = new_trial()
     cloud.run(first.run)
-    trials.rehearsed(first, lambda: stored(server, first))
-    for operation, name, earlier in requests_about(server, first, since):
+    trials.rehearsed(first, lambda: stored(first))
+    for operation, name, earlier in steps_in(cloud.requests_below(first.name)):
         for code in (403, 404) if operation in STORING else [403]:
             trial = new_trial()
-            bucket, key = locate(trial.folder, "")
-            which = {"operation": operation, "bucket": bucket, "name": key + name}
-            with server.inject(Status(code), **which, skip=earlier, times=1):
+            which = {"operation": operation, "skip": earlier, "times": 1}
+            with cloud.inject_unnoted(Status(code), trial.name + name, **which):
                 cloud.run(trial.run)
             trial.folder.leave_transaction()
             file = name.strip("/")
             skipped = {**call.after, **call.before}.get(file) if code == 404 and call.finds else None
-            found = list(trial.findings(stored(server, trial), skipped))
+            found = list(trial.findings(stored(trial), skipped))
             if code == 403 and isinstance(trial.error, FileNotFoundError):
                 found.append(wrong_error(trial.error))
-            if code == 403 and (left := server.open_uploads(bucket, f"{key}/")):
+            if code == 403 and (left := open_uploads(cloud.requests_below(trial.name))):
                 effect = Effect(Harm.WRONG_ANSWER, "leaves an upload open")
-                got = f"an open upload of {left[0].removeprefix(f'{key}/')!r}"
+                got = f"an open upload of {left[0].strip('/')!r}"
                 found.append(Finding(Severity.MINOR, effect, "each upload finished or cancelled", got))
             trials.add(f"{operation} of {file!r} gets {code}", *found)
     trials.conclude()
