@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from tensorproof.checks import Action
 
 _CHANGING = re.compile(
-    r"_?(cp|copy|get|makedirs|mkdirs?|mv|pipe|put|rm|rmdir|touch|write)(_file|_bytes|_text)?"
+    r"_?(cp|copy|delete|get|makedirs?|mkdirs?|move|mv|pipe|put|rename|rm|rmdir|touch|upload|write)"
+    r"(_file|_bytes|_text)?"
 )
 _CHANGING_A_FILE = ("write", "writelines", "truncate")
 # They choose the form of an answer, and not what is done.

@@ -17,9 +17,8 @@ _LONGEST_SHOWN_BYTES = 40
 
 # Which positional arguments are paths in the subject, where that is not just the first.
 _PATH_POSITIONS = {
-    **dict.fromkeys(["copy", "cp_file", "mv", "symlink"], (0, 1)),
-    "put": (1,),
-    "put_file": (1,),
+    **dict.fromkeys(["copy", "cp", "cp_file", "move", "mv", "rename", "symlink"], (0, 1)),
+    **dict.fromkeys(["put", "put_file", "upload"], (1,)),
 }
 
 

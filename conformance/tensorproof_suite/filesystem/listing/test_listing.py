@@ -294,3 +294,32 @@ def test_listing_belongs_to_the_caller(fs, folder, detail):
     for _ in range(2):
         fs.ls("", detail=detail).clear()
     expect_equal(folder.names(fs.ls("", detail=False)), ["a", "b"])
+
+
+FSS_58 = Clause(
+    "FSS-58",
+    """`expand_path` gives what a pattern or a list stands for, and with `recursive` all that is below, down
+    to `maxdepth`. If that is nothing, it raises FileNotFoundError.""",
+)
+
+
+@FSS_58
+@cases(
+    "name, options, expected",
+    {
+        "pattern": ("d/*", {}, ["d/b", "d/e"]),
+        "list": (["d0", "d2/*"], {}, ["d0", "d2/b"]),
+        "recursive": ("d/e", {"recursive": True}, ["d/e", "d/e/c", "d/e/k", "d/e/k/deep"]),
+        "maxdepth": ("d", {"recursive": True, "maxdepth": 1}, ["d", "d/b", "d/e"]),
+    },
+)
+def test_paths_are_expanded(fs, folder, name, options, expected):
+    folder.create(FILES)
+    expect_equal(sorted(set(folder.names(fs.expand_path(name, **options)))), expected)
+
+
+@FSS_58
+def test_expanding_to_nothing_fails(fs, folder):
+    folder.create(FILES)
+    with expect_raises(FileNotFoundError):
+        fs.expand_path("x*")

@@ -1,5 +1,6 @@
 """What a filesystem says about one path."""
 
+import gzip
 from datetime import datetime
 
 import pytest
@@ -157,3 +158,45 @@ def test_modified_of_a_missing_file_fails(fs, folder):
     folder.create({"n2": DIGITS})
     with expect_raises(FileNotFoundError):
         fs.modified("n")
+
+
+FSY_56 = Clause(
+    "FSY-56",
+    """What a file holds does not change what it is. One that looks like a page of links, a listing, an error
+    or compressed data is a file like any other.""",
+)
+
+
+@FSY_56
+@cases(
+    "data",
+    {
+        "links": b'<html><a href="g">g</a> <a href="e/">e</a></html>',
+        "json": b'{"error": {"code": 404, "message": "Not Found"}, "items": []}',
+        "xml": b'<?xml version="1.0"?><Error><Code>NoSuchKey</Code></Error>',
+        "gzip": gzip.compress(DIGITS, mtime=0),
+    },
+)
+def test_content_is_not_interpreted(fs, folder, data):
+    folder.create({"f.txt": data})
+    expect_equal(fs.cat_file("f.txt"), data)
+    expect_equal(fs.size("f.txt"), len(data))
+    expect_equal((fs.isfile("f.txt"), fs.isdir("f.txt")), (True, False))
+
+
+FSS_57 = Clause(
+    "FSS-57",
+    """`created` gives a datetime that reading the file does not change. For a missing file it raises
+    FileNotFoundError.""",
+)
+
+
+@FSS_57
+def test_created_stays(fs, folder):
+    folder.create({"f": DIGITS})
+    before = fs.created("f")
+    expect(isinstance(before, datetime), expected="a datetime", got=before)
+    read(fs, "f")
+    expect_equal(fs.created("f"), before)
+    with expect_raises(FileNotFoundError):
+        fs.created("n")

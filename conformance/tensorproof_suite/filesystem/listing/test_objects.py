@@ -7,6 +7,7 @@ from tensorproof.checks import expect, expect_equal, expect_raises
 from tensorproof_suite.filesystem._support.capabilities import GZIP_RANGES, SERVER
 from tensorproof_suite.filesystem._support.client import Client
 from tensorproof_suite.filesystem._support.data import DIGITS, MIB, attempt, cases, payload, ranges
+from tensorproof_suite.filesystem._support.folder import Folder
 from tensorproof_suite.filesystem._support.server import PLAIN_TEXT, plant, plant_gzip
 from tensorproof_suite.filesystem._support.whole_files import READERS, WRITERS, pick
 
@@ -135,3 +136,41 @@ def test_placeholder_is_not_a_file(fs, cloud):
     for name, data in {"d/": b"", "d/e/": b"", "d/x": DIGITS}.items():
         cloud.plant(name, data)
     expect_equal([name for _, _, files in fs.walk("d") for name in files], ["x"])
+
+
+FSY_57 = Clause(
+    "FSY-57",
+    """A bucket is a directory, even when it is empty. A file at its top is written, listed, copied and
+    removed like any other, and the bucket outlives it.""",
+    needs=[SERVER],
+)
+
+
+def new_bucket(proof_scratch, folder):
+    """On the bundled server, so it is no one else's."""
+    proof_scratch.subject.server.create_bucket(name := f"empty-{uuid.uuid4().hex}")
+    folder.fs.invalidate_cache()
+    return Folder(folder.fs, name)
+
+
+@FSY_57
+@cases("method", {name: name for name in ("exists", "isdir", "isfile", "info", "ls", "find", "du")})
+def test_empty_bucket_is_a_directory(proof_scratch, folder, method):
+    answer = getattr(new_bucket(proof_scratch, folder).client(), method)("")
+    expected = {"isfile": False, "info": "directory", "ls": [], "find": [], "du": 0}.get(method, True)
+    expect_equal(answer["type"] if method == "info" else answer, expected)
+
+
+@FSY_57
+def test_files_at_the_top_of_a_bucket(proof_scratch, folder):
+    bucket = new_bucket(proof_scratch, folder)
+    fs = bucket.client()
+    fs.ls("")
+    fs.pipe({"f": DIGITS, "d/g": b"in d"})
+    fs.copy("f", "n")
+    expect_equal(bucket.names(fs.ls("", detail=False)), ["d", "f", "n"])
+    expect_equal(bucket.names(fs.glob("*")), ["d", "f", "n"])
+    expect_equal(bucket.names(fs.find("")), ["d/g", "f", "n"])
+    fs.rm(["f", "n", "d/g"])
+    bucket.expect({})
+    expect_equal(fs.isdir(""), True)

@@ -3,7 +3,8 @@
 import pytest
 
 from tensorproof import Clause
-from tensorproof.checks import expect, expect_raises, note_call
+from tensorproof.checks import expect, expect_equal, expect_raises, note_call
+from tensorproof_suite.filesystem._support.capabilities import DIRS
 from tensorproof_suite.filesystem._support.data import DIGITS, attempt, cases, deferring, labelled, without
 from tensorproof_suite.filesystem._support.folder import expect_tree
 
@@ -151,3 +152,44 @@ def test_mapper_writes_files(fs, folder):
     mapper["sub/0.0"] = b"chunk"
     del mapper["a"]
     folder.expect({**without(SOURCE, "s/a"), "s/sub/0.0": b"chunk"})
+
+
+@FSS_45
+def test_mapper_answers_as_a_mapping(fs, folder):
+    folder.create(SOURCE)
+    mapper = fs.get_mapper("s")
+    note_call("[key in mapper for key in ('a', 'sub/c', 'n')], len(mapper)")
+    expect_equal(([key in mapper for key in ("a", "sub/c", "n")], len(mapper)), ([True, True, False], 4))
+    note_call("mapper.getitems(['sub/c', 'n', 'a'], on_error='omit')")
+    expect_equal(mapper.getitems(["sub/c", "n", "a"], on_error="omit"), {"sub/c": b"s/sub/c", "a": b"s/a"})
+
+
+@FSS_45
+def test_mapper_changes_many_files(fs, folder):
+    folder.require_writing()
+    folder.create(SOURCE)
+    mapper = fs.get_mapper("s")
+    note_call("mapper.setitems({'a': b'new', 'sub/n': b''}); mapper.delitems(['b.txt', 'sub/c'])")
+    mapper.setitems({"a": b"new", "sub/n": b""})
+    mapper.delitems(["b.txt", "sub/c"])
+    folder.expect({**without(SOURCE, "s/b.txt", "s/sub/c"), "s/a": b"new", "s/sub/n": b""})
+    note_call("mapper.clear()")
+    mapper.clear()
+    folder.expect({"s2/a": b"s2/a"})
+
+
+FSY_58 = Clause(
+    "FSY-58", "A recursive `copy`, `mv`, `get` or `put` carries empty directories along.", needs=[DIRS]
+)
+
+
+@FSY_58
+@pytest.mark.parametrize("method", ["copy", "mv", "get", "put"])
+def test_empty_directory_is_carried_along(fs, folder, local, method):
+    folder.create({"s/a": DIGITS}, directories=["s/empty"])
+    local.create({"s/a": DIGITS}, directories=["s/empty"])
+    getattr(fs, method)(
+        local("s") if method == "put" else "s", local("n") if method == "get" else "n", recursive=True
+    )
+    is_there = (local.path / "n/empty").is_dir() if method == "get" else "n/empty" in folder.directories()
+    expect(is_there, expected="the directory 'n/empty'", got="none")

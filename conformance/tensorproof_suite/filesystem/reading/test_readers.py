@@ -265,3 +265,35 @@ def test_read_far_past_the_end_with_any_cache(fs, folder, cache):
             expect_equal(file.read(length), data[start:])
             expect_equal(file.tell(), len(data))
             expect_equal(file.read(length), b"")
+
+
+FSS_59 = Clause(
+    "FSS-59",
+    """What else a reader offers is true. It is `seekable` if it can seek, its `size` is the file's or None,
+    and `read1`, `readinto1` and `readuntil` read on from its position.""",
+)
+
+
+def read_into_once(file):
+    buffer = bytearray(1)
+    return bytes(buffer[: file.readinto1(buffer)])
+
+
+@FSS_59
+@cases(
+    "name, use, expected",
+    {
+        "seekable": ("seekable", lambda file: file.seekable(), True),
+        "size": ("size", lambda file: file.raw.size or 10, 10),
+        "read1": ("read1", lambda file: file.read1(1), b"2"),
+        "readinto1": ("readinto1", read_into_once, b"2"),
+        "readuntil": ("readuntil", lambda file: file.readuntil(b"7") + file.read(1), b"2345678"),
+    },
+)
+def test_what_a_reader_offers_is_true(fs, folder, name, use, expected):
+    folder.create({"f": DIGITS})
+    with fs.open("f", "rb", block_size=4) as file:
+        if not hasattr(file.raw, name):
+            raise Unsupported(f"the reader has no `{name}`")
+        file.seek(2)
+        expect_equal(use(file), expected)

@@ -2,6 +2,8 @@
 
 import pickle
 
+from fsspec import AbstractFileSystem
+
 from tensorproof import Clause, Unsupported
 from tensorproof.checks import expect, expect_equal, note_call
 from tensorproof_suite.filesystem._support.capabilities import PICKLE
@@ -91,3 +93,24 @@ def test_instance_cache_can_be_skipped(fs):
     expect(
         rebuild(fs.raw, skip_instance_cache=True) is not cached, expected="a new instance", got="the old one"
     )
+
+
+FSS_55 = Clause(
+    "FSS-55",
+    """A filesystem that is rebuilt from its `to_json` reads the same files. `to_json` may raise TypeError for
+    an option that JSON cannot hold.""",
+    needs=[PICKLE],
+)
+
+
+@FSS_55
+def test_filesystem_is_rebuilt_from_json(fs, folder):
+    folder.create({"f": DIGITS})
+    note_call("copy = AbstractFileSystem.from_json(fs.to_json())")
+    try:
+        text = fs.raw.to_json()
+    except TypeError as error:
+        raise Unsupported(f"to_json: {error}") from error
+    copy = Client(AbstractFileSystem.from_json(text), folder.path, "copy")
+    copy.invalidate_cache()
+    expect_equal(read(copy, "f"), DIGITS)

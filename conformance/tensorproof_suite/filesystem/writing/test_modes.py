@@ -5,6 +5,7 @@ from tensorproof.checks import expect, expect_equal, expect_raises
 from tensorproof.evidence import MissingError
 from tensorproof_suite.filesystem._support.capabilities import APPEND, DIRS, UPDATE
 from tensorproof_suite.filesystem._support.data import DIGITS, MIB, TREE, attempt, cases, deferring, payload
+from tensorproof_suite.filesystem._support.folder import expect_tree
 from tensorproof_suite.filesystem._support.whole_files import open_exclusive, write, write_exclusive
 
 FSY_07a = Clause("FSY-07a", 'Mode "ab" creates a file that is missing.', needs=[APPEND])
@@ -211,7 +212,8 @@ def test_file_reports_its_direction(fs, folder, mode, expected):
 FSY_53 = Clause(
     "FSY-53",
     """If mode "wb" makes a file's missing parents, so does every other way to create a file that the
-    filesystem offers: modes "x" and "a", text modes, `touch`, and `pipe_file` in either mode.""",
+    filesystem offers: modes "x" and "a", text modes, `touch`, `pipe_file` in either mode, `put`, `copy` and
+    `mv`.""",
     needs=[DIRS],
 )
 
@@ -235,6 +237,20 @@ def test_every_mode_makes_parents_if_one_does(fs, folder, create, data):
         raise Unsupported("the subject cannot create a file in this way, even where its parent exists")
     create(fs, "n/m/f")
     folder.expect({"w/m/f": DIGITS, "f": data, "n/m/f": data})
+
+
+@FSY_53
+@cases("method", {name: name for name in ("copy", "cp_file", "mv", "put", "put_file")})
+def test_transfer_makes_parents_if_writing_does(fs, folder, local, method):
+    folder.create({"a": b"first", "b": b"second"})
+    local.create({"a": b"first", "b": b"second"})
+    source = local if method.startswith("put") else str
+    if attempt(lambda: write(fs, "w/m/f", DIGITS), Exception):
+        raise Unsupported('mode "wb" makes no missing parent')
+    if attempt(lambda: getattr(fs, method)(source("a"), "f"), Exception):
+        raise Unsupported("the subject cannot create a file in this way, even where its parent exists")
+    getattr(fs, method)(source("b"), "n/m/f")
+    expect_tree(folder.files(only={"n/m/f"}), {"n/m/f": b"second"}, safe=[b"second"])
 
 
 FSS_51a = Clause(
@@ -289,3 +305,22 @@ def test_update_needs_an_existing_file(fs, folder):
     with expect_raises(FileNotFoundError):
         fs.open("n", "r+b").close()
     folder.expect({"f": DIGITS})
+
+
+FSS_51c = Clause(
+    "FSS-51c",
+    """Where there is "r+b", the modes "w+b", "x+b" and "a+b" also read what they have written. Only "a+b"
+    keeps what the file held.""",
+    needs=[UPDATE],
+)
+
+
+@FSS_51c
+@cases("mode, name, kept", {"w+b": ("w+b", "f", b""), "x+b": ("x+b", "n", b""), "a+b": ("a+b", "f", DIGITS)})
+def test_other_update_modes_read_back(fs, folder, mode, name, kept):
+    folder.create({"f": DIGITS})
+    with fs.open(name, mode) as file:
+        file.write(b"new")
+        file.seek(0)
+        expect_equal(file.read(), kept + b"new")
+    folder.expect({"f": DIGITS, name: kept + b"new"})
