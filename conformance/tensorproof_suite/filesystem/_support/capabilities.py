@@ -257,6 +257,7 @@ PLAIN_PATHS = Capability(
     "plain_paths",
     "Paths are not URLs, in which names are escaped and a directory has a page to read.",
     lambda scratch: "://" not in scratch.folder,
+    is_evident=True,
 )
 PICKLE = Capability(
     "pickle",
@@ -267,6 +268,7 @@ COROUTINES = Capability(
     "coroutines",
     "The filesystem is asynchronous: it has coroutines, such as `_cat_file`, behind its calls.",
     lambda scratch: isinstance(scratch.fs, AsyncFileSystem) and scratch.fs.async_impl,
+    is_evident=True,
 )
 OTHER_CLIENT = Capability(
     "other_client",
@@ -280,6 +282,7 @@ FAULTS = Capability(
     "faults",
     "The subject's requests go to the bundled GCS server, or through a `FaultProxy`.",
     _meets_faults,
+    is_evident=True,
 )
 GZIP_RANGES = Capability(
     "gzip_ranges",

@@ -154,3 +154,19 @@ def test_unfinished_rewrite_is_continued(fs, cloud):
     cloud.inject(PartialRewrite(), times=1)
     cloud.run(lambda: fs.copy("f", "n"))
     expect_tree(cloud.files(), {"f": DIGITS, "n": DIGITS})
+
+
+CLD_32 = Clause(
+    "CLD-32",
+    """An error need not come in the store's own format. One 503 with no body, or with a page or other JSON in
+    it, is tried again like any other.""",
+    needs=[FAULTS],
+)
+
+
+@CLD_32
+@cases("body", {"empty": "", "page": "<html><h1>Try again</h1>", "json": '{"error": "try_again"}'})
+def test_odd_error_is_tried_again(fs, cloud, body):
+    cloud.plant("f", DIGITS)
+    cloud.inject(Status(503, body=body), "f", operation="read", times=1)
+    expect_bytes(cloud.run(lambda: fs.cat_file("f")), DIGITS)

@@ -5,10 +5,10 @@ from datetime import datetime
 
 import pytest
 
-from tensorproof import Clause, Severity
+from tensorproof import Clause, Severity, Unsupported
 from tensorproof.checks import expect, expect_equal, expect_raises
-from tensorproof_suite.filesystem._support.data import DIGITS, TREE, cases, labelled
-from tensorproof_suite.filesystem._support.whole_files import read, write
+from tensorproof_suite.filesystem._support.data import DIGITS, TREE, attempt, cases, labelled
+from tensorproof_suite.filesystem._support.whole_files import WRITERS, pick, read, write
 
 FSY_22 = Clause(
     "FSY-22",
@@ -200,3 +200,27 @@ def test_created_stays(fs, folder):
     expect_equal(fs.created("f"), before)
     with expect_raises(FileNotFoundError):
         fs.created("n")
+
+
+FSS_60 = Clause(
+    "FSS-60",
+    """If `info` gives a file's `mode`, a new file has the same one however it was written, in a transaction
+    too.""",
+)
+
+
+def write_in_a_transaction(fs, name, data, _):
+    with fs.raw.transaction:
+        write(fs, name, data)
+
+
+@FSS_60
+@cases("writer", {**pick(WRITERS, "pipe_file"), "transaction": write_in_a_transaction})
+def test_permissions_do_not_depend_on_the_route(fs, folder, local, writer):
+    folder.require_writing()
+    folder.create({"f": DIGITS})
+    if (usual := fs.info("f").get("mode")) is None:
+        raise Unsupported("`info` gives no `mode`")
+    if attempt(lambda: writer(fs, "n", DIGITS, local), Exception):
+        raise Unsupported("the subject cannot write in this way")
+    expect_equal(fs.info("n").get("mode"), usual)

@@ -2,12 +2,13 @@
 
 import errno
 import os
+import re
 from contextlib import ExitStack
 
 from tensorproof import Clause, Severity, Unsupported
-from tensorproof.checks import Action, Effect, Harm, blame
+from tensorproof.checks import Action, Effect, Harm, blame, expect_equal
 from tensorproof_suite.filesystem._support.capabilities import TXN
-from tensorproof_suite.filesystem._support.data import cases
+from tensorproof_suite.filesystem._support.data import cases, labelled
 from tensorproof_suite.filesystem._support.whole_files import pick, write
 from tensorproof_suite.filesystem.steps._calls import BLOCK, CALLS, DIRECTORIES, LARGE, LOCAL, UPLOADS
 from tensorproof_suite.filesystem.steps._methods import Steps, intercepting
@@ -138,3 +139,31 @@ def test_commit_of_one_file_fails(folder, local):
         trial.folder.leave_transaction()
 
     fail_each_step(Trials(call, folder, local), run, [errno.EIO], later_write)
+
+
+FSY_59 = Clause(
+    "FSY-59",
+    """If a file is removed while `ls`, `find` or `glob` describes the entries of its directory, the call goes
+    on, and gives the others.""",
+)
+
+
+@FSY_59
+@cases("method, name", {"ls": ("ls", "d"), "find": ("find", "d"), "glob": ("glob", "d/*")})
+def test_entry_vanishes(fs, folder, method, name):
+    folder.require_writing()
+    folder.create(files := labelled("d/a", "d/b", "d/c"))
+    gone = []
+
+    def remove_it_first(_, described):
+        # An entry may be named by its path, or be an `os.DirEntry`.
+        if not gone and (entry := re.search(r"[/']([abc])('>)?$", described)):
+            gone.append(f"d/{entry[1]}")
+            folder.remove(gone[0])
+
+    with intercepting(folder.fs, ["info"], remove_it_first):
+        found = getattr(fs, method)(name, detail=True)
+    if not gone:
+        raise Unsupported("the call does not ask `info` about each entry")
+    names = folder.names([each["name"] for each in found] if method == "ls" else found)
+    expect_equal([each for each in names if each not in gone], sorted(files.keys() - gone))
