@@ -107,6 +107,11 @@ class Cloud:
         named = ((each.object or each.query.get("prefix", ""), each) for each in self._injector.requests)
         return [(name.partition(ending)[2], each) for name, each in named if ending in name]
 
+    def requests_since_the_fault(self) -> list[LoggedRequest]:
+        """The latest that met a fault, and all that followed it."""
+        log = list(self._injector.requests)
+        return log[max((at for at, each in enumerate(log) if each.faults), default=len(log)) :]
+
     def downloaded(self, name: str) -> int:
         """How many of the object's bytes the server has sent, all told."""
         return sum(each.bytes_sent for each in self.requests(name) if each.operation == "read")

@@ -1,7 +1,11 @@
 """fsspec's signatures and aliases, on which wrappers and libraries rely."""
 
+from contextlib import chdir
+from pathlib import PurePosixPath
+
 from tensorproof import Clause
-from tensorproof.checks import expect_equal
+from tensorproof.checks import expect, expect_equal, note_call
+from tensorproof_suite.filesystem._support.capabilities import PLAIN_PATHS
 from tensorproof_suite.filesystem._support.data import TREE, attempt, cases
 from tensorproof_suite.filesystem.calling._pairs import expect_same_answer, expect_same_change
 
@@ -193,3 +197,63 @@ def test_empty_list_changes_nothing(fs, folder, local, form):
 def test_empty_list_gets_an_empty_answer(fs, folder, local, form):
     folder.create(TREE)
     expect_equal(list(form(fs, local)), [])
+
+
+FSS_61 = Clause("FSS-61", "A call leaves the lists and dicts that it is given as they were.")
+
+
+@FSS_61
+@cases(
+    "method, arguments",
+    {
+        "cat": ("cat", lambda full: [[full("f2"), full("f")]]),
+        "cat_ranges": ("cat_ranges", lambda full: [[full("f2"), full("f")], [1, 0], [3, None]]),
+        "copy": ("copy", lambda full: [[full("f2"), full("f")], [full("y"), full("x")]]),
+        "pipe": ("pipe", lambda full: [{full("y"): b"1", full("x"): b"2"}]),
+        "rm": ("rm", lambda full: [[full("f2"), full("f")]]),
+    },
+)
+def test_arguments_are_left_alone(folder, method, arguments):
+    if not method.startswith("cat"):
+        folder.require_writing()
+    folder.create(TREE)
+    given = arguments(folder.full)
+    note_call(f"fs.{method}(*{arguments(str)})")
+    attempt(lambda: getattr(folder.fs, method)(*given), Exception)
+    expect(given == arguments(folder.full), expected="the arguments as they were", got=given)
+
+
+FSS_62 = Clause(
+    "FSS-62",
+    "`open` and `exists` take a `pathlib` path, as fsspec's own handling of paths does.",
+    needs=[PLAIN_PATHS],
+)
+
+
+@FSS_62
+def test_path_can_be_an_object(folder):
+    folder.create(TREE)
+    path = PurePosixPath(folder.full("f"))
+    note_call("fs.open(PurePosixPath('f')).read()")
+    with folder.fs.open(path) as file:
+        expect_equal(file.read(), TREE["f"])
+    note_call("fs.exists(PurePosixPath('f'))")
+    expect_equal(folder.fs.exists(path), True)
+
+
+FSS_63 = Clause(
+    "FSS-63", "The local path of a download or an upload can be a bare name, in the current folder."
+)
+
+
+@FSS_63
+@cases("method", {name: name for name in ("get", "get_file", "put", "put_file")})
+def test_local_path_can_be_relative(fs, folder, local, method):
+    folder.create({"f": b"down"})
+    local.create({"up": b"up"})
+    with chdir(local.path):
+        getattr(fs, method)(*(("f", "down") if method.startswith("get") else ("up", "f")))
+    if method.startswith("get"):
+        local.expect({"down": b"down", "up": b"up"}, safe=[b"down"])
+    else:
+        folder.expect({"f": b"up"}, safe=[b"up"])

@@ -1,10 +1,10 @@
 """Writes, moves and removals that are refused, or carried out and then answered with an error."""
 
-from tensorproof import Clause, Severity
-from tensorproof.checks import Mismatch, expect, expect_equal
-from tensorproof.gcs import AppliedThenFailed, Status
+from tensorproof import Clause, Severity, Unsupported
+from tensorproof.checks import Mismatch, expect, expect_equal, expect_raises
+from tensorproof.gcs import AppliedThenFailed, Disconnect, Status
 from tensorproof_suite.filesystem._support.capabilities import FAULTS, SERVER
-from tensorproof_suite.filesystem._support.data import DIGITS, cases
+from tensorproof_suite.filesystem._support.data import DIGITS, attempt, cases
 from tensorproof_suite.filesystem._support.folder import expect_tree
 from tensorproof_suite.filesystem._support.whole_files import WRITERS, pick, read, write
 from tensorproof_suite.filesystem.faults._answers import expect_bytes, expect_not_missing, outcome
@@ -204,3 +204,64 @@ def test_failed_upload_is_not_misreported(fs, cloud, fault):
         ) from got
     if not isinstance(got, Exception):
         expect_tree(cloud.files(), {"n": NEW})
+
+
+CLD_33 = Clause(
+    "CLD-33",
+    """If a write's request has no effect, and is answered 503 or not at all, the write may raise and leave
+    the old version. If the client sends the request again, the write succeeds, with all its bytes.""",
+    needs=[FAULTS],
+)
+
+
+@CLD_33
+@cases(
+    "writer, fault",
+    {
+        "pipe_file-disconnect": (WRITERS["pipe_file"], Disconnect()),
+        "put_file-503": (WRITERS["put_file"], Status(503)),
+    },
+)
+def test_write_is_sent_again_whole(fs, cloud, local, writer, fault):
+    cloud.plant("f", DIGITS)
+    cloud.inject(fault, "f", operation="upload", times=1)
+    error = cloud.run(lambda: attempt(lambda: writer(fs, "f", NEW, local), Exception))
+    expect_tree(cloud.files(), {"f": DIGITS if error else NEW}, before={"f": DIGITS}, safe=[NEW])
+    # A request whose body was used up may not even name its object.
+    if error and sum(each.operation == "upload" for each in cloud.requests_since_the_fault()) > 1:
+        raise error
+
+
+CLD_34 = Clause(
+    "CLD-34", "If `rm_file` tries again after one 503, so does `rm`, of a file or of a tree.", needs=[FAULTS]
+)
+
+
+@CLD_34
+def test_every_removal_is_tried_again(fs, cloud):
+    for name in ("f", "d/g"):
+        cloud.plant(name, DIGITS)
+        cloud.inject(Status(503), name, operation="delete", times=1)
+    if cloud.run(lambda: attempt(lambda: fs.rm_file("f"), Exception)):
+        raise Unsupported("`rm_file` does not try again")
+    cloud.run(lambda: fs.rm("d", recursive=True))
+    expect_tree(cloud.files(), {})
+
+
+CLD_35 = Clause(
+    "CLD-35",
+    """A client that may list a directory, but not its parent, can list, find and read what is in it. Listing
+    a missing one beside it raises FileNotFoundError.""",
+    needs=[FAULTS],
+)
+
+
+@CLD_35
+def test_parent_need_not_be_listed(fs, folder, cloud):
+    cloud.plant("p/d/f", DIGITS)
+    cloud.inject(Status(403), "p/", operation="list")
+    expect_equal(folder.names(cloud.run(lambda: fs.ls("p/d", detail=False))), ["p/d/f"])
+    expect_equal(folder.names(cloud.run(lambda: fs.find("p/d"))), ["p/d/f"])
+    expect_bytes(cloud.run(lambda: read(fs, "p/d/f")), DIGITS)
+    with expect_raises(FileNotFoundError):
+        cloud.run(lambda: fs.ls("p/n"))

@@ -138,6 +138,19 @@ def test_placeholder_is_not_a_file(fs, cloud):
     expect_equal([name for _, _, files in fs.walk("d") for name in files], ["x"])
 
 
+FSY_49c = Clause(
+    "FSY-49c", "A recursive `rm` takes the placeholders of a tree's folders with it.", needs=[SERVER]
+)
+
+
+@FSY_49c
+def test_placeholders_are_removed(fs, cloud):
+    for name, data in {"d/": b"", "d/e/": b"", "d/e/x": DIGITS, "d/empty/": b"", "d2/": b""}.items():
+        cloud.plant(name, data)
+    fs.rm("d", recursive=True)
+    expect_equal(sorted(cloud.files()), ["d2/"])
+
+
 FSY_57 = Clause(
     "FSY-57",
     """A bucket is a directory, even when it is empty. A file at its top is written, listed, copied and

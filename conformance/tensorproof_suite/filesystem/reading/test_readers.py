@@ -270,7 +270,8 @@ def test_read_far_past_the_end_with_any_cache(fs, folder, cache):
 FSS_59 = Clause(
     "FSS-59",
     """What else a reader offers is true. It is `seekable` if it can seek, its `size` is the file's or None,
-    and `read1`, `readinto1` and `readuntil` read on from its position.""",
+    and `read1`, `readinto1` and `readuntil` read on from its position. It can be compared, hashed and
+    printed.""",
 )
 
 
@@ -285,6 +286,9 @@ def read_into_once(file):
     {
         "seekable": ("seekable", lambda file: file.seekable(), True),
         "size": ("size", lambda file: file.raw.size or 10, 10),
+        "compared": ("__eq__", lambda file: [file.raw == each for each in (file.raw, 1)], [True, False]),
+        "hashed": ("__hash__", lambda file: file.raw in {file.raw}, True),
+        "printed": ("__repr__", lambda file: bool(repr(file.raw) and str(file.raw)), True),
         "read1": ("read1", lambda file: file.read1(1), b"2"),
         "readinto1": ("readinto1", read_into_once, b"2"),
         "readuntil": ("readuntil", lambda file: file.readuntil(b"7") + file.read(1), b"2345678"),

@@ -1,5 +1,6 @@
 """Pickling filesystems and files, as dask and multiprocessing do."""
 
+import json
 import pickle
 
 from fsspec import AbstractFileSystem
@@ -97,20 +98,36 @@ def test_instance_cache_can_be_skipped(fs):
 
 FSS_55 = Clause(
     "FSS-55",
-    """A filesystem that is rebuilt from its `to_json` reads the same files. `to_json` may raise TypeError for
-    an option that JSON cannot hold.""",
+    """If its options are plain values and filesystems, a filesystem that is rebuilt from its `to_json` or
+    `to_dict` reads the same files. That dict can be stored as JSON, and used again.""",
     needs=[PICKLE],
 )
 
 
-@FSS_55
-def test_filesystem_is_rebuilt_from_json(fs, folder):
-    folder.create({"f": DIGITS})
+def plain_options(value):
+    if not isinstance(value, AbstractFileSystem):
+        raise Unsupported(f"the subject has an option of the class {type(value).__name__}")
+    return [value.storage_args, value.storage_options]
+
+
+def by_json(fs):
     note_call("copy = AbstractFileSystem.from_json(fs.to_json())")
-    try:
-        text = fs.raw.to_json()
-    except TypeError as error:
-        raise Unsupported(f"to_json: {error}") from error
-    copy = Client(AbstractFileSystem.from_json(text), folder.path, "copy")
+    return AbstractFileSystem.from_json(fs.to_json())
+
+
+def by_dict(fs):
+    note_call("stored = json.loads(json.dumps(fs.to_dict()))")
+    stored = json.loads(json.dumps(fs.to_dict()))
+    note_call("AbstractFileSystem.from_dict(stored); copy = AbstractFileSystem.from_dict(stored)")
+    AbstractFileSystem.from_dict(stored)
+    return AbstractFileSystem.from_dict(stored)
+
+
+@FSS_55
+@cases("rebuilt", {"json": by_json, "dict": by_dict})
+def test_filesystem_is_rebuilt_from_its_description(fs, folder, rebuilt):
+    folder.create({"f": DIGITS})
+    json.dumps(fs.raw, default=plain_options)
+    copy = Client(rebuilt(fs.raw), folder.path, "copy")
     copy.invalidate_cache()
     expect_equal(read(copy, "f"), DIGITS)
