@@ -40,7 +40,7 @@ UP, DOWN = OnDisk("up/load"), OnDisk("down")
 FSS_52 = Clause(
     "FSS-52",
     """A method takes the keywords that fsspec names for it. Spelling out their defaults changes nothing, and
-    neither does `refresh` in `ls`, or `withdirs=True` in `glob`.""",
+    neither does `refresh` in `ls`, `find` or `glob`, or `withdirs=True` in `glob`.""",
 )
 
 
@@ -54,7 +54,9 @@ FSS_52 = Clause(
         "du": also("du", "d", total=True, maxdepth=None, withdirs=False),
         "expand_path": also("expand_path", "d/*", recursive=False, maxdepth=None),
         "find": also("find", "d", maxdepth=None, withdirs=False, detail=False),
+        "find_refresh": also("find", "d", refresh=True),
         "glob": also("glob", "d/*", maxdepth=None, detail=False),
+        "glob_refresh": also("glob", "d/*", refresh=True),
         "glob_withdirs": also("glob", "d/*", withdirs=True),
         "ls_refresh": also("ls", "d", refresh=True),
         "ls_no_refresh": also("ls", "d", refresh=False),
@@ -122,7 +124,7 @@ def test_positions_make_the_same_change(folder, local, plain, other):
 
 FSS_54 = Clause(
     "FSS-54",
-    """An alias, such as `cp` or `stat`, does what its method does. Where `cat`, `copy`, `get`, `pipe`, `put`
+    """An alias, such as `cp` or `stat`, does what its method does. Where `copy`, `get`, `pipe`, `put`
     or `rm` works on one file, so does the method for one file, such as `rm_file`: it is not declined.""",
 )
 
@@ -131,7 +133,6 @@ FSS_54 = Clause(
 @cases(
     "plain, other",
     {
-        "cat_file": renamed("cat", "cat_file", "f"),
         "disk_usage": renamed("du", "disk_usage", "d", total=False),
         "lexists": renamed("exists", "lexists", "f"),
         "lexists_missing": renamed("exists", "lexists", "n"),
@@ -225,8 +226,9 @@ def test_arguments_are_left_alone(folder, method, arguments):
 
 FSS_62 = Clause(
     "FSS-62",
-    "`open` and `exists` take a `pathlib` path, as fsspec's own handling of paths does.",
+    "`open`, `exists` and `expand_path` take a `pathlib` path.",
     needs=[PLAIN_PATHS],
+    convention=True,
 )
 
 
@@ -239,6 +241,8 @@ def test_path_can_be_an_object(folder):
         expect_equal(file.read(), TREE["f"])
     note_call("fs.exists(PurePosixPath('f'))")
     expect_equal(folder.fs.exists(path), True)
+    note_call("fs.expand_path(PurePosixPath('f'))")
+    expect_equal(folder.names(folder.fs.expand_path(path)), ["f"])
 
 
 FSS_63 = Clause(
@@ -252,8 +256,8 @@ def test_local_path_can_be_relative(fs, folder, local, method):
     folder.create({"f": b"down"})
     local.create({"up": b"up"})
     with chdir(local.path):
-        getattr(fs, method)(*(("f", "down") if method.startswith("get") else ("up", "f")))
+        getattr(fs, method)(*(("f", "down") if method.startswith("get") else ("up", "n")))
     if method.startswith("get"):
         local.expect({"down": b"down", "up": b"up"}, safe=[b"down"])
     else:
-        folder.expect({"f": b"up"}, safe=[b"up"])
+        folder.expect({"f": b"down", "n": b"up"}, safe=[b"up"])

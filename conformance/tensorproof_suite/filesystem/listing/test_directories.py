@@ -149,8 +149,8 @@ def test_opening_a_directory_fails(fs, folder):
 
 FSY_11 = Clause(
     "FSY-11",
-    """`mkdir` makes an empty directory that its parent lists. With `create_parents=True` it makes the
-    missing ancestors too.""",
+    """`mkdir` makes an empty directory that its parent lists. With `create_parents=True`, which is
+    fsspec's default, it makes the missing ancestors too.""",
     needs=[DIRS],
 )
 
@@ -161,6 +161,7 @@ FSY_11 = Clause(
     {
         "plain": ("n", {}, ["n"]),
         "no_parents_needed": ("d/n", {"create_parents": False}, ["d/n"]),
+        "by_default": ("n/m", {}, ["n", "n/m"]),
         "with_parents": ("n/m/k", {"create_parents": True}, ["n", "n/m", "n/m/k"]),
     },
 )

@@ -7,6 +7,8 @@ import pytest
 
 from tensorproof import Clause, Severity, Unsupported
 from tensorproof.checks import expect, expect_equal, expect_raises
+from tensorproof_suite.filesystem._support.capabilities import PLAIN_PATHS
+from tensorproof_suite.filesystem._support.client import Client
 from tensorproof_suite.filesystem._support.data import DIGITS, TREE, attempt, cases, labelled
 from tensorproof_suite.filesystem._support.whole_files import WRITERS, pick, read, write
 
@@ -178,10 +180,12 @@ FSY_56 = Clause(
     },
 )
 def test_content_is_not_interpreted(fs, folder, data):
-    folder.create({"f.txt": data})
+    folder.create({"f.txt": data, "plain.txt": DIGITS})
     expect_equal(fs.cat_file("f.txt"), data)
     expect_equal(fs.size("f.txt"), len(data))
     expect_equal((fs.isfile("f.txt"), fs.isdir("f.txt")), (True, False))
+    if folder.names(fs.find("plain.txt")) == ["plain.txt"]:  # Otherwise the content is not to blame.
+        expect_equal(folder.names(fs.find("f.txt")), ["f.txt"])
 
 
 FSS_57 = Clause(
@@ -224,3 +228,22 @@ def test_permissions_do_not_depend_on_the_route(fs, folder, local, writer):
     if attempt(lambda: writer(fs, "n", DIGITS, local), Exception):
         raise Unsupported("the subject cannot write in this way")
     expect_equal(fs.info("n").get("mode"), usual)
+
+
+FSY_34c = Clause(
+    "FSY-34c",
+    "Where paths have no slash in front, a file's path with one means the same file, or nothing.",
+    needs=[PLAIN_PATHS],
+)
+
+
+@FSY_34c
+@WARM_UPS
+def test_leading_slash_makes_no_other_file(fs, folder, warm_up):
+    folder.create({"f": DIGITS})
+    if folder.path.startswith("/"):
+        raise Unsupported("the subject's paths begin with a slash")
+    warm_up(fs)
+    rooted, found = Client(folder.fs, f"/{folder.path}", "with_a_slash"), []
+    if not attempt(lambda: found.append(rooted.info("f")), Exception):
+        expect_equal((found[0]["type"], found[0]["size"]), ("file", len(DIGITS)))

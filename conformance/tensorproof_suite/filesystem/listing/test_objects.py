@@ -4,6 +4,7 @@ import uuid
 
 from tensorproof import Clause, Severity
 from tensorproof.checks import expect, expect_equal, expect_raises
+from tensorproof.gcs import Status
 from tensorproof_suite.filesystem._support.capabilities import GZIP_RANGES, SERVER
 from tensorproof_suite.filesystem._support.client import Client
 from tensorproof_suite.filesystem._support.data import DIGITS, MIB, attempt, cases, payload, ranges
@@ -154,7 +155,8 @@ def test_placeholders_are_removed(fs, cloud):
 FSY_57 = Clause(
     "FSY-57",
     """A bucket is a directory, even when it is empty. A file at its top is written, listed, copied and
-    removed like any other, and the bucket outlives it.""",
+    removed like any other, and the bucket outlives it. Asking about a bucket takes no right to list all
+    buckets.""",
     needs=[SERVER],
 )
 
@@ -169,7 +171,8 @@ def new_bucket(proof_scratch, folder):
 @FSY_57
 @cases("method", {name: name for name in ("exists", "isdir", "isfile", "info", "ls", "find", "du")})
 def test_empty_bucket_is_a_directory(proof_scratch, folder, method):
-    answer = getattr(new_bucket(proof_scratch, folder).client(), method)("")
+    with proof_scratch.subject.server.inject(Status(403), operation="list_buckets"):
+        answer = getattr(new_bucket(proof_scratch, folder).client(), method)("")
     expected = {"isfile": False, "info": "directory", "ls": [], "find": [], "du": 0}.get(method, True)
     expect_equal(answer["type"] if method == "info" else answer, expected)
 

@@ -7,7 +7,7 @@ import pytest
 from fsspec.caching import caches
 
 from tensorproof import Clause, Unsupported
-from tensorproof.checks import expect, expect_equal, expect_raises
+from tensorproof.checks import expect, expect_equal, expect_raises, note_call
 from tensorproof_suite.filesystem._support.data import DIGITS, cases, deferring, payload
 
 FSS_07 = Clause(
@@ -270,8 +270,7 @@ def test_read_far_past_the_end_with_any_cache(fs, folder, cache):
 FSS_59 = Clause(
     "FSS-59",
     """What else a reader offers is true. It is `seekable` if it can seek, its `size` is the file's or None,
-    and `read1`, `readinto1` and `readuntil` read on from its position. It can be compared, hashed and
-    printed.""",
+    and `read1`, `readinto1` and `readuntil` read on from its position.""",
 )
 
 
@@ -286,9 +285,6 @@ def read_into_once(file):
     {
         "seekable": ("seekable", lambda file: file.seekable(), True),
         "size": ("size", lambda file: file.raw.size or 10, 10),
-        "compared": ("__eq__", lambda file: [file.raw == each for each in (file.raw, 1)], [True, False]),
-        "hashed": ("__hash__", lambda file: file.raw in {file.raw}, True),
-        "printed": ("__repr__", lambda file: bool(repr(file.raw) and str(file.raw)), True),
         "read1": ("read1", lambda file: file.read1(1), b"2"),
         "readinto1": ("readinto1", read_into_once, b"2"),
         "readuntil": ("readuntil", lambda file: file.readuntil(b"7") + file.read(1), b"2345678"),
@@ -301,3 +297,18 @@ def test_what_a_reader_offers_is_true(fs, folder, name, use, expected):
             raise Unsupported(f"the reader has no `{name}`")
         file.seek(2)
         expect_equal(use(file), expected)
+
+
+FSS_64 = Clause(
+    "FSS-64", "An open file can be printed and hashed, and is equal to itself and not to a number."
+)
+
+
+@FSS_64
+@pytest.mark.parametrize("mode", ["rb", "wb"])
+def test_file_is_an_ordinary_object(fs, folder, mode):
+    folder.create({"f": DIGITS})
+    with fs.open("f", mode) as file:
+        note_call("repr(file); hash(file); [file == file, file == 1]")
+        repr(file.raw), hash(file.raw)
+        expect_equal([file.raw == each for each in (file.raw, 1)], [True, False])

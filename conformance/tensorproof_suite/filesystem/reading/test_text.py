@@ -4,7 +4,9 @@ import bz2
 import gzip
 import io
 import itertools
+import lzma
 from contextlib import ExitStack
+from functools import partial
 
 from fsspec.core import OpenFile
 
@@ -195,6 +197,20 @@ def test_compressed_file_is_read(fs, folder, name, compression, codec):
     data = payload(20 * KIB) * 2
     folder.create({name: codec.compress(data)})
     expect_equal(read(fs, name, compression=compression), data)
+
+
+@FSS_39a
+@cases(
+    "name, compress",
+    {
+        "bz2": ("f.bz2", bz2.compress),
+        "xz": ("f.xz", lzma.compress),
+        "lzma": ("f.lzma", partial(lzma.compress, format=lzma.FORMAT_ALONE)),
+    },
+)
+def test_other_suffixes_are_inferred(fs, folder, name, compress):
+    folder.create({name: compress(DIGITS)})
+    expect_equal(read(fs, name, compression="infer"), DIGITS)
 
 
 @FSS_39a
