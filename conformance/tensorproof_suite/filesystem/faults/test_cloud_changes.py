@@ -1,7 +1,7 @@
 """Writes, moves and removals that are refused, or carried out and then answered with an error."""
 
 from tensorproof import Clause, Severity, Unsupported
-from tensorproof.checks import Mismatch, expect, expect_equal, expect_raises
+from tensorproof.checks import Mismatch, expect, expect_equal, expect_raises, show_error
 from tensorproof.gcs import AppliedThenFailed, Disconnect, Status
 from tensorproof_suite.filesystem._support.capabilities import FAULTS, SERVER
 from tensorproof_suite.filesystem._support.data import DIGITS, attempt, cases
@@ -229,7 +229,7 @@ def test_write_is_sent_again_whole(fs, cloud, local, writer, fault):
     expect_tree(cloud.files(), {"f": DIGITS if error else NEW}, before={"f": DIGITS}, safe=[NEW])
     # A request whose body was used up may not even name its object.
     if error and sum(each.operation == "upload" for each in cloud.requests_since_the_fault()) > 1:
-        raise error
+        raise Mismatch(expected="the second request to succeed", got=show_error(error))
 
 
 CLD_34 = Clause(
