@@ -5,6 +5,7 @@ from contextlib import suppress
 from tensorproof import Clause, Severity, Unsupported
 from tensorproof.checks import Mismatch, expect_equal, expect_raises
 from tensorproof.evidence import Answer
+from tensorproof_suite._waiting import wait_until
 from tensorproof_suite.filesystem._support.capabilities import OTHER_CLIENT, PICKLE
 from tensorproof_suite.filesystem._support.client import Client
 from tensorproof_suite.filesystem._support.data import (
@@ -175,6 +176,14 @@ def test_invalidation_reaches_down(fs, other, folder, local, change, files):
     expect_seen(fs, folder, files)
 
 
+def rebuilt(folder, label, **option):
+    options = {**folder.fs.storage_options, **option, "skip_instance_cache": True}
+    try:
+        return Client(type(folder.fs)(*folder.fs.storage_args, **options), folder.path, label)
+    except TypeError as error:
+        raise Unsupported(f"{', '.join(option)}: {error}") from error
+
+
 STA_09 = Clause(
     "STA-09",
     "Built with `use_listings_cache=False`, a filesystem lists another client's change at once.",
@@ -185,13 +194,26 @@ STA_09 = Clause(
 @STA_09
 @cases("change, files", pick(CHANGES, "create_by_open grow_by_open rm_file"))
 def test_listings_cache_can_be_turned_off(other, folder, local, change, files):
-    options = {**folder.fs.storage_options, "use_listings_cache": False, "skip_instance_cache": True}
-    try:
-        uncached = Client(type(folder.fs)(*folder.fs.storage_args, **options), folder.path, "uncached")
-    except TypeError as error:
-        raise Unsupported(f"use_listings_cache: {error}") from error
+    uncached = rebuilt(folder, "uncached", use_listings_cache=False)
     change_outside(uncached, other, folder, local, change)
     expect_equal(listed_sizes(uncached, folder), {name: len(data) for name, data in files.items()})
+
+
+STA_14 = Clause(
+    "STA-14",
+    "Built with `listings_expiry_time=0.05`, a filesystem lists another client's new file within a second.",
+    needs=[OTHER_CLIENT, PICKLE],
+)
+
+
+@STA_14
+def test_listings_expire(other, folder):
+    folder.create({"f": DIGITS})
+    expiring = rebuilt(folder, "expiring", listings_expiry_time=0.05)
+    expiring.ls("")
+    write(other, "n", b"new")
+    wait_until(lambda: len(expiring.raw.ls(folder.path)) > 1, 1.0)
+    expect_equal(folder.names(expiring.ls("", detail=False)), ["f", "n"])
 
 
 # Only growth is tried. When a file shrinks under them, some readers wait for ever.
