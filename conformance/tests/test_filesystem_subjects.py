@@ -248,10 +248,10 @@ def test_sound_filesystem_passes_every_clause_that_needs_no_server(run):
     verdicts = run(f"{Path(__file__).stem}:sound")
     del verdicts["pass"]
     others = {name for name in load_catalogue() if name.startswith(("ASY", "CLD"))}
-    others |= {"FSY-53", "FSY-54", "FSY-55"}  # It makes no missing parents and no links.
-    assert verdicts == {
-        "unsupported": {"FSY-40", "FSY-41", "FSY-42", "FSY-43", "FSY-49a", "FSY-49b", "FSS-46", *others}
-    }
+    others |= {"FSY-40", "FSY-41", "FSY-42", "FSY-43", "FSY-49a", "FSY-49b", "FSY-49c", "FSY-55", "FSY-57"}
+    # It has no times, modes or links, makes no missing parents, and lists without `info`.
+    lacking = {"FSS-46", "FSS-57", "FSS-60", "FSY-34c", "FSY-53", "FSY-54", "FSY-59"}
+    assert verdicts == {"unsupported": others | lacking}
 
 
 def test_missing_operation_is_unsupported_only_where_it_is_the_topic(run):
