@@ -3,7 +3,7 @@
 from contextlib import chdir
 from pathlib import PurePosixPath
 
-from tensorproof import Clause
+from tensorproof import Clause, Unsupported
 from tensorproof.checks import expect, expect_equal, note_call
 from tensorproof_suite.filesystem._support.capabilities import PLAIN_PATHS
 from tensorproof_suite.filesystem._support.data import TREE, attempt, cases
@@ -167,30 +167,8 @@ def test_alias_makes_the_same_change(folder, local, plain, other):
     expect_same_change(folder, local, plain, other)
 
 
-FSS_56 = Clause(
-    "FSS-56",
-    """An empty list of paths stands for no file. Given one, `rm`, `copy`, `mv`, `get` and `put` change
-    nothing, whether or not they raise, and `cat_ranges` and `sizes` give an empty list.""",
-)
-
-
-@FSS_56
-@cases(
-    "form",
-    {
-        "rm": call("rm", [], recursive=True),
-        "copy": call("copy", [], "d", recursive=True),
-        "mv": call("mv", [], "d", recursive=True),
-        "get": call("get", [], DOWN, recursive=True),
-        "put": call("put", [], "d", recursive=True),
-    },
-)
-def test_empty_list_changes_nothing(fs, folder, local, form):
-    folder.require_writing()
-    folder.create(TREE)
-    attempt(lambda: form(fs, local), Exception)
-    folder.expect(TREE)
-    local.expect({})
+# No call that changes files is given one: a subject with this very fault would change its whole root.
+FSS_56 = Clause("FSS-56", "Given an empty list of paths, `cat_ranges` and `sizes` give an empty list.")
 
 
 @FSS_56
@@ -256,6 +234,9 @@ def test_local_path_can_be_relative(fs, folder, local, method):
     folder.create({"f": b"down"})
     local.create({"up": b"up"})
     with chdir(local.path):
+        fs.raw.invalidate_cache()
+        if not fs.raw.exists(folder.full("f")):
+            raise Unsupported("the subject's own paths depend on the current folder")
         getattr(fs, method)(*(("f", "down") if method.startswith("get") else ("up", "n")))
     if method.startswith("get"):
         local.expect({"down": b"down", "up": b"up"}, safe=[b"down"])

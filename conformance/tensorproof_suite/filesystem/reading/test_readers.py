@@ -284,7 +284,7 @@ def read_into_once(file):
     "name, use, expected",
     {
         "seekable": ("seekable", lambda file: file.seekable(), True),
-        "size": ("size", lambda file: file.raw.size or 10, 10),
+        "size": ("size", lambda file: 10 if file.raw.size is None else file.raw.size, 10),
         "read1": ("read1", lambda file: file.read1(1), b"2"),
         "readinto1": ("readinto1", read_into_once, b"2"),
         "readuntil": ("readuntil", lambda file: file.readuntil(b"7") + file.read(1), b"2345678"),
