@@ -218,6 +218,13 @@ FSY_53 = Clause(
 )
 
 
+def require_both_ways(fs, create_at_the_top):
+    if attempt(lambda: write(fs, "w/m/f", DIGITS), Exception):
+        raise Unsupported('mode "wb" makes no missing parent')
+    if attempt(create_at_the_top, Exception):
+        raise Unsupported("the subject cannot create a file in this way, even where its parent exists")
+
+
 @FSY_53
 @cases(
     "create, data",
@@ -231,10 +238,7 @@ FSY_53 = Clause(
 )
 def test_every_mode_makes_parents_if_one_does(fs, folder, create, data):
     folder.create()
-    if attempt(lambda: write(fs, "w/m/f", DIGITS), Exception):
-        raise Unsupported('mode "wb" makes no missing parent')
-    if attempt(lambda: create(fs, "f"), Exception):
-        raise Unsupported("the subject cannot create a file in this way, even where its parent exists")
+    require_both_ways(fs, lambda: create(fs, "f"))
     create(fs, "n/m/f")
     folder.expect({"w/m/f": DIGITS, "f": data, "n/m/f": data})
 
@@ -245,10 +249,7 @@ def test_transfer_makes_parents_if_writing_does(fs, folder, local, method):
     folder.create({"a": b"first", "b": b"second"})
     local.create({"a": b"first", "b": b"second"})
     source = local if method.startswith("put") else str
-    if attempt(lambda: write(fs, "w/m/f", DIGITS), Exception):
-        raise Unsupported('mode "wb" makes no missing parent')
-    if attempt(lambda: getattr(fs, method)(source("a"), "f"), Exception):
-        raise Unsupported("the subject cannot create a file in this way, even where its parent exists")
+    require_both_ways(fs, lambda: getattr(fs, method)(source("a"), "f"))
     getattr(fs, method)(source("b"), "n/m/f")
     expect_tree(folder.files(only={"n/m/f"}), {"n/m/f": b"second"}, safe=[b"second"])
 
