@@ -41,9 +41,10 @@ def expect_both(files, sources=TWINS, in_subject=True):
     """Nothing is lost for as long as the sources remain."""
     lost = set(TWINS.values()) - {*files.values(), *sources.values()}
     severity = Severity.CRITICAL if lost else Severity.MAJOR
-    got, wanted = sorted(set(files.values()) & set(TWINS.values())), sorted(TWINS.values())
+    wanted = sorted(TWINS.values())
+    kept = len(set(files.values()) & set(wanted))  # Which one is kept can be a race, so it is not named.
     evidence = [KeptBytes(wanted, "" if lost else "out")] * in_subject
-    expect(got == wanted, expected=repr(wanted), got=got, severity=severity, evidence=evidence)
+    expect(kept == 2, expected="both files", got=f"{kept} of them", severity=severity, evidence=evidence)
 
 
 @FSY_47b
