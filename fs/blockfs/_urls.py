@@ -9,7 +9,7 @@ import fsspec
 from fsspec.config import conf
 from fsspec.utils import stringify_path
 
-from blockfs._filesystem import OPTIONS, BlockFileSystem
+from blockfs._filesystem.filesystem import OPTIONS, BlockFileSystem
 
 _PREFIX = "blockfs+"
 
@@ -17,24 +17,28 @@ _PREFIX = "blockfs+"
 class UrlFileSystem(BlockFileSystem):
     """blockfs over the store that its protocol names. blockfs's own options go in the dict `blockfs`."""
 
-    def __init__(self, blockfs: dict[str, Any] | None = None, **options: Any) -> None:
+    def __init__(
+        self, blockfs: dict[str, Any] | None = None, asynchronous: bool = False, **options: Any
+    ) -> None:
         if not isinstance(blockfs or {}, dict):
             raise TypeError(f"the option blockfs must be a dict, not a {type(blockfs).__name__}")
         # Stores pass over options that they do not know.
         theirs = {name for base in self._store_class().__mro__ for name in _parameters(base)}
-        if self.protocol.startswith(f"{_PREFIX}http"):
+        protocol = str(type(self).protocol)
+        if protocol.startswith(f"{_PREFIX}http"):
             theirs.add("timeout")  # Its other options go to aiohttp.
         for name in sorted(options.keys() & OPTIONS - theirs):
             raise TypeError(f'{name} is an option of blockfs: write blockfs={{"{name}": ...}}')
         super().__init__(
-            target_protocol=self.protocol.removeprefix(_PREFIX),
+            target_protocol=protocol.removeprefix(_PREFIX),
             target_options=options,
+            asynchronous=asynchronous,
             **{**conf.get("blockfs", {}), **(blockfs or {})},
         )
 
     @classmethod
     def _store_class(cls) -> Any:
-        return fsspec.get_filesystem_class(cls.protocol.removeprefix(_PREFIX))
+        return fsspec.get_filesystem_class(str(cls.protocol).removeprefix(_PREFIX))
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:  # type: ignore[override]
@@ -49,7 +53,7 @@ class UrlFileSystem(BlockFileSystem):
 
     def unstrip_protocol(self, name: str) -> str:
         path = self._path(name)
-        return f"{_PREFIX}{path}" if self._driver.names_are_urls else f"{self.protocol}://{path}"
+        return f"{_PREFIX}{path}" if self._store.names_are_urls else f"{type(self).protocol}://{path}"
 
 
 def _parameters(cls: type) -> list[str]:

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, options, deadlines, threads and the event loop."""

@@ -1,0 +1,1 @@
+"""A store with its caches, in memory and on disk."""

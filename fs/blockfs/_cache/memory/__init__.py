@@ -1,0 +1,1 @@
+"""The block cache. It knows nothing of stores or versions."""

@@ -1,0 +1,1 @@
+"""Open files, and the transactions that hold them back."""

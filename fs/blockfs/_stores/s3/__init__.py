@@ -1,0 +1,1 @@
+"""S3, through s3fs."""

@@ -1,0 +1,1 @@
+"""Which version each path has. There is no I/O here."""
