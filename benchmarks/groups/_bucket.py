@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPResponse
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 from tensorproof._gcs.clients import plain_gcsfs
@@ -26,6 +26,14 @@ class Traffic:
 
     requests: int
     bytes_fetched: int
+    bytes_stored: int
+
+
+class Counted(Protocol):
+    """A server that counts what it is asked for."""
+
+    def traffic(self) -> Traffic:
+        """The traffic since the last call."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +68,8 @@ class Bucket:
         """The traffic since the last call."""
         log = json.loads(self._ask("GET", f"{PREFIX}requests"))["requests"]
         self._ask("DELETE", f"{PREFIX}requests")
-        return Traffic(len(log), sum(entry["bytes_sent"] for entry in log if entry["operation"] == "read"))
+        fetched = sum(entry["bytes_sent"] for entry in log if entry["operation"] == "read")
+        return Traffic(len(log), fetched, sum(entry["bytes_received"] for entry in log))
 
     def delay(self, seconds: float) -> None:
         """Make every later request wait so long."""

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from benchmarks import Bench, Measurement, Side, Trial
-from benchmarks.groups._bucket import MIB, Bucket
+from benchmarks.groups._bucket import MIB, Bucket, Counted
 
 OURS = "blockfs"
 # gcsfs's default is `adaptive`. Left out are `first` and `parts`, which keep only ranges that are known
@@ -28,7 +28,7 @@ class Turn:
     cache: str
     fs: Any
     trial: Trial
-    bucket: Bucket
+    bucket: Counted
 
     @contextmanager
     def timed(self, units: float = 1) -> Iterator[None]:

@@ -95,7 +95,6 @@ def scan_memory(bench: Bench) -> Measurement:
     The figure is for the whole process, so it includes Python and gcsfs: the memory "before the scan".
     """
     import google_crc32c
-
     from blockfs._options import DEFAULT_MAX_BYTES
 
     data = np.random.default_rng(0).bytes(256 * MIB)

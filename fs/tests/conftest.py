@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import blockfs
-from blockfs._drivers import replies
+from blockfs._stores import retries
 from tensorproof.gcs import GcsServer
 
 # These keep the clients on loopback. gcsfs reads one of them when it is imported.
@@ -78,7 +78,7 @@ def noise():
 
 @pytest.fixture(autouse=True)
 def _fresh_and_quick(monkeypatch):
-    monkeypatch.setattr(replies, "FIRST_DELAY", 0.001)
+    monkeypatch.setattr(retries, "FIRST_DELAY", 0.001)
     yield
     blockfs.BlockFileSystem.clear_instance_cache()
 
@@ -154,10 +154,24 @@ def options(server):
 
 @pytest.fixture
 def downloads(server):
-    """The ranges that have been asked for, as (start, end) in order of their start."""
+    """The parts of objects that have been asked for, as (start, end) in order of their start."""
 
-    def ranges():
-        spans = [r.range.removeprefix("bytes=").split("-") for r in server.requests if r.operation == "read"]
-        return sorted((int(first), int(last) + 1) for first, last in spans)
+    def part(request):
+        first, last = request.range.removeprefix("bytes=").split("-")
+        whole = range(len(server.get(request.bucket, request.object)))
+        span = whole[int(first) : int(last) + 1] if first else whole[-int(last) :]
+        return span.start, span.stop
 
-    return ranges
+    return lambda: sorted(part(request) for request in server.requests if request.operation == "read")
+
+
+@pytest.fixture
+def operations(server):
+    """The kinds of the requests since the last call."""
+
+    def since():
+        found = [request.operation for request in server.requests]
+        server.requests.clear()
+        return found
+
+    return since

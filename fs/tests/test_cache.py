@@ -1,5 +1,6 @@
 """What the cache does beyond the clauses of the cache suite, and the promises that it makes alone."""
 
+import asyncio
 import gc
 import random
 import sys
@@ -9,7 +10,7 @@ import weakref
 import pytest
 
 from blockfs import BlockCache, BlockState, FetchTimeout
-from blockfs._block import TRANSITIONS, Attempt, Block
+from blockfs._cache.memory.block import Fetch
 from test_support.waiting import eventually
 
 WAIT = 30
@@ -21,21 +22,15 @@ def cache(source):
         yield made
 
 
-def test_a_block_moves_only_along_its_four_transitions():
-    assert sorted((old.name, new.name) for old in BlockState for new in TRANSITIONS[old]) == [
-        ("CREATED", "FETCHING"),
-        ("ERROR", "FETCHING"),
-        ("FETCHING", "ERROR"),
-        ("FETCHING", "FINISHED"),
-    ]
+def test_a_fetch_ends_once():
     lock = threading.RLock()
-    block = Block("a", 0, lock)
+    fetch = Fetch("a", 0, 4, True, 0, lock)
     with lock:
-        block.begin(Attempt(block, 0, 4, True, 0))
-        block.finish(b"data", 0)
-        with pytest.raises(RuntimeError, match="from FINISHED to FINISHED"):
-            block.finish(b"else", 0)
-    assert block.data == b"data"
+        fetch.move(BlockState.FETCHING)
+        fetch.move(BlockState.FINISHED)
+        for state in BlockState:
+            with pytest.raises(RuntimeError, match=f"from FINISHED to {state.name}"):
+                fetch.move(state)
 
 
 def test_sixteen_readers_share_one_fetch(source, cache, background):
@@ -199,3 +194,122 @@ def test_a_senseless_range_is_refused(source, cache, offset, size):
     with pytest.raises((TypeError, ValueError), match=r"offset|size"):
         cache.read("a", offset, size)
     assert not source.fetches
+
+
+def test_neighbours_share_a_fetch_up_to_its_limit_and_around_what_is_cached(source):
+    with BlockCache(source, block_size=16, max_bytes=1024, max_fetch_bytes=70) as cache:
+        cache.read("a", 100, 1, file_size=250)
+        assert cache.read("a", 1, 300, file_size=250) == source.files["a"][1:250]
+
+    assert sorted(each[1:] for each in source.fetches) == [
+        (0, 64),
+        (64, 32),
+        (96, 16),
+        (112, 64),
+        (176, 64),
+        (240, 10),
+    ]
+
+
+def test_a_waiter_takes_over_only_what_a_failed_fetch_has_left_missing(source, background):
+    source.failures = [ConnectionError()]
+    with BlockCache(source, block_size=16, max_bytes=1024, max_fetch_bytes=64) as cache:
+        gate = source.hold()
+        cache.prefetch("a", 0, 64, file_size=256)
+        source.wait_for_held()
+        source.pass_later_fetches()
+        read = background.submit(cache.read, "a", 8, 100, file_size=256)
+        eventually(lambda: cache.stats().misses == 7)
+        cache.remove("a")
+        cache.read("a", 16, 1, file_size=256)
+        gate.set()
+
+        assert read.result(WAIT) == source.files["a"][8:108]
+    assert sorted(each[1:] for each in source.fetches) == [(0, 16), (0, 64), (16, 16), (32, 32), (64, 48)]
+
+
+def test_peek_gives_only_what_is_all_there(source, cache):
+    cache.read("a", 0, 48)
+
+    assert [cache.peek("a", *span) for span in [(3, 2), (3, 40), (3, 46), (48, 1)]] == [
+        source.files["a"][3:5],
+        source.files["a"][3:43],
+        None,
+        None,
+    ]
+    assert len(source.fetches) == 3
+
+
+def test_threads_and_tasks_share_one_fetch(source, cache, background):
+    async def read():
+        return await asyncio.gather(*(cache.read_async("a", start, 1) for start in range(8)))
+
+    gate = source.hold()
+    tasks, thread = background.submit(asyncio.run, read()), background.submit(cache.read, "a", 8, 1)
+    eventually(lambda: cache.stats().misses == 9)
+    gate.set()
+
+    assert b"".join([*tasks.result(WAIT), thread.result(WAIT)]) == bytes(range(9))
+    assert source.fetches == [("a", 0, 16)]
+
+
+def test_a_coroutine_that_fetches_is_cancelled_with_its_last_reader():
+    began, cancelled = threading.Event(), threading.Event()
+
+    async def fetch(key, offset, size):
+        began.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    async def main():
+        readers = [asyncio.create_task(cache.read_async("a", 0, 1)) for _ in range(2)]
+        assert await asyncio.to_thread(began.wait, WAIT)
+        for reader, in_flight in zip(readers, [16, 0], strict=True):
+            reader.cancel()
+            await asyncio.wait([reader])
+            assert cache.stats().bytes_in_flight == in_flight
+
+    with BlockCache(fetch, block_size=16) as cache:
+        asyncio.run(main())
+        assert cancelled.wait(WAIT)
+
+
+class Passes:
+    """Reads keys of whole blocks through a cache of 30, in reads that are smaller than a block."""
+
+    def __init__(self, scan_resistant):
+        self.cache = BlockCache(
+            lambda key, offset, size: bytes(size), block_size=8, max_bytes=240, scan_resistant=scan_resistant
+        )
+
+    def fetches(self, key, blocks):
+        before = self.cache.stats().fetches
+        for offset in range(0, 8 * blocks, 4):
+            self.cache.read(key, offset, 4)
+        return self.cache.stats().fetches - before
+
+
+@pytest.mark.parametrize(("scan_resistant", "fetched_again"), [(False, 33), (True, 13)])
+def test_a_loop_that_does_not_fit(scan_resistant, fetched_again):
+    passes = Passes(scan_resistant)
+
+    assert [passes.fetches("loop", 33) for _ in range(4)] == [33, *[fetched_again] * 3]
+
+
+def test_a_scan_spares_what_is_read_again_even_if_that_came_to_a_full_cache():
+    passes = Passes(True)
+    passes.fetches("earlier", 50)
+
+    assert [
+        passes.fetches(key, size) for key, size in [("hot", 8), ("hot", 8), ("scan", 99), ("hot", 8)]
+    ] == [8, 0, 99, 0]
+
+
+def test_a_new_working_set_takes_the_place_of_the_old():
+    passes = Passes(True)
+    for _ in range(3):
+        passes.fetches("old", 25)
+
+    assert [passes.fetches("new", 25) for _ in range(4)] == [25, 25, 0, 0]

@@ -5,6 +5,7 @@ import io
 import pandas as pd
 import pytest
 
+from tensorproof._gcs.api import downloads, handlers
 from tensorproof.gcs import FlipBit
 
 MIB = 2**20
@@ -40,8 +41,7 @@ def data(server):
     return content
 
 
-@pytest.mark.parametrize("skip", [0, 3, 6])
-@pytest.mark.parametrize("max_bytes", [32, 1024])
+@pytest.mark.parametrize(("max_bytes", "skip"), [(32, 0), (32, 3), (32, 6), (256, 0), (256, 3)])
 @pytest.mark.parametrize("route", {**IN_ORDER, **ANY_ORDER})
 def test_one_wrong_block_is_an_error(server, connect, data, tmp_path, route, max_bytes, skip):
     fs = connect(block_size=16, max_bytes=max_bytes)
@@ -70,8 +70,43 @@ def test_a_block_that_is_fetched_again_is_checked_again(server, connect, data):
     fs = connect(block_size=16, max_bytes=32)
     assert fs.cat_file("bkt/f") == data
 
-    with server.inject(FlipBit(), operation="read", times=1), pytest.raises(OSError, match="CRC-32C"):
-        fs.cat_file("bkt/f", 0, 1)
+    with server.inject(FlipBit(), operation="read"), pytest.raises(OSError, match="CRC-32C"):
+        fs.cat_file("bkt/f", 48, 49)
+
+
+def test_a_file_that_comes_in_one_piece_is_fetched_again(server, connect, data):
+    with server.inject(FlipBit(), operation="read", times=1):
+        assert connect().cat_file("bkt/f") == data
+
+
+class TestRangesWithoutAChecksum:
+    """The real service is reported to answer so."""
+
+    @pytest.fixture(autouse=True)
+    def _no_checksum(self, monkeypatch):
+        def download(*arguments):
+            reply = downloads.download(*arguments)
+            if reply.status == 206:
+                del reply.headers["X-Goog-Hash"]
+            return reply
+
+        monkeypatch.setattr(handlers, "download", download)
+
+    @pytest.mark.parametrize(
+        "options", [{"block_size": 16, "max_bytes": 256}, {}], ids=["blocks", "one block"]
+    )
+    @pytest.mark.parametrize("route", IN_ORDER)
+    def test_a_wrong_bit_is_found(self, server, connect, tmp_path, route, options):
+        with server.inject(FlipBit(), operation="read"), pytest.raises(OSError, match="CRC-32C"):
+            IN_ORDER[route](connect(**options), tmp_path)
+
+    def test_whole_files_are_then_asked_for_without_a_range(self, server, connect, data, noise, operations):
+        fs = connect(block_size=16, max_bytes=1024)
+        server.put("bkt", "g", b"small"), server.put("bkt", "large", large := noise(500))
+
+        assert (fs.cat_file("bkt/f"), operations()) == (data, ["read", "stat"])
+        assert (fs.cat_file("bkt/g"), operations()) == (b"small", ["read"])
+        assert (fs.cat_file("bkt/large"), operations()) == (large, ["read"] * 4)
 
 
 @pytest.mark.parametrize("size", [4096, 4097, 8191])

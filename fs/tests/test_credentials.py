@@ -1,12 +1,13 @@
 """Tokens that are refused, or cannot be refreshed, in the middle of a call."""
 
 import datetime
+import threading
 
 import pytest
 from google.auth.credentials import Credentials
 from google.auth.exceptions import RefreshError, TransportError
 
-from blockfs import BlockFileSystem
+from blockfs import BlockFileSystem, FetchTimeout
 from tensorproof.gcs import Status
 
 
@@ -75,3 +76,26 @@ def test_a_revoked_grant_is_a_permission_error_that_names_it(fs, token):
     with pytest.raises(PermissionError, match="invalid_grant"):
         fs.cat_file("bkt/f")
     assert len(token.failures) == 7
+
+
+def test_finding_credentials_has_a_deadline(server, token, monkeypatch):
+    monkeypatch.setattr("blockfs._stores.connection._LEAST_SECONDS_TO_CONNECT", 0)
+    found = threading.Event()
+    monkeypatch.setattr("gcsfs.credentials.GoogleCredentials.connect", lambda self, method: found.wait(30))
+    try:
+        with pytest.raises(FetchTimeout, match="to find its credentials"):
+            BlockFileSystem(target_protocol="gs", target_options=server.storage_options, timeout=0.05)
+    finally:
+        found.set()
+
+
+def test_a_refresh_that_hangs_holds_up_no_other_filesystem(fs, token, connect, background):
+    began, go_on, refresh = threading.Event(), threading.Event(), token.refresh
+    token.token, token.refresh = None, lambda request: (began.set(), go_on.wait(30), refresh(request))
+    read = background.submit(fs.cat_file, "bkt/f")
+    assert began.wait(30)
+
+    assert connect().cat_file("bkt/f") == b"old"
+    assert not read.done()
+    go_on.set()
+    assert read.result(30) == b"old"

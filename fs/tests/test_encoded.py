@@ -88,7 +88,7 @@ def test_an_object_falsely_marked_as_gzip_is_an_error(server, fs, stored):
 
 def test_a_wrong_block_that_spoils_the_decoding_is_not_kept(server, connect, noise):
     server.put("bkt", "f", gzip.compress(data := noise(400_000)), "gzip")
-    fs = connect(block_size="64KiB", read_ahead=0)
+    fs = connect(block_size="64KiB", max_bytes="512KiB", read_ahead=0)
     with server.inject(FlipBit(), operation="read", times=1), pytest.raises(OSError, match="gzip"):
         fs.cat_file("bkt/f")
 

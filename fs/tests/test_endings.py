@@ -1,5 +1,6 @@
 """Ctrl-C, the interpreter's exit, and calls that could never end."""
 
+import asyncio
 import contextlib
 import json
 import signal
@@ -9,8 +10,11 @@ import threading
 
 import pytest
 from fsspec.asyn import get_loop, sync
+from fsspec.callbacks import Callback
 
-from blockfs._parallel import side_by_side, stop_if_interrupted
+from blockfs import FetchTimeout
+from blockfs._base.deadline import Deadline
+from blockfs._base.loop import side_by_side
 from tensorproof.gcs import Stall
 
 WAIT = 60
@@ -70,30 +74,59 @@ def test_a_dropped_write_is_reported_though_logging_was_never_set_up(start):
     assert "bkt/f> was dropped without being closed" in child.communicate(timeout=WAIT)[0]
 
 
-def test_the_parts_of_an_interrupted_call_take_no_further_step(monkeypatch):
-    begun, go_on = threading.Barrier(17), threading.Event()
-    threads, steps = [], []
+def test_the_parts_of_a_cancelled_call_take_no_further_step():
+    begun, ended = [], []
 
-    def work(item):
-        threads.append(threading.current_thread())
-        begun.wait(WAIT)
-        go_on.wait(WAIT)
-        stop_if_interrupted()
-        steps.append(item)
+    async def work(item):
+        begun.append(item)
+        try:
+            await asyncio.Event().wait()
+        finally:
+            ended.append(item)
 
-    def interrupted(thread):
-        begun.wait(WAIT)
-        raise KeyboardInterrupt
+    async def main():
+        call = asyncio.create_task(side_by_side(work, range(100)))
+        while len(begun) < 16:
+            await asyncio.sleep(0)
+        call.cancel()
+        await asyncio.wait([call])
+        assert sorted(ended) == begun == list(range(16))
 
-    with monkeypatch.context() as patch:
-        patch.setattr(threading.Thread, "join", interrupted)
-        with pytest.raises(KeyboardInterrupt):
-            side_by_side(work, range(100))
-    go_on.set()
-    for thread in threads:
-        thread.join(WAIT)
+    asyncio.run(main())
 
-    assert (len(threads), steps) == (16, [])
+
+def test_a_library_that_swallows_a_cancellation_still_meets_the_deadline():
+    async def main():
+        with Deadline(0.01, "a library"):
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.Event().wait()
+            await asyncio.Event().wait()
+
+    with pytest.raises(FetchTimeout, match="a library"):
+        asyncio.run(main())
+
+
+def test_a_loop_that_something_blocks_is_a_timeout(connect, monkeypatch):
+    fs, go_on = connect(timeout=0.05), threading.Event()
+    monkeypatch.setattr("blockfs._base.loop._LEAST_PATIENCE", 0)
+    get_loop().call_soon_threadsafe(go_on.wait, WAIT)
+    try:
+        with pytest.raises(FetchTimeout, match="event loop"):
+            fs.exists("bkt/f")
+    finally:
+        go_on.set()
+
+
+def test_an_interrupt_in_a_callback_does_not_end_the_loop(server, fs, tmp_path):
+    class Interrupting(Callback):
+        def set_size(self, size):
+            raise KeyboardInterrupt
+
+    server.put("bkt", "f", b"data")
+    with pytest.raises(KeyboardInterrupt):
+        fs.get_file("bkt/f", tmp_path / "f", callback=Interrupting())
+
+    assert fs.cat_file("bkt/f") == b"data"
 
 
 def test_a_call_on_the_loop_that_would_serve_it_is_refused(fs):

@@ -9,7 +9,7 @@ from gcsfs.core import GCSFileSystem
 from gcsfs.extended_gcsfs import ExtendedGcsFileSystem
 
 from blockfs import BlockFileSystem, ObjectChanged
-from blockfs._drivers.gcs_client import fits
+from blockfs._stores.gcs.client import fits
 from tensorproof.gcs import IgnoreRange, Overwrite, ShortBody, Status
 
 
@@ -27,7 +27,7 @@ def over(cls, server, **options):
 
 @pytest.mark.parametrize("cls", [GCSFileSystem, ExtendedGcsFileSystem])
 def test_the_installed_gcsfs_has_the_private_calls_that_the_driver_uses(cls):
-    assert fits(cls), f"gcsfs {gcsfs.__version__} has changed: update blockfs/_drivers/gcs_client.py"
+    assert fits(cls), f"gcsfs {gcsfs.__version__} has changed: update blockfs/_stores/gcs/client.py"
 
 
 @pytest.mark.parametrize("question", ["_is_zonal_bucket", "_is_bucket_hns_enabled"])
@@ -83,14 +83,12 @@ def test_a_bad_reply_is_refused(server, noise, cls, fault):
 
 def test_the_extended_class_pins_and_retries_as_the_plain_one_does(server):
     fs = over(ExtendedGcsFileSystem, server, retries=2)
-    fs.pipe_file("bkt/d/f", b"data")
+    fs.pipe_file("bkt/d/f", bytes(20))
     server.requests.clear()
 
-    assert fs.cat_file("bkt/d/f") == b"data"
-    assert [(request.operation, request.query.get("generation")) for request in server.requests] == [
-        ("stat", None),
-        ("read", str(server.generation("bkt", "d/f"))),
-    ]
+    assert fs.open("bkt/d/f").read() == bytes(20)
+    pins = [request.query.get("generation") for request in server.requests]
+    assert pins == [None, str(server.generation("bkt", "d/f"))]
     with server.inject(Status(503)) as outage, pytest.raises(OSError, match="after 3 tries"):
         fs.ls("bkt/d")
     assert outage.hits == 3

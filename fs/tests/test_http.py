@@ -91,7 +91,7 @@ def test_a_url_is_read_with_the_users_headers_and_cached(site):
         with fsspec.open(f"blockfs::{site.url}", http={"headers": {"X-Key": "mine"}}) as file:
             assert file.read() == site.data
 
-    assert [headers["Range"] for headers in site.seen] == ["bytes=0-0", "bytes=0-63", "bytes=0-0"]
+    assert [headers["Range"] for headers in site.seen] == ["bytes=0-65535", "bytes=0-0"]
     assert {headers["X-Key"] for headers in site.seen} == {"mine"}
 
 
@@ -140,11 +140,12 @@ def test_an_empty_file_is_not_the_servers_complaint_about_the_range(site, fs):
 @pytest.mark.parametrize("habit", [("cut", 1), ("ranges", False)], ids=str)
 def test_a_bad_reply_is_an_error_and_is_not_cached(site, fs, habit):
     with fs.open(site.url) as file:
+        file.read(16)
         setattr(site, *habit)
         with pytest.raises(OSError, match="asked for"):
             file.read(1)
 
-    assert fs.cache_stats().bytes_cached == 0
+    assert fs.cache_stats().bytes_cached == 16
 
 
 def test_only_not_found_means_missing_and_errors_keep_signatures_private(site, fs):

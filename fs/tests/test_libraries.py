@@ -217,6 +217,27 @@ def test_a_url_can_be_a_pattern_or_a_mapping_with_options_for_each_layer(options
     mapping.update({"a.txt": b"one", "b.txt": b"two", "c.bin": b"three"})
 
     assert mapping.getitems(["a.txt", "c.bin"]) == {"a.txt": b"one", "c.bin": b"three"}
-    assert mapping.fs.cache_stats().fetches == 5
+    assert mapping.fs.cache_stats().misses == 5
     with fsspec.open_files(f"{ROOT}/d/*.txt", **options) as files:
         assert [file.read() for file in files] == [b"one", b"two"]
+
+
+@pytest.mark.parametrize("prefix", ["gs://", ""])
+def test_references_are_read_through_it(server, fs, prefix, operations):
+    server.put("bkt", "f", b"0123456789")
+    references = {"part": [f"{prefix}bkt/f", 2, 3], "all": [f"{prefix}bkt/f"]}
+    referring = fsspec.filesystem("reference", fo=references, fs=fs, skip_instance_cache=True)
+
+    assert referring.cat(["part", "all"]) == {"part": b"234", "all": b"0123456789"}
+    assert (referring.open("part").read(), referring.open("all").read(4)) == (b"234", b"0123")
+    assert operations().count("read") == 1
+
+
+def test_zarr_takes_one_request_a_chunk_and_a_mapping_too(server, operations):
+    url, values = "blockfs+gs://bkt/z", np.arange(1, 41)
+    zarr.create_array(url, data=values, chunks=(4,), storage_options=server.storage_options)
+    array = zarr.open_array(fsspec.get_mapper(url, **server.storage_options), mode="r")
+    operations()
+
+    np.testing.assert_array_equal(array[:], values)
+    assert operations() == ["read"] * 10

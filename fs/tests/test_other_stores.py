@@ -12,7 +12,7 @@ from fsspec.implementations.dirfs import DirFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 
 from blockfs import BlockFileSystem, FetchTimeout, ObjectChanged
-from blockfs._spool import CHUNK
+from blockfs._base.spool import CHUNK
 from test_support.processes import run_python
 
 

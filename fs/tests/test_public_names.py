@@ -10,11 +10,13 @@ from test_support.members import public_members
 # Each name, with the members that it adds to those of its bases in fsspec or the standard library.
 PUBLIC = {
     "BlockCache": (
-        "block_size close enabled flush max_bytes max_staleness prefetch read remove stats timeout validate"
+        "block_size close enabled flush max_bytes max_fetch_bytes max_staleness peek prefetch read "
+        "read_async remove stats timeout validate"
     ),
-    "BlockFileSystem": "cache_stats version_aware",
+    "BlockFileSystem": "cache_stats mv_file version_aware",
     "BlockState": "CREATED ERROR FETCHING FINISHED",
     "CacheStats": "bytes_cached bytes_in_flight evictions fetches hits misses timeouts",
+    "DiskUsage": "bytes files",
     "FetchTimeout": "",
     "ObjectChanged": "",
 }
@@ -26,7 +28,7 @@ def own_members(kind):
 
 
 def test_the_package_exports_these_names_and_no_module():
-    assert sorted(blockfs.__all__) == sorted(PUBLIC)
+    assert sorted(blockfs.__all__) == sorted([*PUBLIC, "clear_disk_cache", "disk_cache_usage"])
     assert [each.name for each in pkgutil.iter_modules(blockfs.__path__) if each.name[0] != "_"] == []
 
 

@@ -1,27 +1,33 @@
 """Reads from the GCS server: versions, requests, read-ahead and the budget."""
 
+import gzip
 import logging
 import random
 
 import pytest
 from fsspec.callbacks import Callback
+from fsspec.implementations.memory import MemoryFile, MemoryFileSystem
 
-from blockfs import FetchTimeout, ObjectChanged
-from blockfs._store import TAIL
+from blockfs import BlockFileSystem, FetchTimeout, ObjectChanged
 from tensorproof.gcs import CutBody, Disconnect, IgnoreRange, ShortBody, Stall, Status
+from test_support.waiting import eventually
 
-MIB = 2**20
-
-
-def operations(server):
-    return [request.operation for request in server.requests]
+KIB, MIB = 2**10, 2**20
 
 
-def test_every_fetch_names_the_generation_that_was_opened(server, fs):
-    generation = server.put("bkt", "f", bytes(64))
+def test_the_first_fetch_brings_the_generation_that_every_other_names(server, fs):
+    generation = server.put("bkt", "f", bytes(512))
 
-    assert fs.cat_file("bkt/f") == bytes(64)
-    assert [r.query["generation"] for r in server.requests if r.operation == "read"] == [str(generation)] * 4
+    assert fs.cat_file("bkt/f") == bytes(512)
+    assert [each.query.get("generation") for each in server.requests] == [None] + [str(generation)] * 3
+
+
+def test_a_first_fetch_has_a_url_that_no_cache_on_the_way_has_seen(server, connect):
+    server.put("bkt", "f", b"data")
+    connect().cat_file("bkt/f"), connect().cat_file("bkt/f")
+
+    first, second = server.requests
+    assert first.query != second.query
 
 
 def test_a_handle_keeps_its_version_while_a_new_one_sees_the_latest(server, fs):
@@ -46,104 +52,176 @@ def test_a_generation_can_be_asked_for(server, fs):
         fs.open("bkt/f", generation=generation)
 
 
-def test_reopening_costs_one_request(server, fs):
+def test_opening_costs_one_request(server, fs, operations):
     server.put("bkt", "f", b"data")
     for _ in range(3):
         with fs.open("bkt/f") as file:
             assert file.read() == b"data"
 
-    assert operations(server) == ["stat", "read", "stat", "stat"]
+    assert operations() == ["read", "stat", "stat"]
     stats = fs.cache_stats()
-    assert (stats.hits, stats.misses, stats.fetches, stats.bytes_cached) == (2, 1, 1, 4)
+    assert (stats.hits + stats.misses, stats.fetches, stats.bytes_cached) == (3, 1, 4)
 
 
-def test_a_footer_does_not_cost_a_whole_block(server, connect, noise, downloads):
-    server.put("bkt", "f", data := noise(5 * MIB))
+def test_an_open_brings_as_much_as_the_last_file_needed(server, connect, noise, operations, downloads):
+    for name, size in [("a", 200 * KIB), ("b", 300 * KIB), ("c", 9 * MIB), ("d", 9 * MIB)]:
+        server.put("bkt", name, noise(size))
     fs = connect()
+    for name, size, requests in [("a", -1, 2), ("b", -1, 1), ("c", 1, 1)]:
+        with fs.open(f"bkt/{name}") as file:
+            file.read(size)
+        assert operations() == ["read"] * requests
 
-    assert fs.cat_file("bkt/f", -1000) == data[-1000:]
-    assert downloads() == [(len(data) - TAIL, len(data))]
-    assert fs.cat_file("bkt/f", 1) == data[1:]
-    assert sum(end - start for start, end in downloads()) == len(data)
-
-
-def test_read_ahead_grows_with_the_run_up_to_its_limit(server, connect, noise):
-    server.put("bkt", "f", data := noise(1024))
-    fs = connect(block_size=16, max_bytes=4096, read_ahead=128)
-    ahead = []
-    with fs.open("bkt/f") as file:
-        for number in range(1, 65):
-            assert file.read(16) == data[16 * number - 16 : 16 * number]
-            ahead.append(fs.cache_stats().fetches - number)
-
-    assert ahead[:4] == [0, 4, 8, 8]
-    assert max(ahead) == 8
-    assert fs.cache_stats().fetches == 64
-
-
-def test_random_reads_fetch_only_their_own_blocks(server, fs, noise, downloads):
-    server.put("bkt", "f", data := noise(4096))
-    starts = random.Random(0).sample(range(0, 4096, 32), 30)
-    with fs.open("bkt/f") as file:
-        for start in starts:
-            file.seek(start)
-            assert file.read(16) == data[start : start + 16]
-
-    assert downloads() == [(start, start + 16) for start in sorted(starts)]
+    fs.open("bkt/d").read(1)
+    assert downloads() == [(0, 64 * KIB)]
 
 
 @pytest.mark.parametrize(
-    ("blocks", "size", "options", "fetches"),
+    ("start", "end", "fetched"),
     [
-        pytest.param([9, 2, 14], 4, {}, 3, id="less than a quarter"),
-        pytest.param([9, 2, 14, 6], 4, {}, 16, id="a quarter"),
-        pytest.param([9, 2, 9, 2], 4, {}, 2, id="the same blocks"),
-        pytest.param([9, 2, 14, 6], 5, {}, 4, id="larger reads"),
-        pytest.param([9, 2, 14, 6], 4, {"read_ahead": 1023}, 4, id="beyond read_ahead"),
-        pytest.param([9, 2, 14, 6], 4, {"max_bytes": 4095}, 4, id="beyond a quarter of the budget"),
+        pytest.param(MIB + 5, MIB + 105, (MIB, MIB + 64 * KIB), id="the middle"),
+        pytest.param(-1000, None, (5 * MIB - 1000 - 64 * KIB + 1, 5 * MIB), id="the end"),
     ],
 )
-def test_small_reads_all_over_a_small_file_fetch_the_rest(
-    server, connect, noise, blocks, size, options, fetches
+def test_a_small_read_is_one_small_request(
+    server, connect, noise, downloads, operations, start, end, fetched
 ):
-    server.put("bkt", "f", data := noise(1024))
-    fs = connect(**{"block_size": 64, "max_bytes": 4096, **options})
+    server.put("bkt", "f", data := noise(5 * MIB))
+    fs = connect()
+
+    assert fs.cat_file("bkt/f", start, end) == fs.cat_file("bkt/f", start, end) == data[start:end]
+    assert downloads() == [fetched]
+    assert operations() == ["read", "stat"]
+    assert fs.cat_file("bkt/f") == data
+    assert sum(end - start for start, end in downloads()) == len(data) - 64 * KIB
+
+
+def test_a_range_that_is_partly_cached_is_one_request_and_never_joins_two_versions(server, fs, operations):
+    server.put("bkt", "f", b"A" * 64)
+    assert fs.cat_file("bkt/f", 0, 20) + fs.cat_file("bkt/f", 20, 40) == b"A" * 40
+    assert operations() == ["read", "read"]
+
+    server.put("bkt", "f", b"B" * 64)
+    assert fs.cat_file("bkt/f") == b"B" * 64
+
+
+def test_a_call_that_joins_an_earlier_one_still_sees_the_latest(server, fs, background):
+    server.put("bkt", "f", b"old")
+    with server.inject(Stall(after=0), operation="read", times=1) as stall:
+        early = background.submit(fs.cat_file, "bkt/f")
+        stall.wait()
+        server.put("bkt", "f", b"new")
+
+        assert fs.cat_file("bkt/f") == b"new"
+    assert early.result(30) == b"old"
+
+
+def test_a_readers_details_are_those_of_info_and_of_its_own_version(server, fs):
+    fs.pipe_file("bkt/f", b"data", metadata={"owner": "me"})
+    assert fs.open("bkt/f").details == fs.info("bkt/f")
+
+    server.put("bkt", "g", b"old")
+    file = fs.open("bkt/g")
+    server.put("bkt", "g", b"new")
+    with pytest.raises(ObjectChanged):
+        file.info()
+
+
+@pytest.mark.parametrize("encoding", [None, "gzip"])
+def test_a_reader_has_its_full_name_and_reads_up_to_a_mark(server, fs, encoding):
+    data = b"one;two" + b"x" * 300 + b"\r|\r\nrest"
+    server.put("bkt", "f", gzip.compress(data) if encoding else data, encoding)
     with fs.open("bkt/f") as file:
-        for block in blocks:
-            start = file.seek(64 * block)
-            assert file.read(size) == data[start : start + size]
+        assert file.full_name == "blockfs::gs://bkt/f"
+        assert [file.readuntil(mark) for mark in (b";", b"\r\n", b";", b";")] == [
+            data[:4],
+            data[4:-4],
+            b"rest",
+            b"",
+        ]
 
-        assert fs.cache_stats().fetches == fetches
-        file.seek(0)
-        assert file.read() == data
-    assert fs.cache_stats().fetches == 16
+
+def fetched_by(fs, reads):
+    """How much of the file has come after these reads, each an offset and a size."""
+    with fs.open("bkt/f") as file:
+        for start, size in reads:
+            file.seek(start)
+            file.read(size)
+            eventually(lambda: not fs.cache_stats().bytes_in_flight)
+    return fs.cache_stats().bytes_cached
 
 
-@pytest.mark.parametrize(("other", "size", "fetches"), [("f", 256, 16), ("g", 256, 12), ("f", 272, 12)])
-def test_handles_share_the_room_to_read_ahead_unless_one_file_fits(server, connect, other, size, fetches):
+SCATTERED = [(start, 4 * KIB) for start in random.Random(0).sample(range(0, 8 * MIB, 64 * KIB), 12)]
+
+
+@pytest.mark.parametrize(
+    ("reads", "options", "least", "most"),
+    [
+        pytest.param([(MIB, 4 * KIB), (5 * MIB, 4 * KIB)], {}, 0, 192 * KIB, id="two small reads"),
+        pytest.param([(MIB, MIB), (2 * MIB, MIB)], {}, 0, 2 * MIB + 64 * KIB, id="two that touch by chance"),
+        pytest.param([(0, 64 * KIB), (64 * KIB, 64 * KIB)], {}, MIB, 2 * MIB, id="two from the start"),
+        pytest.param(
+            [(MIB + n * 64 * KIB, 64 * KIB) for n in range(6)], {}, 2 * MIB, 4 * MIB, id="six in sequence"
+        ),
+        pytest.param([(0, MIB), (MIB, MIB)], {"read_ahead": MIB}, 3 * MIB, 3 * MIB, id="up to read_ahead"),
+        pytest.param([(0, MIB), (MIB, MIB)], {"read_ahead": 0}, 0, 2 * MIB, id="without read_ahead"),
+        pytest.param(
+            [(0, MIB), (MIB, MIB)], {"max_bytes": 8 * MIB}, 3 * MIB, 4 * MIB, id="a quarter of the budget"
+        ),
+        pytest.param(SCATTERED, {}, 8 * MIB, 8 * MIB, id="dense"),
+        pytest.param(
+            [(start, 20 * KIB) for start, _ in SCATTERED], {}, 0, 13 * 64 * KIB, id="dense but not small"
+        ),
+        pytest.param(SCATTERED, {"read_ahead": 0}, 0, 12 * 64 * KIB, id="dense without read_ahead"),
+    ],
+)
+def test_fetches_grow_only_with_the_evidence(server, connect, reads, options, least, most):
+    server.put("bkt", "f", bytes(8 * MIB))
+
+    assert least <= fetched_by(connect(**options), reads) <= most
+
+
+def test_handles_share_the_room_to_read_ahead(server, connect):
     for name in "fg":
-        server.put("bkt", name, bytes(size))
-    fs = connect(block_size=16, max_bytes=1024)
-    with fs.open(f"bkt/{other}") as first, fs.open("bkt/f") as second:
-        first.read(1), first.read(1)
-        before = fs.cache_stats().fetches if other == "g" else 0
-        second.read(48), second.read(16)
+        server.put("bkt", name, bytes(8 * MIB))
+    fs = connect(max_bytes=8 * MIB)
+    with fs.open("bkt/g") as other:
+        other.read(1), other.read(1)
 
-        assert fs.cache_stats().fetches - before == fetches
-    assert not fs._store.streams
+        assert fetched_by(fs, [(0, MIB), (MIB, MIB)]) == 3 * MIB + 64 * KIB
+    assert not fs._cached_store.streams
 
 
-def test_a_scan_larger_than_the_cache_fetches_each_block_once(server, connect, noise):
-    server.put("bkt", "f", data := noise(2048))
-    fs = connect(block_size=16, max_bytes=256)
+@pytest.mark.parametrize("by_line", [False, True])
+def test_a_scan_larger_than_the_cache_fetches_each_block_once_and_spares_hot_files(
+    server, connect, downloads, by_line
+):
+    server.put("bkt", "f", data := b"a line\n" * 1000), server.put("bkt", "hot", bytes(100))
+    fs = connect(block_size=64, max_bytes=1024)
+    fs.cat_file("bkt/hot")
+    server.requests.clear()
     with fs.open("bkt/f") as file:
-        for start in range(0, 2048, 8):
-            assert file.read(8) == data[start : start + 8]
+        for start in range(0, len(data), 7):
+            assert (file.readline() if by_line else file.read(7)) == data[start : start + 7]
             stats = fs.cache_stats()
-            assert stats.bytes_cached + stats.bytes_in_flight <= 256
+            assert stats.bytes_cached + stats.bytes_in_flight <= 1024
 
-    assert stats.fetches == 128
-    assert stats.evictions == 112
+    fs.cat_file("bkt/hot")
+    assert sum(end - start for start, end in downloads()) == len(data)
+
+
+def test_more_files_are_kept_than_a_table_of_16384_would_hold():
+    fs = BlockFileSystem(inner := MemoryFileSystem(global_store=False, skip_instance_cache=True))
+    inner.store.update({f"/{number}": MemoryFile(inner, f"/{number}", b"x") for number in range(17_500)})
+    inner.info = lambda path: {
+        "name": path,
+        "size": 1,
+        "type": "file",
+        "created": 1,
+    }  # fsspec's looks at all.
+    fs.cat(list(inner.store))
+
+    assert fs.cache_stats().bytes_cached == 17_500
 
 
 @pytest.mark.parametrize("fault", [ShortBody(), IgnoreRange(), CutBody(), Disconnect()], ids=repr)
@@ -156,7 +234,7 @@ def test_a_bad_reply_is_an_error_and_is_not_cached(server, fs, noise, fault):
     assert fs.cat_file("bkt/f", 16, 20) == data[16:20]
 
 
-@pytest.mark.parametrize(("status", "tries"), [(503, 4), (429, 4), (403, 1), (400, 1)])
+@pytest.mark.parametrize(("status", "tries"), [(503, 4), (429, 4), (403, 1), (409, 1)])
 def test_one_layer_retries_and_only_what_may_pass(server, connect, status, tries):
     server.put("bkt", "f", b"data")
     fs = connect(retries=3)
@@ -202,10 +280,13 @@ def test_an_empty_bucket_exists_for_those_who_may_only_list_it(server, fs):
 
 
 def test_a_stalled_read_times_out_and_releases_its_room(server, fs, monkeypatch):
-    server.put("bkt", "f", b"data")
+    server.put("bkt", "f", bytes(16) + b"data")
     with fs.open("bkt/f") as file:
+        file.read(16)
         with server.inject(Stall(after=1), operation="read"), monkeypatch.context() as patch:
-            patch.setattr(fs._store.cache, "timeout", 0.1)  # For this read alone, which cannot succeed.
+            patch.setattr(
+                fs._cached_store.cache, "timeout", 0.1
+            )  # For this read alone, which cannot succeed.
             with pytest.raises(FetchTimeout, match="bkt/f"):
                 file.read()
 

@@ -7,7 +7,7 @@ import fsspec
 import pytest
 
 from blockfs import BlockFileSystem, ObjectChanged
-from blockfs._spool import CHUNK
+from blockfs._base.spool import CHUNK
 
 MIB = 2**20
 
@@ -31,7 +31,7 @@ def bucket(s3):
 @pytest.fixture
 def answers(fs, monkeypatch):
     """Passes the answers to one kind of S3 call through a function."""
-    inner = fs._driver.inner
+    inner = fs._store.inner
     call = inner._call_s3
 
     def intercept(method, change):
@@ -108,7 +108,7 @@ def test_a_reply_for_another_range_is_refused(s3, fs, bucket, answers):
     s3.pipe_file(f"{bucket}/f", bytes(64))
     answers("get_object", lambda reply, request: {**reply, "ContentRange": "bytes 0-15/64"})
 
-    with pytest.raises(OSError, match="asked for bytes 16-31/64"):
+    with pytest.raises(OSError, match="asked for bytes 16-31, got 0-15"):
         fs.cat_file(f"{bucket}/f", 16, 20)
 
 
@@ -130,12 +130,97 @@ def test_a_large_write_arrives_whole(s3, fs, bucket, noise):
     assert s3.cat_file(f"{bucket}/f") == data
 
 
-def test_append_is_refused(s3, fs, bucket):
-    s3.pipe_file(f"{bucket}/f", b"old")
+@pytest.mark.parametrize("size", [None, 0, 3, 5 * MIB])
+def test_append_keeps_the_old_bytes_and_their_metadata(s3, fs, moto, bucket, noise, size):
+    kept = {"ContentType": "text/x-log", "Metadata": {"owner": "me"}, "StorageClass": "STANDARD_IA"}
+    path, old = f"{bucket}/f", noise(size or 0)
+    if size is not None:
+        s3.pipe_file(path, old, **kept)
+    moto.requests.clear()
+    with fs.open(path, "ab") as file:
+        file.write(b"new")
 
-    with pytest.raises(NotImplementedError, match="append"):
-        fs.open(f"{bucket}/f", "ab")
-    assert s3.cat_file(f"{bucket}/f") == b"old"
+    assert sum(each.content_length or 0 for each in moto.requests) < 1000
+    assert any(each.method == "GET" and "Range" in each.headers for each in moto.requests) == (size == 3)
+    assert s3.cat_file(path) == old + b"new"
+    head = s3.call_s3("head_object", Bucket=bucket, Key="f")
+    assert size is None or {name: head[name] for name in kept} == kept
+
+
+@pytest.mark.parametrize(("size", "step"), [(3, "GET"), (5 * MIB, "POST"), (5 * MIB, "PUT")])
+def test_append_never_overwrites_a_rivals_write(s3, fs, moto, bucket, size, step):
+    def interfere(request, carry_out):
+        if request.method == step:
+            moto.interfere = None
+            carry_out()
+            s3.pipe_file(path, b"a rival's")
+
+    s3.pipe_file(path := f"{bucket}/f", bytes(size))
+    file = fs.open(path, "ab")
+    file.write(b"new")
+    moto.interfere = interfere
+    with pytest.raises(OSError, match=r"no longer|replaced|range"):
+        file.close()
+
+    assert s3.cat_file(path) == b"a rival's"
+    assert not s3.list_multipart_uploads(bucket)
+
+
+def test_a_write_is_sent_while_it_is_written_and_dropped_if_it_fails(s3, fs, moto, bucket, monkeypatch):
+    monkeypatch.delattr("tempfile.TemporaryFile")
+    with contextlib.suppress(ZeroDivisionError), fs.open(f"{bucket}/f", "wb", block_size=5 * MIB) as file:
+        file.write(bytes(5 * MIB + 1))
+        assert len(s3.list_multipart_uploads(bucket)) == 1
+        raise ZeroDivisionError
+
+    assert (s3.find(bucket), s3.list_multipart_uploads(bucket)) == ([], [])
+
+
+def test_parts_grow_when_the_size_is_not_known(s3, fs, moto, bucket, noise, monkeypatch):
+    monkeypatch.setattr("blockfs._stores.s3.upload._PARTS_PER_DOUBLING", 1)
+    with fs.open(f"{bucket}/f", "wb", block_size=5 * MIB) as file:
+        file.write(data := noise(15 * MIB + 1))
+
+    sizes = [each.content_length for each in moto.requests if "partNumber" in each.args]
+    assert sorted(sizes) == [1, 5 * MIB, 10 * MIB]
+    assert s3.cat_file(f"{bucket}/f") == data
+
+
+def test_a_small_file_takes_one_request_and_none_after_a_listing(s3, s3_options, moto, bucket):
+    s3.pipe_file(path := f"{bucket}/f", b"data")
+    fs = fsspec.filesystem("blockfs+s3", **s3_options, blockfs={"version_ttl": 1000})
+    moto.requests.clear()
+    assert fs.open(path).read() == b"data"
+    assert [each.method for each in moto.requests] == ["GET"]
+
+    s3.pipe_file(path, b"newer")
+    fs.ls(bucket)
+    moto.requests.clear()
+    assert (fs.size(path), moto.requests) == (5, [])
+    assert fs.cat_file(path) == b"newer"
+
+
+def test_the_disk_cache_is_not_for_other_keys(s3, s3_options, moto, bucket, tmp_path):
+    def read(secret):
+        ours = {"cache_dir": tmp_path, "version_ttl": 1000}
+        options = {**s3_options, "secret": secret, "skip_instance_cache": True}
+        return fsspec.filesystem("blockfs+s3", **options, blockfs=ours).cat_file(f"{bucket}/f")
+
+    s3.pipe_file(f"{bucket}/f", b"data")
+    read("right")
+    moto.interfere = lambda request, _: error(403, "AccessDenied")
+
+    assert read("right") == b"data"
+    with pytest.raises(PermissionError):
+        read("wrong")
+
+
+def test_the_methods_of_s3fs_are_there(fs, bucket):
+    fs.pipe_file(path := f"{bucket}/f", b"data")
+    fs.setxattr(f"blockfs::s3://{path}", owner="me")
+
+    assert fs.getxattr(path, "owner") == "me"
+    assert f"/{path}?" in fs.url(path)
 
 
 def test_a_name_like_a_version_names_only_itself(fs, bucket):
@@ -172,7 +257,7 @@ def test_a_refusal_is_not_taken_for_a_missing_file(fs, bucket, answers, monkeypa
     def refuse(reply, request):
         raise PermissionError
 
-    monkeypatch.setattr(fs._driver.inner, "_lsdir", list_all_but_the_bucket)
+    monkeypatch.setattr(fs._store.inner, "_lsdir", list_all_but_the_bucket)
     assert fs.ls(f"{bucket}/f") == [f"{bucket}/f"]
     answers("head_object", refuse)
     with pytest.raises(PermissionError):

@@ -12,7 +12,7 @@ import multiprocess
 import pytest
 
 from blockfs import BlockFileSystem, ObjectChanged
-from blockfs._instances import REMEMBERED_ARGUMENTS
+from blockfs._filesystem.instances import REMEMBERED_ARGUMENTS
 from tensorproof.gcs import Stall
 
 WAIT = 60
@@ -98,7 +98,7 @@ def test_caches_that_nobody_holds_do_not_pile_up():
     def connect():
         return BlockFileSystem(target_protocol="file", target_options={"token": Secret()})
 
-    caches = [weakref.ref(connect()._store.cache) for _ in range(3 * REMEMBERED_ARGUMENTS)]
+    caches = [weakref.ref(connect()._cached_store.cache) for _ in range(3 * REMEMBERED_ARGUMENTS)]
     gc.collect()
 
     assert sum(cache() is not None for cache in caches) == REMEMBERED_ARGUMENTS
@@ -142,7 +142,7 @@ def test_a_pool_reads_through_filesystems_and_handles(server, fs, noise, method)
 
 @needs_fork
 def test_a_child_forked_mid_fetch_reads_through_the_inherited_handle(server, fs, noise, background):
-    server.put("bkt", "f", data := noise(16))
+    server.put("bkt", "f", data := noise(32))
     with fs.open("bkt/f") as file, server.inject(Stall(after=4), operation="read", times=1) as stall:
         in_parent = background.submit(fs.cat_file, "bkt/f")
         stall.wait(timeout=WAIT)
@@ -168,7 +168,7 @@ def test_a_child_forked_while_the_locks_are_held_gets_its_own(server, fs, backgr
     held, forked = threading.Event(), threading.Event()
 
     def hold():
-        with fs._store._lock, fs._store.cache._fetcher.lock, fs._driver._lock:
+        with fs._cached_store.versions._lock, fs._cached_store.cache._fetcher.lock, fs._store._lock:
             held.set()
             forked.wait(WAIT)
 

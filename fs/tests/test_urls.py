@@ -27,7 +27,7 @@ def test_the_stores_options_go_as_they_are_and_ours_apart(server, monkeypatch):
 
     assert (path, fs.unstrip_protocol(path)) == ("bkt/f", URL)
     assert fs.cat_file(URL) == pickle.loads(pickle.dumps(fs)).cat_file(path) == b"0123456789"
-    assert fs.cache_stats().fetches == 3
+    assert fs.cache_stats().misses == 3
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,9 @@ import fsspec
 import pytest
 
 from blockfs import ObjectChanged
-from blockfs._spool import CHUNK
+from blockfs._base.spool import CHUNK
 from tensorproof.gcs import AppliedThenFailed, Overwrite, Status
+from test_support.waiting import eventually
 
 COLD = {"contentType": "text/x-log", "metadata": {"owner": "me"}, "storageClass": "COLDLINE"}
 URL = "blockfs::gs://bkt/f"
@@ -265,6 +266,59 @@ def test_append_never_overwrites_a_rivals_write(server, fs):
         file.close()
 
     assert server.get("bkt", "f") == b"rival"
+
+
+@pytest.mark.parametrize("fault", [None, Status(403), Overwrite(b"rival"), AppliedThenFailed()], ids=repr)
+def test_a_large_object_is_appended_to_on_the_server_and_at_most_once(server, fs, noise, fault):
+    server.put("bkt", "f", old := noise(5 * 2**20))
+    server.filesystem().call("POST", "b/bkt/o/f/rewriteTo/b/bkt/o/f", json=COLD)
+    file = fs.open("bkt/f", "ab")
+    write(file)
+    if fault:
+        server.inject(fault, operation="compose", times=1)
+    errors = {Status: "403", Overwrite: "no longer", AppliedThenFailed: "may or may not"}
+    with pytest.raises(OSError, match=errors[type(fault)]) if fault else contextlib.nullcontext():
+        file.close()
+
+    assert server.names("bkt") == ["f"]
+    assert server.get("bkt", "f") == {Status: old, Overwrite: b"rival"}.get(type(fault), old + b"new")
+    assert sum(each.bytes_sent + each.bytes_received for each in server.requests) < 20_000
+    assert fault or {name: fs.info("bkt/f")[name] for name in COLD} == COLD
+
+
+@pytest.mark.parametrize("ending", ["close", "discard", "drop"])
+def test_a_write_is_sent_while_it_is_written_and_seen_only_when_closed(
+    server, fs, noise, monkeypatch, ending
+):
+    monkeypatch.delattr("tempfile.TemporaryFile")
+    file = fs.open("bkt/f", "wb", block_size=2**18)
+    file.write(data := noise(2**20 + 1))
+    assert sum(each.bytes_received for each in server.requests) >= 2**20 - 2**18
+    assert server.get("bkt", "f") == b"old"
+
+    if ending != "drop":
+        getattr(file, ending)()
+    del file
+    assert server.get("bkt", "f") == (data if ending == "close" else b"old")
+    eventually(lambda: ending == "close" or "upload_cancel" in [each.operation for each in server.requests])
+
+
+def test_a_part_that_fails_unseen_fails_the_write_however_that_is_ignored(server, fs):
+    file = fs.open("bkt/f", "wb", block_size=2**18)
+    with server.inject(Status(403), operation="upload_chunk", times=1), pytest.raises(PermissionError):
+        file.write(bytes(2**20))
+    for step in (partial(write, file), file.close):
+        with pytest.raises(OSError, match="had a write fail"):
+            step()
+
+    assert server.get("bkt", "f") == b"old"
+
+
+def test_a_lost_session_is_begun_again_if_the_bytes_are_at_hand(server, fs, noise):
+    with server.inject(Status(410), operation="upload_chunk", skip=1, times=1):
+        fs.pipe_file("bkt/f", data := noise(2**20), block_size=2**18)
+
+    assert server.get("bkt", "f") == data
 
 
 def test_append_to_an_encoded_object_is_refused(server, fs):

@@ -8,7 +8,9 @@ from gcsfs.extended_gcsfs import BucketLayout, CachingTier, NamespaceLayout, Sto
 from packaging.version import Version
 
 from blockfs import BlockFileSystem
-from blockfs._spool import CHUNK
+from blockfs._base.spool import CHUNK
+from tensorproof._gcs.api import downloads
+from tensorproof.gcs import Status
 
 
 @pytest.fixture
@@ -17,8 +19,10 @@ def persisted():
     return {}
 
 
-@pytest.fixture
-def fs(server, persisted, monkeypatch):
+@pytest.fixture(params=["answered", "refused"])
+def fs(server, persisted, monkeypatch, request):
+    """We do not know what the JSON API makes of a download from such a bucket."""
+
     class Appender:
         _is_stream_open = True
 
@@ -63,6 +67,11 @@ def fs(server, persisted, monkeypatch):
         return downloader.persisted_size
 
     monkeypatch.setattr(extended_gcsfs, "_get_mrd_size", size)
+    usual, zonal = downloads._headers, {"X-Goog-Storage-Class": "RAPID"}
+    if request.param == "answered":
+        monkeypatch.setattr(downloads, "_headers", lambda stored: usual(stored) | zonal)
+    else:
+        server.inject(Status(400), operation="read")
     return BlockFileSystem(Zonal(**server.storage_options, skip_instance_cache=True))
 
 
@@ -84,7 +93,7 @@ def test_a_write_of_any_size_arrives(fs, noise, size):
 
 def test_a_gcsfs_that_would_not_pin_a_read_is_refused(server, fs, persisted, monkeypatch):
     fs.pipe_file("bkt/f", b"data")
-    monkeypatch.setattr("blockfs._drivers.gcs._gcsfs_version", lambda: Version("2026.8.0"))
+    monkeypatch.setattr("blockfs._stores.gcs.store._gcsfs_version", lambda: Version("2026.8.0"))
 
     for call in (lambda: fs.cat_file("bkt/f"), lambda: fs.pipe_file("bkt/f", b"other")):
         with pytest.raises(NotImplementedError, match=r"bkt/f is in a zonal bucket.*gcsfs 2026\.12\.0"):

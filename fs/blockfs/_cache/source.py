@@ -30,9 +30,9 @@ class Source:
             blocks = await self._store.read(version.stat, span, step, begun)
             await self.save(version, dict(zip(span[::step], blocks, strict=False)) if self._disk else {})
         # The store checks a file that comes in one piece, and can then fetch it again.
-        if self._store.has_checksums and self._block_size and version.stat.size > step:
-            await self._check(version, offset, blocks, is_checked=bool(begun) and size == version.stat.size)
-        return blocks
+        return await self.check(
+            version, offset, size, blocks, is_checked=bool(begun) and size == version.stat.size
+        )
 
     async def save(self, version: Version, blocks: dict[int, bytes]) -> None:
         """Puts blocks from the store on the disk, with what is new about the version."""
@@ -60,8 +60,12 @@ class Source:
             await self.save(version, fetched)
         return [found.get(offset) or fetched.get(offset, b"") for offset in span[::step]]
 
-    async def _check(self, version: Version, offset: int, blocks: list[bytes], *, is_checked: bool) -> None:
-        assert self._block_size
+    async def check(
+        self, version: Version, offset: int, size: int, blocks: list[bytes], *, is_checked: bool = False
+    ) -> list[bytes]:
+        """Returns the blocks, unless they show that the version's bytes are not all right."""
+        if not (self._store.has_checksums and self._block_size and version.stat.size > self._block_size):
+            return blocks
         sums = version.checksums = version.checksums or Checksums(version.stat.size, self._block_size)
         sums.add(offset, blocks)
         if sums.total is not None and not (sums.checked or is_checked):
@@ -71,3 +75,4 @@ class Source:
             if self._disk:
                 await self._disk.drop(version.stat)
             raise Corrupt(f"the bytes of {version.label} do not match its CRC-32C")
+        return blocks

@@ -12,6 +12,7 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from blockfs._base import fork, loop
@@ -24,7 +25,7 @@ from blockfs._cache.memory.cache import BlockCache
 from blockfs._cache.source import Source
 from blockfs._stores.store import Store
 from blockfs._stores.types import Info
-from blockfs._versions.table import NEVER, Version, Versions, name_of
+from blockfs._versions.table import Version, Versions, name_of
 
 T = TypeVar("T")
 
@@ -193,15 +194,11 @@ class CachedStore:
         """Starts the fetch of a span of whichever version is there. None if the version must be asked for."""
         with contextlib.ExitStack() as held:
             if self.disk and not selector:
-                record, is_on_disk, lock = await self.disk.recall(path, span, self._is_recent)
+                record, lock = await self.disk.recall(path, span, self.settings.version_ttl)
                 if lock:
                     held.callback(lock.close)
-                if record and record.asked_at is not None and self._is_recent(record):
-                    self.versions.note(
-                        name, record.stat, record.asked_at, readable=True
-                    ).on_disk_from = record.asked_at
-                if is_on_disk:
-                    return None
+                if record:
+                    return self._trust(record, span)
             asked_at = time.monotonic()
             try:
                 reply = await self.store.first_read(path, span, whole=whole and not span.start, **selector)
@@ -225,8 +222,21 @@ class CachedStore:
                 until_read = held.pop_all()
             return version
 
-    def _is_recent(self, record: Record) -> bool:
-        return (record.asked_at or NEVER) > time.monotonic() - self.settings.version_ttl
+    def _trust(self, record: Record, span: range) -> Version | None:
+        """Takes a version from the disk, with the blocks that came with it, if `version_ttl` allows."""
+        stat, found = record.stat, record.blocks
+        if found is None or record.asked_at is None:
+            return None
+        version = self.versions.note(stat.path, stat, record.asked_at, readable=True)
+        version.on_disk_from = record.asked_at
+        if self.versions.trusted(stat.path) is not version:
+            return None
+        span = range(span.start, min(span.stop, stat.size))
+        if found and list(found) == list(span[:: self.cache.block_size]):
+            self.cache._adopt(
+                version, span, stat.size, partial(self._source.check, blocks=list(found.values()))
+            )
+        return version
 
     # Blocks
 

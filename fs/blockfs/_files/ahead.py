@@ -44,7 +44,7 @@ class ReadAhead:
         """Takes a read that continues a run. Returns the offset up to which it need hear of no more."""
         if self._run.start != run_start:
             # Two reads may follow each other by chance, but hardly at the start of the file.
-            self._run, self._growth = range(run_start, start), 4 if run_start <= 0 else 0
+            self._run, self._growth = range(run_start, start), _MOST_GROWTH if run_start <= 0 else 0
         distance = min(self._growth * (start - run_start), self._limit)
         self._growth = min(self._growth + 2, _MOST_GROWTH)
         asked, most = max(start, self._run.stop), self._cached.cache.max_fetch_bytes

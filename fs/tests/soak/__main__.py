@@ -1,17 +1,20 @@
-"""Processes of many threads read through blockfs while objects are overwritten and every fault fires.
+"""Processes of many threads and tasks read through blockfs, under overwrites and every fault.
 
     python fs/tests/soak --reads 100000
 
-Prints its counts as JSON, and exits with 1 if a promise was broken. It needs `fork`.
+All but the first process share a disk cache. Prints its counts as JSON, and exits with 1 if a promise was broken.
+It needs `fork`.
 """
 
 import argparse
 import json
 import sys
+import tempfile
 import time
 from collections import Counter
 
-from history import BLOCK, FORK, MAX_BYTES, NAMES, History, content
+from disk_faults import kill_and_damage
+from history import BLOCK, FORK, MAX_BYTES, MAX_DISK_BYTES, NAMES, History, content
 from readers import read_in_process
 from saboteur import FAULT_KINDS, Saboteur
 
@@ -24,17 +27,22 @@ SPARE_PEAK_KIB = 32 * 1024
 
 
 def soak(settings):
-    with gcs.GcsServer(buckets=["soak"], log_size=1) as server:
+    with gcs.GcsServer(buckets=["soak"], log_size=1) as server, tempfile.TemporaryDirectory() as scratch:
         for name in NAMES:
             server.put("soak", name, content(name, 0))
-        fs = BlockFileSystem(
-            server.filesystem(), block_size=BLOCK, max_bytes=MAX_BYTES, timeout=settings.timeout
-        )
-        Saboteur.attempt(fs.cat_file, f"soak/{NAMES[-1]}")  # The processes inherit a filesystem in use.
+        options = {"block_size": BLOCK, "max_bytes": MAX_BYTES, "timeout": settings.timeout}
+        disk = {"cache_dir": f"{scratch}/cache", "max_disk_bytes": MAX_DISK_BYTES}
+        plain, sharing = (BlockFileSystem(server.filesystem(), **options, **more) for more in ({}, disk))
+        for fs in (plain, sharing):
+            Saboteur.attempt(fs.cat_file, f"soak/{NAMES[-1]}")  # The processes inherit a filesystem in use.
         history, results, began = History(), FORK.Queue(), time.monotonic()
+        jobs = [
+            (read_in_process, (sharing if each else plain, history, each))
+            for each in range(settings.processes)
+        ]
+        jobs.append((kill_and_damage, (sharing, history, disk["cache_dir"])))
         workers = [
-            FORK.Process(target=read_in_process, args=(fs, history, number, settings, results), daemon=True)
-            for number in range(settings.processes)
+            FORK.Process(target=job, args=(*given, settings, results), daemon=True) for job, given in jobs
         ]
         for worker in workers:
             worker.start()
@@ -59,6 +67,9 @@ def broken_promises(report):
         "a call outran its deadline": counts["late calls"],
         "a failure passed for a missing file": counts["false 'not found'"],
         "the cache outgrew max_bytes": peaks["cache bytes"] > MAX_BYTES,
+        "the disk cache outgrew max_disk_bytes": peaks["disk bytes"] > MAX_DISK_BYTES,
+        "a process that was to be killed crashed first": counts["processes that died by themselves"],
+        "no process was killed while it read": not counts["reads of killed processes"],
         "threads were left behind": peaks["threads gained"],
         "memory grew": peaks["allocations gained"] > SPARE_ALLOCATIONS
         or peaks["peak KiB gained"] > SPARE_PEAK_KIB,

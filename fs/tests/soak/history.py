@@ -7,6 +7,7 @@ import random
 FORK = multiprocessing.get_context("fork")
 BLOCK = 4096
 MAX_BYTES = 64 * BLOCK
+MAX_DISK_BYTES = 128 * BLOCK
 NAMES = [f"small{number}" for number in range(6)] + [f"large{number}" for number in range(12)]
 
 

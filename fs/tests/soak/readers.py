@@ -1,5 +1,6 @@
 """The reading side of the soak: one process, its threads, and what they measure."""
 
+import asyncio
 import gc
 import itertools
 import os
@@ -32,7 +33,7 @@ class Reader:
                 continue
             index = self.rng.randrange(len(NAMES))
             try:
-                self.rng.choice([self.cat, self.use_handle])(index)
+                self.rng.choice([self.cat, self.use_handle, self.use_tasks])(index)
             except (ObjectChanged, FetchTimeout, PermissionError) as error:
                 self.counts[f"raised {type(error).__name__}"] += 1
             except FileNotFoundError:
@@ -52,7 +53,8 @@ class Reader:
 
     def use_handle(self, index):
         oldest, name = self.history.stored[index], NAMES[index]
-        with self.timed(1, self.fs.open, f"soak/{name}") as file:
+        # It may wait for the disk and for another process, a quarter of the timeout each.
+        with self.timed(1.5, self.fs.open, f"soak/{name}") as file:
             versions = range(oldest, self.history.begun[index] + 1)
             for _ in range(self.rng.randint(1, 12)):
                 start, size = self.some_range(name)
@@ -60,6 +62,32 @@ class Reader:
                     file.seek(start % file.size)
                 start = file.tell()
                 versions = self.judge(versions, name, start, size, self.read(1, file.read, size))
+
+    def use_tasks(self, index):
+        """A call and a stream at once, beside a call that is cancelled at some point."""
+        oldest, name = self.history.stored[index], NAMES[index]
+        start, size = self.some_range(name)
+
+        async def stream():
+            async with await self.fs.open_async(f"soak/{name}") as file:
+                file.seek(start)
+                return await file.read(size)
+
+        async def main():
+            doomed = asyncio.create_task(self.fs._cat_file(f"soak/{name}"))
+            asyncio.get_running_loop().call_later(self.rng.uniform(0, 0.02), doomed.cancel)
+            calls = [self.fs._cat_file(f"soak/{name}", start, start + size), stream(), doomed]
+            *results, last = await asyncio.gather(*calls, return_exceptions=True)
+            self.counts["tasks cancelled"] += isinstance(last, asyncio.CancelledError)
+            return results
+
+        self.counts["reads"] += 1
+        results = self.read(6, asyncio.run, main())
+        for data in sorted(results, key=lambda each: isinstance(each, BaseException)):
+            if isinstance(data, BaseException):
+                raise data
+            self.counts["reads by tasks"] += 1
+            self.judge(range(oldest, self.history.begun[index] + 1), name, start, size, data)
 
     def some_range(self, name):
         return self.rng.randrange(BLOCK if "small" in name else 8 * BLOCK), self.rng.randint(1, 2 * BLOCK)

@@ -40,6 +40,7 @@ _workers = Workers("blockfs-disk", most=8)
 class Record(NamedTuple):
     stat: Stat
     asked_at: float | None  # By our monotonic clock. None if the store has not let this client read it.
+    blocks: dict[int, bytes] | None = None  # Set if it is young enough to be trusted.
 
 
 class DiskCache:
@@ -58,21 +59,19 @@ class DiskCache:
         self._client: str | None = None
         self._identifying = asyncio.Lock()
 
-    async def recall(
-        self, path: str, span: range, enough: Callable[[Record], bool]
-    ) -> tuple[Record | None, bool, Lock | None]:
-        """The record, whether it is `enough` or the span starts on disk, and if not the lock to fetch it."""
+    async def recall(self, path: str, span: range, ttl: float) -> tuple[Record | None, Lock | None]:
+        """The record, if it is younger than `ttl` or the span starts on disk. If not, the lock to fetch that."""
 
-        def look() -> tuple[tuple[Record | None, bool], bool]:
+        def look() -> tuple[Record | None, bool]:
             record = self._read_record(path)
-            found = record and (
-                enough(record) or span.start < 0 or self._read_blocks(record.stat, span, first=True)
-            )
-            return (record, bool(found)), bool(found) or span.start < 0
+            if record and record.asked_at is not None and record.asked_at > time.monotonic() - ttl:
+                wanted = range(span.start, min(span.stop, record.stat.size)) if span.stop else range(0)
+                record = record._replace(blocks=self._read_blocks(record.stat, wanted))
+            elif record and span.stop and not self._read_blocks(record.stat, span[:1]):
+                record = None
+            return record, bool(record) or not span.stop
 
-        looked, lock = await self._look_or_lock(path, span, look)
-        record, found = looked or (None, False)
-        return record, found, lock
+        return await self._look_or_lock(path, span, look)
 
     async def load(self, stat: Stat, span: range) -> tuple[dict[int, bytes], Lock | None]:
         """The blocks that are there, by their offsets. If some are not, also the lock to fetch them."""
@@ -174,9 +173,9 @@ class DiskCache:
         for number, group in groupby(offsets, lambda each: each // self._block_size // self._blocks_per_file):
             yield self._name(stat.path, stat.identity, self._block_size, number), list(group)
 
-    def _read_blocks(self, stat: Stat, span: range, *, first: bool = False) -> dict[int, bytes]:
+    def _read_blocks(self, stat: Stat, span: range) -> dict[int, bytes]:
         blocks: dict[int, bytes] = {}
-        for name, offsets in self._by_file(stat, span[:: self._block_size][: 1 if first else None]):
+        for name, offsets in self._by_file(stat, span[:: self._block_size]):
             slots = self._folder.read(name, self._block_size, map(self._slot, offsets))
             blocks |= {each: slots[self._slot(each)] for each in offsets if self._slot(each) in slots}
         return blocks

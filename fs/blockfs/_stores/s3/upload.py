@@ -99,7 +99,10 @@ class S3Upload(Upload):
         self._stored: dict[int, dict[str, Any]] = {}
 
     async def copy_old(self) -> None:
-        """Begins the upload with the bytes of the old version, which stay on the server."""
+        """Begins the upload with the bytes of the old version, which stay on the server.
+
+        Some servers misjudge a condition on a part's source. `finish` checks that it has not changed.
+        """
 
         async def copy(numbered: tuple[int, tuple[int, int]]) -> None:
             number, (start, end) = numbered
@@ -108,7 +111,6 @@ class S3Upload(Upload):
                 PartNumber=number + 1,
                 CopySource={"Bucket": bucket, "Key": key},
                 CopySourceRange=f"bytes={start}-{end - 1}",
-                CopySourceIfMatch=etag,
                 **{
                     f"CopySource{name}": each for name, each in self._options.items() if "SSECustomer" in name
                 },
@@ -116,9 +118,8 @@ class S3Upload(Upload):
             )
             self._note(number, reply["CopyPartResult"])
 
-        old = self._old
-        assert old
-        (bucket, key, _), size, etag = self._fs.split_path(self.write.path), old["ContentLength"], old["ETag"]
+        assert self._old
+        (bucket, key, _), size = self._fs.split_path(self.write.path), self._old["ContentLength"]
         parts = min(max(size // _COPIED_PART, 1), _MOST_PARTS // 2)
         await self._begin()
         with self._judging_conditions():
@@ -200,7 +201,7 @@ class S3Upload(Upload):
             path, mode, code = self.write.path, self.write.mode, error_code(error)
             if mode == "create" and code == "PreconditionFailed":
                 raise os_error(errno.EEXIST, path) from error
-            if mode == "append" and code in ("PreconditionFailed", "NoSuchKey"):
+            if mode == "append" and code in ("InvalidRange", "NoSuchKey", "PreconditionFailed"):
                 raise ObjectChanged(
                     f"{path} is no longer the expected version; nothing was written"
                 ) from error

@@ -3,7 +3,7 @@
 import pytest
 
 from blockfs import BlockCache
-from blockfs._pace import Pace
+from blockfs._cache.memory.bandwidth import Bandwidth
 from tensorproof.gcs import Stall
 from test_support.waiting import eventually
 
@@ -13,13 +13,13 @@ MIB = 2**20
 def after(*rounds):
     """The allowance after rounds of (seconds, sizes of the fetches that shared them), with a 60 s timeout."""
     now = 0
-    pace = Pace(60, lambda: now)
+    bandwidth = Bandwidth(60, lambda: now)
     for seconds, sizes in rounds:
-        mark = pace.mark()
+        mark = bandwidth.mark()
         now += seconds
         for size in sizes:
-            pace.arrived(mark, size)
-    return pace.allowance
+            bandwidth.arrived(mark, size)
+    return bandwidth.allowance
 
 
 @pytest.mark.parametrize(
@@ -55,10 +55,10 @@ def test_read_ahead_that_found_no_room_is_asked_for_again(server, connect):
     for name in "fg":
         server.put("bkt", name, bytes(1024))
     fs = connect(block_size=16, max_bytes=1024)
-    store = fs._store
-    with fs.open("bkt/f") as file:
+    with fs.open("bkt/f") as file, fs.open("bkt/g") as other:
         with server.inject(Stall(), operation="read", name="g"):
-            store.prefetch(store.latest("bkt/g"), 0, 512)  # All the room that there is for reading ahead.
+            eventually(lambda: fs.cache_stats().bytes_in_flight == 0)
+            other._ahead._prefetch(16, 528)  # All the room that there is for reading ahead.
             for _ in range(4):
                 file.read(16)
         eventually(lambda: fs.cache_stats().bytes_in_flight == 0)

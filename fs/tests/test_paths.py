@@ -2,12 +2,12 @@
 
 import random
 
-from blockfs._names import Names
+from blockfs._versions.paths import PathTable
 
 
 def test_names_agree_with_a_dictionary():
     choose = random.Random(0)
-    names, model = Names(limit=8), {}
+    names, model = PathTable(limit=8), {}
     for value in range(3000):
         name = "".join(choose.choices("ab/\U0010ffff", k=choose.randrange(4)))
         match choose.choice(["put"] * 9 + ["touch", "touch", "pop", "pop", "prefix"]):
