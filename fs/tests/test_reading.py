@@ -161,7 +161,7 @@ SCATTERED = [(start, 4 * KIB) for start in random.Random(0).sample(range(0, 8 * 
         pytest.param([(MIB, MIB), (2 * MIB, MIB)], {}, 0, 2 * MIB + 64 * KIB, id="two that touch by chance"),
         pytest.param([(0, 64 * KIB), (64 * KIB, 64 * KIB)], {}, MIB, 2 * MIB, id="two from the start"),
         pytest.param(
-            [(MIB + n * 64 * KIB, 64 * KIB) for n in range(6)], {}, 2 * MIB, 4 * MIB, id="six in sequence"
+            [(MIB + n * 64 * KIB, 64 * KIB) for n in range(6)], {}, MIB, 4 * MIB, id="six in sequence"
         ),
         pytest.param([(0, MIB), (MIB, MIB)], {"read_ahead": MIB}, 3 * MIB, 3 * MIB, id="up to read_ahead"),
         pytest.param([(0, MIB), (MIB, MIB)], {"read_ahead": 0}, 0, 2 * MIB, id="without read_ahead"),

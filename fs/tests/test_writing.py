@@ -271,7 +271,7 @@ def test_append_never_overwrites_a_rivals_write(server, fs):
 @pytest.mark.parametrize("fault", [None, Status(403), Overwrite(b"rival"), AppliedThenFailed()], ids=repr)
 def test_a_large_object_is_appended_to_on_the_server_and_at_most_once(server, fs, noise, fault):
     server.put("bkt", "f", old := noise(5 * 2**20))
-    server.filesystem().call("POST", "b/bkt/o/f/rewriteTo/b/bkt/o/f", json=COLD)
+    server.filesystem().call("POST", "b/bkt/o/f/copyTo/b/bkt/o/f", json=COLD)
     file = fs.open("bkt/f", "ab")
     write(file)
     if fault:
