@@ -79,6 +79,8 @@ nav:
       - blockfs/options.md
       - blockfs/reading.md
       - blockfs/writing.md
+      - blockfs/disk.md
+      - blockfs/asyncio.md
       - blockfs/threads.md
       - blockfs/cache.md
       - blockfs/limits.md

@@ -1,4 +1,4 @@
-"""The S3 server that the environment names, behind a proxy that delays each request as the GCS server does."""
+"""The S3 server that the environment names, behind a proxy that delays each request."""
 
 import os
 import subprocess

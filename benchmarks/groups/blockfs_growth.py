@@ -1,19 +1,26 @@
 """blockfs at ten times the size
 
-Each cache is filled once, and then the same work is timed in the smaller and in the larger.
+A cache is filled once, and then the same work is timed in the smaller and in the larger. A job is done at both
+sizes, on the slow GCS server, and its cost is divided by its size.
 """
 
+import asyncio
 import json
 import subprocess
 import sys
 import tempfile
+import tracemalloc
+from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 from random import Random
+from typing import Any
 
+import fsspec
 import numpy as np
 
 from benchmarks import Bench, Measurement, Side, Trial, at_most, flat, row
-from benchmarks.groups._bucket import MIB, slow_bucket
+from benchmarks.groups._bucket import MIB, Bucket, slow_bucket
 from tensorproof.gcs import GCSFS_ENVIRONMENT
 
 ENVIRONMENT = GCSFS_ENVIRONMENT
@@ -87,6 +94,85 @@ def files(bench: Bench) -> Measurement:
         return bench.growth(*map(side, SIZES), rounds=9)
 
 
+@row(flat())
+def disk(bench: Bench) -> Measurement:
+    """Files in a full disk cache: a miss that evicts in its turn, and a hit."""
+    from blockfs import BlockFileSystem
+
+    def side(count: int) -> Side:
+        options = {"cache_dir": f"{folder}/cache{count}", "max_disk_bytes": count * 2 * 4096}
+        fs = BlockFileSystem(target_protocol="file", skip_instance_cache=True, **options)
+        fs.cat(paths[:count])
+        later = iter(paths[count:])
+
+        def run(trial: Trial) -> None:
+            chosen = list(islice(later, count // 5))  # Enough to meet two evictions.
+            with trial.timed(len(chosen)):
+                for _ in range(2):
+                    found = fs.cat(chosen)
+                    fs.invalidate_cache()
+            trial.check(found, {path: path.encode() for path in chosen})
+
+        return Side(f"{count:,} files", run)
+
+    with tempfile.TemporaryDirectory(prefix="benchmarks-") as folder:
+        paths = [str(Path(folder, f"{number:05}")) for number in range(2 * max(SIZES))]
+        for path in paths:
+            Path(path).write_bytes(path.encode())
+        return bench.growth(*map(side, SIZES), rounds=3)
+
+
+def _job(
+    bench: Bench, bucket: Bucket, sizes: dict[str, int], work: Callable[[Any, int, Trial], None]
+) -> Measurement:
+    def side(name: str) -> Side:
+        options = {**bucket.storage_options, "skip_instance_cache": True}
+        return Side(name, lambda trial: work(fsspec.filesystem("blockfs+gs", **options), sizes[name], trial))
+
+    return bench.growth(*map(side, sizes), rounds=3)
+
+
+@row(flat())
+def gets(bench: Bench) -> Measurement:
+    """Small gets, all at once: the time for one."""
+
+    async def read(fs: Any, count: int) -> list[bytes]:
+        return await asyncio.gather(*map(fs._cat_file, paths[:count]))
+
+    def work(fs: Any, count: int, trial: Trial) -> None:
+        with trial.timed(count):
+            found = asyncio.run(read(fs, count))
+        trial.check(found, [path.encode() for path in paths[:count]])
+
+    with slow_bucket() as bucket:
+        paths = [f"bucket/{number}" for number in range(5000)]
+        bucket.gcsfs().pipe({path: path.encode() for path in paths})
+        return _job(bench, bucket, {"500 files": 500, "5,000 files": 5000}, work)
+
+
+@row(flat())
+def transfers(bench: Bench) -> Measurement:
+    """Writing a file and reading it back: the time for a MiB, and the memory that the write takes."""
+    piece = np.random.default_rng(0).bytes(MIB)
+
+    def work(fs: Any, count: int, trial: Trial) -> None:
+        with trial.timed(count):
+            tracemalloc.start()
+            with fs.open("bucket/f", "wb") as file:
+                for _ in range(count):
+                    file.write(piece)
+            trial.note("MiB at the peak", tracemalloc.get_traced_memory()[1] / MIB)
+            tracemalloc.stop()
+            with fs.open("bucket/f") as file:
+                right = sum(file.read(MIB) == piece for _ in range(count))
+        trial.check(right, count)
+
+    with slow_bucket() as bucket:
+        found = _job(bench, bucket, {"100 MiB": 100, "1,000 MiB": 1000}, work)
+    peaks = [side.facts["MiB at the peak"] for side in found.sides]
+    return found.provided("no more memory", peaks[0] <= 1.2 * peaks[1])
+
+
 @row(at_most(100, "MiB"), needs=[_linux])
 def scan_memory(bench: Bench) -> Measurement:
     """Peak resident memory beyond `max_bytes`, in a scan of 4 GiB.
@@ -95,7 +181,8 @@ def scan_memory(bench: Bench) -> Measurement:
     The figure is for the whole process, so it includes Python and gcsfs: the memory "before the scan".
     """
     import google_crc32c
-    from blockfs._options import DEFAULT_MAX_BYTES
+
+    from blockfs._base.options import DEFAULT_MAX_BYTES
 
     data = np.random.default_rng(0).bytes(256 * MIB)
 

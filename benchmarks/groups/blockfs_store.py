@@ -222,7 +222,7 @@ def small_files(bench: Bench) -> Measurement:
 def _workers(
     count: int, url: str, options: dict[str, Any], threads: int
 ) -> Iterator[Callable[[list[str]], list[int]]]:
-    """New processes, which have imported all that they need. Gives a call that shares paths out among them."""
+    """New processes that have done their imports. Gives a call that shares paths out among them."""
     script = Path(__file__).with_name("_epoch.py")
     command = [sys.executable, "-P", str(script), url, json.dumps(options), str(threads)]
     with ExitStack() as stack:
@@ -447,7 +447,7 @@ def _kibibytes_moved(
 @row(at_most(128, "KiB"))
 def hundred_bytes(bench: Bench) -> Measurement:
     """Traffic for 100 bytes from the middle of 64 MiB, by `open`, `seek` and `read`."""
-    data, start, found = _noise(64 * MIB), 33_333_333, []
+    data, start, found = _noise(64 * MIB), 33_333_333, list[bytes]()
 
     def read() -> None:
         with fsspec.open(f"blockfs+gs://{path}", **bucket.storage_options) as file:

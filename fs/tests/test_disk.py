@@ -27,7 +27,8 @@ pytestmark = pytest.mark.skipif(not hasattr(os, "geteuid"), reason="needs POSIX"
 KIB = 2**10
 READ = """
 import json, sys, zlib, fsspec
-fs = fsspec.filesystem("blockfs+gs", **json.loads(sys.argv[1]), blockfs={"cache_dir": sys.argv[2], "timeout": 400})
+ours = {"cache_dir": sys.argv[2], "timeout": 400}
+fs = fsspec.filesystem("blockfs+gs", **json.loads(sys.argv[1]), blockfs=ours)
 print("ready", flush=True)
 input()
 print(zlib.crc32(fs.cat_file("bkt/f")))

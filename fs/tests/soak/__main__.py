@@ -2,8 +2,8 @@
 
     python fs/tests/soak --reads 100000
 
-All but the first process share a disk cache. Prints its counts as JSON, and exits with 1 if a promise was broken.
-It needs `fork`.
+All but the first process share a disk cache. Prints its counts as JSON, and exits
+with 1 if a promise was broken. It needs `fork`.
 """
 
 import argparse

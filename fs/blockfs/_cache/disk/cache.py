@@ -60,7 +60,7 @@ class DiskCache:
         self._identifying = asyncio.Lock()
 
     async def recall(self, path: str, span: range, ttl: float) -> tuple[Record | None, Lock | None]:
-        """The record, if it is younger than `ttl` or the span starts on disk. If not, the lock to fetch that."""
+        """The record, if it is younger than `ttl` or the span starts on disk, or else the span's lock."""
 
         def look() -> tuple[Record | None, bool]:
             record = self._read_record(path)

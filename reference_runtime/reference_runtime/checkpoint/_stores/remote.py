@@ -56,7 +56,8 @@ class RemoteFile:
         # A handle has a position, so each serves one thread at a time. They hold nothing that needs closing.
         self._idle_handles = [self._open()]
         self.size: int = self._idle_handles[0].size
-        self.version: object = [self._idle_handles[0].details.get(key) for key in _VERSION_KEYS]
+        with _os_errors(storage.redactor):  # With blockfs's cache on, this is a request.
+            self.version: object = [self._idle_handles[0].details.get(key) for key in _VERSION_KEYS]
 
     def read_into(self, buffer: Bytes, offset: int) -> None:
         self._storage.map(
