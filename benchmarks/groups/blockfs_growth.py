@@ -1,7 +1,7 @@
 """blockfs at ten times the size
 
-A cache is filled once, and then the same work is timed in the smaller and in the larger. A job is done at both
-sizes, on the slow GCS server, and its cost is divided by its size.
+A cache is filled once, and then the same work is timed in the smaller and in the larger. A job is done at
+both sizes, on the slow GCS server, and its cost is divided by its size.
 """
 
 import asyncio

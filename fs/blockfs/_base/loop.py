@@ -159,7 +159,7 @@ async def side_by_side(
             except (Exception, KeyboardInterrupt, SystemExit) as error:
                 errors[place] = error
             if time.monotonic() - began < _QUICK_SECONDS:
-                add_runners(3)
+                add_runners(7)
 
     add_runners(most if at_once else _FIRST_AT_ONCE)
     try:
