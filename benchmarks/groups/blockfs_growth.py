@@ -100,7 +100,7 @@ def disk(bench: Bench) -> Measurement:
     from blockfs import BlockFileSystem
 
     def side(count: int) -> Side:
-        options = {"cache_dir": f"{folder}/cache{count}", "max_disk_bytes": count * 2 * 4096}
+        options: dict[str, Any] = {"cache_dir": f"{folder}/cache{count}", "max_disk_bytes": count * 2 * 4096}
         fs = BlockFileSystem(target_protocol="file", skip_instance_cache=True, **options)
         fs.cat(paths[:count])
         later = iter(paths[count:])
@@ -137,7 +137,7 @@ def gets(bench: Bench) -> Measurement:
     """Small gets, all at once: the time for one."""
 
     async def read(fs: Any, count: int) -> list[bytes]:
-        return await asyncio.gather(*map(fs._cat_file, paths[:count]))
+        return list(await asyncio.gather(*map(fs._cat_file, paths[:count])))
 
     def work(fs: Any, count: int, trial: Trial) -> None:
         with trial.timed(count):

@@ -3,9 +3,13 @@
 import asyncio
 import contextlib
 import gzip
+import os
+import threading
 
 import pytest
+from fsspec.asyn import get_loop
 
+from blockfs._base import loop
 from tensorproof.gcs import Stall
 from test_support.waiting import eventually
 
@@ -96,3 +100,55 @@ def test_a_stream_that_is_opened_to_report_an_error_is_published(server, fs):
 
     run(main())
     assert server.get("bkt", "f") == b"report"
+
+
+@pytest.mark.parametrize("size", [3, 2**18 + 3])
+def test_a_close_that_is_cancelled_before_it_reaches_the_loop_publishes_no_part(
+    server, fs, monkeypatch, size
+):
+    async def main():
+        file = await fs.open_async("bkt/f", "wb", block_size=2**18)
+        await file.write(bytes(size))
+        get_loop().call_soon_threadsafe(go_on.wait, 30)
+        close = asyncio.create_task(file.close())
+        await asyncio.sleep(0)
+        close.cancel()
+        await asyncio.wait([close])
+
+    monkeypatch.setattr("blockfs._base.loop.CLEANUP_SECONDS", 0)
+    monkeypatch.setattr("blockfs._base.loop.Job.cancel", lambda job: None)  # It may come too late.
+    server.put("bkt", "f", b"old")
+    go_on, earlier = threading.Event(), set(loop._tasks)
+    try:
+        run(main())
+    finally:
+        go_on.set()
+
+    assert fs.cat_file("bkt/f") == b"old"
+    eventually(lambda: loop._tasks <= earlier)
+    assert server.get("bkt", "f") == b"old"
+
+
+def test_a_stream_can_be_committed_later(server, fs):
+    async def main():
+        async with await fs.open_async("bkt/f", "wb", autocommit=False) as file:
+            await file.write(b"data")
+        assert server.names("bkt") == []
+        await file.commit()
+
+    run(main())
+    assert server.get("bkt", "f") == b"data"
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs pipes")
+def test_a_cancelled_upload_from_a_silent_pipe_leaves_the_loop_free(server, fs, tmp_path):
+    async def main():
+        upload = asyncio.create_task(fs._put_file(tmp_path / "pipe", "bkt/f"))
+        with await asyncio.to_thread(open, tmp_path / "pipe", "wb") as pipe:
+            await asyncio.to_thread(pipe.write, bytes(2**20))  # More than a pipe holds, so it is being read.
+            upload.cancel()
+            await asyncio.wait([upload])
+            return await fs._exists("bkt/f")
+
+    os.mkfifo(tmp_path / "pipe")
+    assert not run(main())

@@ -9,7 +9,9 @@ import stat
 import subprocess
 import sys
 import threading
+import time
 import zlib
+from functools import partial
 
 import fsspec
 import psutil
@@ -19,10 +21,10 @@ from google.oauth2.credentials import Credentials
 
 from blockfs import BlockFileSystem, DiskUsage, clear_disk_cache, disk_cache_usage
 from tensorproof.cli import main
-from tensorproof.gcs import FlipBit, GcsServer, Stall, Status
+from tensorproof.gcs import FlipBit, GcsServer, IgnoreRange, ShortBody, Stall, Status
 from test_support.waiting import eventually
 
-pytestmark = pytest.mark.skipif(not hasattr(os, "geteuid"), reason="needs POSIX")
+fcntl = pytest.importorskip("fcntl", reason="needs POSIX")
 
 KIB = 2**10
 READ = """
@@ -132,6 +134,58 @@ def test_it_serves_only_those_whom_the_store_has_let_read(server, new, data, ver
         if after_a_listing:
             fs.ls("bkt")
         assert fs.cat_file("bkt/f") == data
+
+
+def test_a_listing_does_not_renew_the_right_to_read(server, new, data, monkeypatch):
+    new().cat_file("bkt/f")
+    monkeypatch.setattr(time, "time", partial(lambda now: now() + 2000, time.time))
+    (fs := new(version_ttl=1000)).ls("bkt")
+
+    with server.inject(Status(403), operation="read"), pytest.raises(PermissionError):
+        fs.cat_file("bkt/f")
+
+
+def test_a_login_in_the_sessions_headers_is_not_anonymous(server, new, data, folder):
+    inner = server.filesystem(session_kwargs={"headers": {"Authorization": "Bearer mine"}})
+    BlockFileSystem(inner, cache_dir=folder, block_size=4 * KIB).cat_file("bkt/f")
+
+    with server.inject(Status(403)), pytest.raises(PermissionError):
+        new(version_ttl=1000).cat_file("bkt/f")
+
+
+def test_a_file_that_was_found_missing_does_not_come_back(server, new, data):
+    new().cat_file("bkt/f")
+    server.filesystem().rm("bkt/f")
+    fs = new(version_ttl=1000)
+    assert not fs.exists("bkt/f", refresh=True)
+
+    for each in (fs, new(version_ttl=1000)):
+        with pytest.raises(FileNotFoundError):
+            each.cat_file("bkt/f")
+
+
+@pytest.mark.parametrize("fault", [IgnoreRange(), ShortBody()], ids=repr)
+def test_a_reply_of_the_wrong_length_is_not_stored(server, data, folder, fault):
+    def read():
+        inner = DirFileSystem("bkt", server.filesystem())
+        return BlockFileSystem(inner, cache_dir=folder).cat_file("f", 100 * KIB, 101 * KIB)
+
+    with server.inject(fault, operation="read"), pytest.raises(OSError, match="asked for"):
+        read()
+
+    assert read() == data[100 * KIB : 101 * KIB]
+
+
+def test_a_process_that_keeps_its_turn_to_write_is_waited_for_once(new, data, folder, monkeypatch, caplog):
+    monkeypatch.setattr("blockfs._cache.disk.folder._TURN_SECONDS", 0)
+    monkeypatch.setattr("blockfs._cache.disk.cache._REST_SECONDS", 1000)
+    fs, turn = new(), os.open(next(folder.iterdir()), os.O_RDONLY)
+    fcntl.flock(turn, fcntl.LOCK_EX)
+    with caplog.at_level("INFO", "blockfs"):
+        assert [fs.cat_file("bkt/f", at, at + 1) for at in (0, 9999)] == [data[:1], data[9999:10000]]
+    os.close(turn)
+
+    assert caplog.text.count("without the disk cache") == 1
 
 
 def test_its_files_are_private_and_name_no_secret_and_no_object(server, new, folder):

@@ -116,15 +116,48 @@ def test_a_call_that_joins_an_earlier_one_still_sees_the_latest(server, fs, back
     assert early.result(30) == b"old"
 
 
+def test_a_handle_shares_the_download_of_a_call_that_does_not_know_the_version_yet(
+    server, fs, noise, background, downloads
+):
+    server.put("bkt", "f", data := noise(64))
+    with fs.open("bkt/f") as file:
+        file.seek(32)
+        with server.inject(Stall(), operation="read", times=1) as stall:
+            call = background.submit(fs.cat_file, "bkt/f", 32, 48)
+            stall.wait()
+            read = background.submit(file.read)
+            eventually(lambda: fs.cache_stats().misses == 2)
+
+        assert (call.result(30), read.result(30)) == (data[32:48], data[32:])
+    assert downloads() == [(0, 16), (32, 48), (48, 64)]
+
+
 def test_a_readers_details_are_those_of_info_and_of_its_own_version(server, fs):
     fs.pipe_file("bkt/f", b"data", metadata={"owner": "me"})
     assert fs.open("bkt/f").details == fs.info("bkt/f")
 
     server.put("bkt", "g", b"old")
     file = fs.open("bkt/g")
-    server.put("bkt", "g", b"new")
-    with pytest.raises(ObjectChanged):
-        file.info()
+    server.put("bkt", "g", b"newer")
+    assert (file.info()["size"], "mtime" in file.info()) == (3, False)
+
+
+def test_a_file_that_has_grown_takes_one_request(server, connect, operations):
+    fs = connect()
+    server.put("bkt", "f", b"old")
+    fs._cached_store.run(lambda: fs._cached_store.look_up("bkt/f", {}))
+    server.put("bkt", "f", b"a longer one")
+    operations()
+
+    assert (fs.cat_file("bkt/f"), operations()) == (b"a longer one", ["read"])
+
+
+def test_replies_that_find_the_budget_full_wait_for_room(server, connect, noise, operations):
+    files = {f"bkt/{number}": noise(128, number) for number in range(12)}
+    (fs := connect(block_size=16, max_bytes=1024)).pipe(files)
+    operations()
+
+    assert (fs.cat(list(files)), operations()) == (files, ["read"] * 12)
 
 
 @pytest.mark.parametrize("encoding", [None, "gzip"])

@@ -1,6 +1,7 @@
 """blockfs over s3fs, against moto."""
 
 import contextlib
+import threading
 import uuid
 
 import fsspec
@@ -8,6 +9,7 @@ import pytest
 
 from blockfs import BlockFileSystem, ObjectChanged
 from blockfs._base.spool import CHUNK
+from test_support.waiting import eventually
 
 MIB = 2**20
 
@@ -459,3 +461,16 @@ def test_a_placeholder_is_carried_along_and_is_never_a_file(s3, fs, bucket):
     fs.mv(f"{bucket}/d", f"{bucket}/n", recursive=True)
 
     assert [each["Key"] for each in s3.call_s3("list_objects_v2", Bucket=bucket)["Contents"]] == ["n/e/"]
+
+
+def test_an_interrupted_write_does_not_wait_for_a_silent_server(s3, fs, moto, bucket, monkeypatch):
+    monkeypatch.setattr("blockfs._files.writer.CLEANUP_SECONDS", 0.01)
+    go_on = threading.Event()
+    moto.interfere = lambda request, _: request.method == "DELETE" and go_on.wait(30) and None
+    with contextlib.suppress(KeyboardInterrupt), fs.open(f"{bucket}/f", "wb", block_size=5 * MIB) as file:
+        file.write(bytes(5 * MIB + 1))
+        raise KeyboardInterrupt
+
+    assert len(s3.list_multipart_uploads(bucket)) == 1
+    go_on.set()
+    eventually(lambda: not s3.list_multipart_uploads(bucket))

@@ -21,7 +21,7 @@ from blockfs._base.errors import FetchTimeout
 T = TypeVar("T")
 R = TypeVar("R")
 
-_CLEANUP_SECONDS = 1.0
+CLEANUP_SECONDS = 1.0  # How long one who was interrupted waits for the work to be wound up.
 _LEAST_PATIENCE = 5.0
 _FIRST_AT_ONCE, _MOST_AT_ONCE = 16, 128
 _QUICK_SECONDS = 1.0
@@ -49,6 +49,7 @@ class Job(Outcome[T]):
     def __init__(self, call: Callable[[], Awaitable[T]], on_end: Callable[[Outcome[T]], object]) -> None:
         self._loop = get_loop()
         self._task: asyncio.Task[None] | None = None
+        self.has_ended = False
         if is_running():
             self._start(call, on_end)
         else:
@@ -70,7 +71,7 @@ class Job(Outcome[T]):
         except BaseException as error:  # A KeyboardInterrupt that left a task would stop the loop.
             self.error = error
         _tasks.discard(self._task)
-        self._task = None
+        self._task, self.has_ended = None, True
         on_end(self)
 
 
@@ -102,7 +103,7 @@ def run(call: Callable[[], Awaitable[T]], timeout: float) -> T:
                 raise FetchTimeout(f"waited {patience:g} s for fsspec's event loop, which something blocks")
     except BaseException:
         job.cancel()
-        ended.acquire(timeout=_CLEANUP_SECONDS)
+        ended.acquire(timeout=CLEANUP_SECONDS)
         raise
     return job.result()
 
@@ -117,6 +118,9 @@ async def on_loop(call: Callable[[], Awaitable[T]]) -> T:
         await ended
     except asyncio.CancelledError:
         job.cancel()
+        ended = asyncio.get_running_loop().create_future()
+        if not job.has_ended:
+            await asyncio.wait([ended], timeout=CLEANUP_SECONDS)
         raise
     return job.result()
 

@@ -7,7 +7,6 @@ for, unless `version_ttl` trusts the one that is known.
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
@@ -15,7 +14,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from blockfs._base import fork, loop
+from blockfs._base import loop
 from blockfs._base.errors import Corrupt, ObjectChanged
 from blockfs._base.options import MIB
 from blockfs._base.spool import Spool
@@ -55,7 +54,9 @@ class CachedStore:
             (folder := Folder(settings.cache_dir, settings.max_disk_bytes)).check()
             self.disk = DiskCache(store, folder, settings.block_size)
         is_caching = 0 < settings.block_size <= settings.max_bytes and settings.max_staleness != 0
-        self._source = Source(store, self.disk, settings.block_size if is_caching else None)
+        self._source = Source(
+            store, self.disk, settings.block_size if is_caching else None, settings.version_ttl
+        )
         self.cache = BlockCache(
             self._source.fetch,
             block_size=settings.block_size,
@@ -71,12 +72,6 @@ class CachedStore:
         self.streams: dict[object, Version] = {}  # What each handle that reads ahead is reading.
         self.last_whole_file = 0  # The size of the file that was closed last, if it was small and all read.
         self.transactions_of_all_threads: list[Any] = []
-        self._after_fork()
-        fork.watch(self)
-
-    def _after_fork(self) -> None:
-        # By name, the requests whose replies will name a version: the span of each, and its end.
-        self._first_reads: dict[str, list[tuple[range, asyncio.Future[None]]]] = {}
 
     def run(self, call: Callable[[], Awaitable[T]]) -> T:
         """Waits for a coroutine of the store."""
@@ -110,8 +105,7 @@ class CachedStore:
         try:
             stat = await self.store.stat(path, **selector)
         except FileNotFoundError:
-            if known := self.versions.trusted(name) or self.versions.get(name):
-                self.versions.retire(known)
+            await self._note_missing(path)
             raise
         version = self.versions.note(name, stat, asked_at, readable=stat.shows_access)
         if self.settings.version_ttl and stat.token is not None:
@@ -145,22 +139,24 @@ class CachedStore:
         if self.disk:
             await self.disk.drop(version.stat)
 
+    async def _note_missing(self, path: str) -> None:
+        self.versions.forget(path)
+        if self.disk and self.settings.version_ttl:
+            await self.disk.forget([path])
+
     async def _find(
         self, name: str, path: str, selector: dict[str, Any], wanted: slice | None, whole: bool
     ) -> Version:
         span = self._first_missing(self.versions.get(name), wanted)
-        under_way = self._first_reads.get(name, ())
-        others = [end for other, end in under_way if other.start < span.stop and span.start < other.stop]
-        if span and not others:
-            with self._first_read_of(name, span):
-                if version := await self._read_first(name, path, selector, span, whole):
-                    return version
+        others = self._source.first_reads.overlapping(name, span)
+        if span and not others and (version := await self._read_first(name, path, selector, span, whole)):
+            return version
         # Another call is asking for these blocks. It began before this one, so its answer may be too old.
-        if others and self.settings.version_ttl:
-            await asyncio.wait(others)
+        for other in others if self.settings.version_ttl else ():
+            await other.named.wait()
         version = self.versions.trusted(name) or await self.look_up(path, selector)
-        if others:
-            await asyncio.wait(others)
+        for other in others:
+            await other.named.wait()
         return version
 
     def _first_missing(self, known: Version | None, wanted: slice | None) -> range:
@@ -176,35 +172,23 @@ class CachedStore:
         first = start - start % step
         return range(first, min(stop + -stop % step, first + most)) if start < stop else range(0)
 
-    @contextlib.contextmanager
-    def _first_read_of(self, name: str, span: range) -> Iterator[None]:
-        entry, table = (span, asyncio.get_running_loop().create_future()), self._first_reads
-        table.setdefault(name, []).append(entry)
-        try:
-            yield
-        finally:
-            entry[1].set_result(None)
-            table[name].remove(entry)
-            if not table[name]:
-                del table[name]
-
     async def _read_first(
         self, name: str, path: str, selector: dict[str, Any], span: range, whole: bool
     ) -> Version | None:
         """Starts the fetch of a span of whichever version is there. None if the version must be asked for."""
         with contextlib.ExitStack() as held:
+            read = held.enter_context(self._source.first_reads.begin(name, span))
             if self.disk and not selector:
                 record, lock = await self.disk.recall(path, span, self.settings.version_ttl)
                 if lock:
                     held.callback(lock.close)
                 if record:
-                    return self._trust(record, span)
+                    return await self._trust(record, span)
             asked_at = time.monotonic()
             try:
                 reply = await self.store.first_read(path, span, whole=whole and not span.start, **selector)
             except FileNotFoundError:
-                if known := self.versions.get(name):
-                    self.versions.retire(known)
+                await self._note_missing(path)
                 raise
             if not (reply and reply.stat):
                 return None
@@ -215,17 +199,20 @@ class CachedStore:
 
             async def read_on(version: Version, offset: int, length: int) -> list[bytes]:
                 with until_read:
-                    return await self._source.fetch(version, offset, length, reply)
+                    fetched = await self._source.fetch(version, offset, length, reply)
+                    read.version, read.blocks = version, dict(zip(blocks[::step], fetched, strict=True))
+                    return fetched
 
             has_them = 0 <= blocks.start - reply.span.start < step and blocks.stop <= reply.span.stop
-            if blocks and has_them and self.cache._adopt(version, blocks, size, read_on):
+            if blocks and has_them and await self.cache._adopt(version, blocks, size, read_on):
                 until_read = held.pop_all()
+                read.named.set()
             return version
 
-    def _trust(self, record: Record, span: range) -> Version | None:
+    async def _trust(self, record: Record, span: range) -> Version | None:
         """Takes a version from the disk, with the blocks that came with it, if `version_ttl` allows."""
         stat, found = record.stat, record.blocks
-        if found is None or record.asked_at is None:
+        if found is None:
             return None
         version = self.versions.note(stat.path, stat, record.asked_at, readable=True)
         version.on_disk_from = record.asked_at
@@ -233,7 +220,7 @@ class CachedStore:
             return None
         span = range(span.start, min(span.stop, stat.size))
         if found and list(found) == list(span[:: self.cache.block_size]):
-            self.cache._adopt(
+            await self.cache._adopt(
                 version, span, stat.size, partial(self._source.check, blocks=list(found.values()))
             )
         return version

@@ -19,6 +19,7 @@ _MOST_GROWTH = 16
 _DENSE_UNIT = 128 * KIB  # Times the square of a number of misses, it is the region that they earn.
 _MISSES_KEPT = 1024
 _LARGEST_FIRST_BLOCK = 128 * KIB
+_LARGEST_SMALL_FILE = 512 * KIB
 
 
 def wanted_at_open(cached: CachedStore) -> slice | None:
@@ -83,7 +84,7 @@ class ReadAhead:
 
     def close(self, last_run: range) -> None:
         self._cached.streams.pop(self, None)
-        is_small = self._size <= self._cached.cache.max_fetch_bytes // 2
+        is_small = self._size <= _LARGEST_SMALL_FILE
         self._cached.last_whole_file = self._size if is_small and last_run == range(self._size) else 0
 
     def _prefetch(self, start: int, end: int) -> int:

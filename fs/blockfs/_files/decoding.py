@@ -69,6 +69,9 @@ class DecodingReader(Seekable):
     def expect_all(self) -> None:
         self._stored.expect_all()
 
+    def stop_fetching(self) -> None:
+        self._stored.stop_fetching()
+
     def progress(self) -> tuple[int, int]:
         return self._stored.progress()
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import sys
+import threading
 
 from blockfs._base import loop
 from blockfs._base.spool import Spool
@@ -18,7 +19,7 @@ from blockfs._stores.upload import Upload
 
 
 class Draft:
-    """Its coroutines run on the loop."""
+    """Its coroutines run on the loop, where they may still be when an interrupted caller discards it."""
 
     def __init__(self, cached: CachedStore, write: Write, *, checks_format: bool) -> None:
         cached.store.check_write(write)
@@ -28,6 +29,7 @@ class Draft:
         self._part_size = cached.store.part_size(write)
         self._upload: Upload | None = None
         self._spool: Spool | None = None
+        self._is_discarded = False
 
     def take(self, data: memoryview) -> memoryview:
         """Returns what it has no room for until `make_room`."""
@@ -37,14 +39,19 @@ class Draft:
         return data[self._part.write(data[: self._part_size - self._part.tell()]) :]
 
     async def make_room(self) -> None:
-        part = self._take_part()
-        self._upload = self._upload or await self.cached.store.start_upload(self.write)
-        if self._upload:
-            await self._upload.add(part)
-            self._part_size = self._upload.part_size
-        else:
-            self._spool = Spool()
-            self._spool.write(part)
+        try:
+            part = self._take_part()
+            self._upload = upload = self._upload or await self.cached.store.start_upload(self.write)
+            if upload:
+                await upload.add(part)
+                self._part_size = upload.part_size
+            else:
+                self._spool = Spool()
+                self._spool.write(part)
+            self._check_not_discarded()
+        except BaseException:
+            await self.abort()
+            raise
 
     async def publish(self, payload: Payload | None = None) -> None:
         """With `payload`, those are all the bytes."""
@@ -53,15 +60,14 @@ class Draft:
             payload.source.seek(0)
         elif self._spool:
             payload = Payload(self._spool.rewound(), self._spool.size)
-        elif not (payload or self._upload):
-            payload = Payload.of(self._take_part())
+        upload, last = self._upload, self._take_part()
         try:
             async with self.cached.changing(self.write.path):
-                if payload:
-                    await self.cached.store.publish(self.write, payload)
-                elif self._upload:
-                    await self._upload.finish(self._take_part())
+                if upload:
+                    await upload.finish(last)
                     self._upload = None
+                else:
+                    await self.cached.store.publish(self.write, payload or Payload.of(last))
         finally:
             await self.abort()
 
@@ -70,17 +76,25 @@ class Draft:
         if upload:
             await upload.abort()
 
-    def discard(self, *, wait: bool) -> None:
+    def discard(self, wait: float) -> None:
+        """Waits up to `wait` seconds for the store to drop any parts, which goes on after that."""
+        self._is_discarded = True  # First, so that whoever then finds the draft emptied also finds this.
         self._part = io.BytesIO()
         if self._spool:
             self._spool.close()
-        if self._upload and wait and not (loop.is_running() or sys.is_finalizing()):
-            self.cached.run(self.abort)
-        elif self._upload:
-            loop.Job(self.abort, lambda _: None)
+        if self._upload:
+            ended = threading.Event()
+            loop.Job(self.abort, lambda _: ended.set())
+            if wait and not (loop.is_running() or sys.is_finalizing()):
+                ended.wait(wait)
 
     def _take_part(self) -> bytes:
         part, self._part = self._part.getvalue(), io.BytesIO()
+        self._check_not_discarded()
         if self._checks_format and not self._upload:
             check_format(self.write.path, part[:HEAD_SIZE])
         return part
+
+    def _check_not_discarded(self) -> None:
+        if self._is_discarded:
+            raise ValueError(f"the write of {self.cached.store.describe(self.write.path)} has been discarded")

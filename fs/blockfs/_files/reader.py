@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import io
 import operator
@@ -10,7 +11,7 @@ from typing import Any, NoReturn
 import google_crc32c
 from fsspec import AbstractFileSystem
 
-from blockfs._base.errors import Corrupt, ObjectChanged, changed
+from blockfs._base.errors import Corrupt, ObjectChanged
 from blockfs._cache.store import CachedStore
 from blockfs._files.ahead import ReadAhead
 from blockfs._versions.table import Version
@@ -120,14 +121,11 @@ class Reader(Seekable):
     def details(self) -> dict[str, Any]:  # type: ignore[override]
         """A reply with bytes does not say all that `info` does, so this may take a request."""
         if self._stat.info is None:
-            try:
-                stat = self._cached.run(lambda: self._cached.look_up(self.path, self._selector)).stat
-            except FileNotFoundError:
-                raise changed(self._label) from None
-            if stat.identity != self._stat.identity:
-                raise changed(self._label)
-            self._stat = stat
-        return {**(self._stat.info or {}), "size": self.size}
+            with contextlib.suppress(FileNotFoundError):
+                now = self._cached.run(lambda: self._cached.look_up(self.path, self._selector)).stat
+                self._stat = now if now.identity == self._stat.identity else self._stat
+        of_one_that_has_gone = {"name": self.path, "type": "file", "version": self._stat.token}
+        return {**(self._stat.info or of_one_that_has_gone), "size": self.size}
 
     def read(self, size: int | None = -1) -> bytes:
         version = self._version or self._refuse()
@@ -153,6 +151,10 @@ class Reader(Seekable):
         """The whole file is about to be read, so there is no call to start slowly."""
         self._position = self._run_end = self._due = 0
         self._run_start = -self.size
+
+    def stop_fetching(self) -> None:
+        """Cancels the fetches of this version that nobody waits for."""
+        self._cached.cache._cancel_unwanted(self._version)
 
     def progress(self) -> tuple[int, int]:
         """How many of the stored bytes have been read, and of how many."""

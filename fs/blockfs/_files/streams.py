@@ -61,14 +61,13 @@ class AsyncWriter(_Stream):
     async def close(self) -> None:
         await self._file.close_async()
 
-    async def discard(self, error: BaseException | None = None) -> None:
+    async def commit(self) -> None:
+        """Closes the file and publishes it, whatever exception is being handled."""
+        await self._file.commit_async()
+
+    async def discard(self) -> None:
         """Closes the file, and publishes nothing."""
-        draft = self._file._draft
-        try:
-            await draft.cached.on_loop(draft.abort)
-        finally:
-            self._file._abandon(error, wait=False)
-            self._file.close()
+        await self._file.discard_async(None)
 
     async def __aexit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
-        await (self.close() if error_type is None or self.closed else self.discard(error))
+        await (self.close() if error_type is None or self.closed else self._file.discard_async(error))

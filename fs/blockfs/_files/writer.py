@@ -11,12 +11,13 @@ import io
 import logging
 import os
 import sys
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
 from fsspec import AbstractFileSystem
 
+from blockfs._base.loop import CLEANUP_SECONDS
 from blockfs._files.draft import Draft
 from blockfs._stores.types import WriteMode
 
@@ -92,16 +93,26 @@ class Writer(io.BufferedIOBase):
 
     async def close_async(self) -> None:
         if self._close_to_publish(wait=False):
-            with self._publishing(wait=False) as publish:
-                await self._draft.cached.on_loop(publish)
+            await self.commit_async()
 
     def commit(self) -> None:
         """Closes the file and publishes it, whatever exception is being handled."""
-        if self.state == "discarded":
-            raise ValueError(f"{self!r} has been discarded; nothing was written")
-        if self.state == "pending":
-            with self._publishing(wait=True) as publish:
-                self._draft.cached.run(publish)
+        if self.state != "published":
+            with self._publishing(wait=True):
+                self._draft.cached.run(self._draft.publish)
+
+    async def commit_async(self) -> None:
+        if self.state != "published":
+            with self._publishing(wait=False):
+                await self._draft.cached.on_loop(self._draft.publish)
+
+    async def discard_async(self, error: BaseException | None) -> None:
+        try:
+            if self._pid == os.getpid():
+                await self._draft.cached.on_loop(self._draft.abort)
+        finally:
+            self._abandon(error, wait=False)
+            super().close()
 
     def discard(self) -> None:
         """Closes the file, and publishes nothing."""
@@ -122,12 +133,14 @@ class Writer(io.BufferedIOBase):
         return self.autocommit
 
     @contextmanager
-    def _publishing(self, *, wait: bool) -> Iterator[Callable[[], Awaitable[None]]]:
+    def _publishing(self, *, wait: bool) -> Iterator[None]:
+        if self.state == "discarded":
+            raise ValueError(f"{self!r} has been discarded; nothing was written")
         try:
             super().close()
             self._check_process()
             self._check_no_failure()
-            yield self._draft.publish
+            yield
             self.state = "published"
         finally:
             self._abandon(wait=wait)
@@ -135,7 +148,7 @@ class Writer(io.BufferedIOBase):
     def _abandon(self, error: BaseException | None = None, *, log: bool = False, wait: bool = True) -> None:
         """Makes sure that nothing will be published, but leaves the closing to the wrappers above.
 
-        With `wait`, the store has been told to drop any parts by the time that it returns.
+        With `wait`, it waits for the store to drop any parts.
         """
         if self.state == "pending":
             self.state = "discarded"
@@ -146,7 +159,10 @@ class Writer(io.BufferedIOBase):
                     logger.warning("%r was closed during %r; nothing was written", self, error)
         self._excused, self._failure = [], None
         if self._pid == os.getpid():
-            self._draft.discard(wait=wait)
+            is_interrupted = not isinstance(sys.exception(), Exception | None)
+            self._draft.discard(
+                wait * (CLEANUP_SECONDS if is_interrupted else self._draft.cached.settings.timeout)
+            )
 
     def _excuse_close(self) -> None:
         self._excused = _being_handled()

@@ -6,7 +6,7 @@ import contextlib
 import errno
 import os
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
@@ -15,7 +15,7 @@ from fsspec.callbacks import DEFAULT_CALLBACK
 from fsspec.utils import isfilelike
 
 from blockfs._base.drafts import draft_of
-from blockfs._base.loop import side_by_side
+from blockfs._base.loop import Job, side_by_side
 from blockfs._base.options import MIB
 from blockfs._base.spool import CHUNK
 from blockfs._base.workers import in_thread
@@ -179,12 +179,15 @@ class Transfers(Contents):
             os.makedirs(lpath, exist_ok=True)
             return
 
-        with reader, contextlib.ExitStack() as stack:
+        async with contextlib.AsyncExitStack() as stack:
+            stack.callback(reader.close)
             reader.expect_all()
+            stack.callback(reader.stop_fetching)
             callback.set_size(reader.progress()[1])
             if outfile is None and os.path.exists(lpath) and not os.path.isfile(lpath):
-                # A device or a pipe must stay one, and may not open at once.
-                outfile = stack.enter_context(await in_thread(partial(open, lpath, "wb")))
+                outfile = await stack.enter_async_context(
+                    _opened(lpath, "wb")
+                )  # A device or a pipe stays one.
             elif outfile is None:
                 os.makedirs(os.path.dirname(os.path.realpath(lpath)), exist_ok=True)
                 outfile = stack.enter_context(draft_of(os.fspath(lpath), exclusive=False))
@@ -223,7 +226,7 @@ class Transfers(Contents):
         if os.path.isdir(lpath):
             await self._store.make_directory(path)
             return
-        with await in_thread(lambda: open(lpath, "rb")) as file:
+        async with _opened(lpath, "rb") as file:
             size = os.fstat(file.fileno()).st_size
             callback.set_size(size)
             await self._store.make_directory(self._parent(path))
@@ -261,6 +264,18 @@ class Transfers(Contents):
     cp_file, copy, mv, mv_file = blocking(_cp_file), blocking(_copy), blocking(_mv), blocking(_mv_file)
     rm_file, rm = blocking(_rm_file), blocking(_rm)
     get_file, get, put_file, put = blocking(_get_file), blocking(_get), blocking(_put_file), blocking(_put)
+
+
+@contextlib.asynccontextmanager
+async def _opened(path: Any, mode: str) -> AsyncIterator[Any]:
+    """It may be a pipe. To open one can block, and so can closing one that a thread is still using."""
+    file = await in_thread(partial(open, path, mode))
+    try:
+        yield file
+    except BaseException:
+        Job(partial(in_thread, file.close), lambda _: None)
+        raise
+    await in_thread(file.close)
 
 
 def _split(chosen: Selection, pairs: list[Pair]) -> tuple[list[Pair], list[Pair]]:

@@ -17,7 +17,7 @@ from blockfs._base.spool import Spool
 from blockfs._stores.retries import Transient
 from blockfs._stores.types import Reply, Stat
 
-READ_BUFFER = MIB  # With less, aiohttp pauses and resumes the socket for every piece.
+READ_BUFFER = 256 * KIB  # With less, aiohttp pauses and resumes the socket for every piece.
 TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
 _ERRNOS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
 _CONTENT_RANGE = re.compile(r"bytes ([0-9]{1,20})-([0-9]{1,20})/([0-9]{1,20})")

@@ -52,7 +52,7 @@ class Upload(ABC):
             task.cancel()
         await asyncio.gather(*self._sending, return_exceptions=True)
         self._sending.clear()
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(Exception):  # It would hide the error that ended the upload.
             await self._cancel()
 
     async def _drain(self) -> None:

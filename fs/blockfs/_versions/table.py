@@ -36,8 +36,8 @@ class Version:
     stat: Stat
     asked_at: float = NEVER
     trusted_from: float = NEVER
-    readable: bool = False  # Whether the store has shown that this client may read it.
-    on_disk_from: float | None = None  # The `trusted_from` that the disk cache has of it.
+    readable_at: float = NEVER  # When the store last showed that this client may read it.
+    on_disk_from: float | None = None  # The time that the disk cache has for both.
     checksums: Checksums | None = None
     copy: bytes | mmap.mmap | None = None
 
@@ -99,7 +99,8 @@ class Versions:
                 if stat.token is None or (known and known.asked_at > asked_at):  # A later look overtook it.
                     return version
                 self._drop(self._known.put(name, version))
-            version.readable |= readable
+            if readable:
+                version.readable_at = max(version.readable_at, asked_at)
             if asked_at >= version.asked_at:
                 version.asked_at = asked_at
                 if stat.info is not None:  # A file's metadata can change while its bytes do not.

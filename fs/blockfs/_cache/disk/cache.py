@@ -12,6 +12,7 @@ import contextlib
 import hashlib
 import json
 import logging
+import math
 import time
 from collections.abc import Callable, Iterable
 from itertools import groupby
@@ -25,6 +26,7 @@ from blockfs._base.workers import Workers
 from blockfs._cache.disk.folder import Folder, Lock
 from blockfs._stores.store import Store
 from blockfs._stores.types import Stat
+from blockfs._versions.table import NEVER
 
 T = TypeVar("T")
 logger = logging.getLogger("blockfs")
@@ -39,7 +41,7 @@ _workers = Workers("blockfs-disk", most=8)
 
 class Record(NamedTuple):
     stat: Stat
-    asked_at: float | None  # By our monotonic clock. None if the store has not let this client read it.
+    asked_at: float  # When the store last named it to this client, and let it read; by our monotonic clock.
     blocks: dict[int, bytes] | None = None  # Set if it is young enough to be trusted.
 
 
@@ -50,7 +52,7 @@ class DiskCache:
         self._store, self._folder, self._block_size = store, folder, block_size
         self._blocks_per_file = min(max(_FILE_BYTES // block_size, 1), 64)
         self._patience = store.timeout / 4  # For the disk, and for another process's fetch.
-        self._resting_until = 0.0
+        self._resting_until = self._read_only_until = 0.0
         self._after_fork()
         fork.watch(self)
 
@@ -64,7 +66,7 @@ class DiskCache:
 
         def look() -> tuple[Record | None, bool]:
             record = self._read_record(path)
-            if record and record.asked_at is not None and record.asked_at > time.monotonic() - ttl:
+            if record and record.asked_at > time.monotonic() - ttl:
                 wanted = range(span.start, min(span.stop, record.stat.size)) if span.stop else range(0)
                 record = record._replace(blocks=self._read_blocks(record.stat, wanted))
             elif record and span.stop and not self._read_blocks(record.stat, span[:1]):
@@ -83,10 +85,10 @@ class DiskCache:
         blocks, lock = await self._look_or_lock(stat.path, span, look)
         return blocks or {}, lock
 
-    async def has_been_read(self, stat: Stat) -> bool:
-        """Whether the store has let a client with our credentials read this version."""
+    async def readable_at(self, stat: Stat) -> float:
+        """When the store last let a client with our credentials read this version."""
         record = await self._attempt(lambda: self._read_record(stat.path))
-        return bool(record and record.stat.identity == stat.identity and record.asked_at is not None)
+        return record.asked_at if record and record.stat.identity == stat.identity else NEVER
 
     async def save(self, stat: Stat, blocks: dict[int, bytes], asked_at: float | None) -> None:
         """With `asked_at`, it also records that the store named this version then, and let us read it."""
@@ -99,10 +101,13 @@ class DiskCache:
             if asked_at is not None:
                 self._write_record(stat, asked_at)
 
-        await self._attempt(write)
+        if time.monotonic() >= self._read_only_until:
+            await self._attempt(write)
 
     async def forget(self, paths: Iterable[str]) -> None:
-        await self._attempt(lambda: self._folder.remove(map(self._name, paths)))
+        """It follows a change that has been made, and so never raises."""
+        with contextlib.suppress(Exception):
+            await self._attempt(lambda: self._folder.remove(map(self._name, paths)))
 
     async def drop(self, stat: Stat) -> None:
         """Removes the blocks of a version."""
@@ -143,6 +148,8 @@ class DiskCache:
             logger.info("Going on without the disk cache: %s", error)
             if isinstance(error, FetchTimeout):
                 self._resting_until = time.monotonic() + _REST_SECONDS
+            elif isinstance(error, BlockingIOError):  # Another process keeps its turn to write.
+                self._read_only_until = time.monotonic() + _REST_SECONDS / 6
             return None
 
     async def _identify(self) -> None:
@@ -193,10 +200,10 @@ class DiskCache:
             Stat(path, size, token, None, stored["crc32c"], encoded),
             stored["clients"].get(self._client),
         )
-        if told is None:
-            return Record(stat, None)
-        age = time.time() - told
-        return Record(stat, time.monotonic() - age if age >= 0 else -float("inf"))  # The clock was set back.
+        age = math.inf if told is None else time.time() - told
+        return Record(
+            stat, time.monotonic() - age if age >= 0 else NEVER
+        )  # The clock may have been set back.
 
     def _write_record(self, stat: Stat, asked_at: float) -> None:
         old = self._stored_record(stat.path)

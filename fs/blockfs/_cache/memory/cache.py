@@ -8,7 +8,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Hashable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -219,12 +219,23 @@ class BlockCache:
         if not self._fetcher.first_missing(claim):
             return range(0)
         offset, length = self._fetcher.span(claim)
-        return range(offset, offset + length)
+        return range(offset, offset + length + -length % self.block_size)  # The file may have grown.
 
-    def _adopt(self, key: Hashable, span: range, file_size: int, fetch: FetchRange) -> bool:
-        """Has `fetch`, which reads on in a reply, fill whole blocks. False if there is no room."""
+    async def _adopt(self, key: Hashable, span: range, file_size: int, fetch: FetchRange) -> bool:
+        """Has `fetch`, which reads on in a reply, fill whole blocks. False if no room comes soon.
+
+        That reply holds a connection, which the fetches that hold the room may be waiting for.
+        """
         self._keep_pruning()
-        return self._fetcher.adopt(self._claim(key, span.start, span.stop, file_size), fetch)
+        claim, patience = self._claim(key, span.start, span.stop, file_size), min(self.timeout / 8, 1.0)
+        with suppress(FetchTimeout), closing(self._fetcher.adopt(claim, fetch, patience)) as waits:
+            for wait in waits:
+                await wait.suspend()
+            return True
+        return False
+
+    def _cancel_unwanted(self, key: Hashable) -> None:
+        self._fetcher.cancel_unwanted(key)
 
     def _read(
         self, result: io.BytesIO, key: Hashable, start: int, end: int, file_size: int | None

@@ -126,9 +126,22 @@ class Fetcher:
             modest = 2 * (self.table.bytes_in_flight + self.span(claim)[1]) <= self.table.max_bytes
             return modest and self._link_has_room() and self._start(claim)
 
-    def adopt(self, claim: Claim, fetch: FetchRange) -> bool:
+    def adopt(self, claim: Claim, fetch: FetchRange, patience: float) -> Steps[None]:
+        """Starts the claim's fetch with another function. It waits for room for no longer than `patience`."""
+
+        def start(turn: Signal | None) -> bool:
+            claim.deadline = time.monotonic() + self._timeout
+            return self._start(claim, turn, fetch)
+
         with self.lock:
-            return not self.closed and self._start(claim, fetch=fetch)
+            if start(None):
+                return
+        yield from self._in_turn(claim, start, time.monotonic() + patience)
+
+    def cancel_unwanted(self, key: Hashable) -> None:
+        with self.lock:
+            for fetch in [each for each in self.table.fetches if each.key == key and not each.readers]:
+                self._fail(fetch, InterruptedError("nobody waits for this fetch"))
 
     def first_missing(self, claim: Claim) -> bool:
         """Cuts the claim back to its first blocks that are not listed. False if it has none."""
@@ -139,19 +152,24 @@ class Fetcher:
         return claim.start < end
 
     def queue_for_room(self, claim: Claim, *, counted: bool = True) -> Steps[None]:
+        return self._in_turn(
+            claim, lambda turn: self.claim(claim, needed=True, turn=turn, counted=counted), claim.deadline
+        )
+
+    def _in_turn(self, claim: Claim, start: Callable[[Signal], bool], deadline: float) -> Steps[None]:
         turn = Signal(self.lock)
         try:
             with self.lock:
                 self._queue.append(turn)
             while True:
                 with self.lock:
-                    soonest = claim.deadline
+                    soonest = deadline
                     if self._queue[0] is turn:
                         self.abandon_overdue()
                         soonest = min([soonest, *(fetch.deadline for fetch in self.table.fetches)])
-                    if time.monotonic() >= claim.deadline:
+                    if time.monotonic() >= deadline:
                         raise self._timed_out(claim.key, claim.start, claim.end, "room in the cache for ")
-                    if self.claim(claim, needed=True, turn=turn, counted=counted):
+                    if start(turn):
                         return
                     wait = Wait(turn, turn.count, soonest)
                 yield wait

@@ -55,14 +55,17 @@ class GcsStore(BucketStore, RangeStore):
 
     async def credentials(self) -> str | None:
         """Tokens differ between processes, so this is the secret that they come from, where we can see it."""
-        holder = self.inner.credentials
-        found = holder.credentials
+        inner, found = self.inner, self.inner.credentials.credentials
         if found is None:
-            return "anonymous"
-        if type(found) is service_account.Credentials and getattr(found, "_subject", "a user") is None:
-            return repr((found.sign_bytes(b"blockfs"), found.scopes))
-        secret = getattr(found, "refresh_token", None) or found.token
-        return inspection.as_text([secret, holder.scope]) if secret else None
+            secret: object = "anonymous"
+        elif type(found) is service_account.Credentials and getattr(found, "_subject", "a user") is None:
+            secret = [found.sign_bytes(b"blockfs"), found.scopes]
+        else:
+            secret = getattr(found, "refresh_token", None) or found.token
+        session = {name: each for name, each in inner.session_kwargs.items() if name != "timeout"}
+        if not secret or session.get("trust_env"):  # A session can bring credentials of its own.
+            return None
+        return inspection.as_text([secret, inner.credentials.scope, inner.requester_pays, session])
 
     # Metadata
 

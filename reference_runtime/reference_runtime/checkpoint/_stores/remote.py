@@ -20,7 +20,7 @@ from reference_runtime.checkpoint._stores.redaction import Redactor, without_cre
 from reference_runtime.checkpoint._stores.storage import MISSING, Bytes, Options, Storage, is_url
 
 _REQUEST_SIZE = 8 * 2**20
-_VERSION_KEYS = ("generation", "ETag", "etag", "LastModified", "mtime", "created")
+_VERSION_KEYS = ("generation", "ETag", "etag", "LastModified", "mtime", "created", "version")
 _SCHEME_AND_HOST = re.compile(r"[^/]*://[^/]*")
 
 
