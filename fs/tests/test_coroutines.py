@@ -87,7 +87,7 @@ def test_a_stream_publishes_only_if_its_block_ends_well(server, fs, noise, fails
     run(main())
 
     assert [server.get("bkt", name) for name in server.names("bkt")] == ([] if fails else [data])
-    assert (server.requests[-1].operation == "upload_cancel") == fails
+    assert ("upload_cancel" in [each.operation for each in server.requests]) == fails
 
 
 def test_a_stream_that_is_opened_to_report_an_error_is_published(server, fs):

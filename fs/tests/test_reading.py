@@ -107,9 +107,9 @@ def test_a_range_that_is_partly_cached_is_one_request_and_never_joins_two_versio
 
 def test_a_call_that_joins_an_earlier_one_still_sees_the_latest(server, fs, background):
     server.put("bkt", "f", b"old")
-    with server.inject(Stall(after=0), operation="read", times=1) as stall:
+    with server.inject(Stall(after=0), operation="read", times=1):
         early = background.submit(fs.cat_file, "bkt/f")
-        stall.wait()
+        eventually(lambda: fs.cache_stats().bytes_in_flight)
         server.put("bkt", "f", b"new")
 
         assert fs.cat_file("bkt/f") == b"new"
