@@ -50,12 +50,12 @@ def take_step(ctx: rr.Context, model: Model, step: int) -> float:
     first, second = model["hidden"], model["output"]
     points = np.random.default_rng(step).normal(size=(64, 8))
     batch = ctx.tensor(points, first.device)
-    (hidden,) = ctx.execute("Tanh", [batch @ first], device=first.device)
+    hidden = rr.ops.tanh(batch @ first)
     received = hidden.to(second.device)
     error = received @ second - np.tanh(points[:, :1] - points[:, 1:2])
     back = (error @ second.T).to(first.device) * (1 - hidden * hidden)
     for layer, gradient in ("hidden", batch.T @ back), ("output", received.T @ error):
-        ctx.execute("ResourceApplyMomentum", [model[layer], model[f"{layer}/velocity"], 0.001, gradient, 0.9])
+        rr.ops.resource_apply_momentum(model[layer], model[f"{layer}/velocity"], 0.001, gradient, 0.9)
     model["step"].assign_add(1)
     return float(np.mean(error.numpy() ** 2))
 

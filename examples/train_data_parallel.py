@@ -38,20 +38,16 @@ def training_step(
     weights = [ctx.variable(random.normal(0, 0.1, shape), device=device, dtype="float32") for shape in shapes]
     w1, b1, w2, b2 = weights
 
-    def op(name: str, *inputs: object) -> rr.Tensor:
-        return ctx.execute(name, inputs, device=device)[0]
-
     def step(points: rr.Tensor, targets: rr.Tensor) -> rr.Tensor:
-        hidden = op("Tanh", points @ w1 + b1)
-        logits = hidden @ w2 + b2
-        loss = -op("Sum", targets * op("LogSoftmax", logits), [0, 1]) / len(points)
+        hidden = rr.ops.tanh(points @ w1 + b1)
+        losses, d_losses = rr.ops.softmax_cross_entropy_with_logits(hidden @ w2 + b2, targets)
 
-        d_logits = (op("Softmax", logits) - targets) / len(points)
+        d_logits = d_losses / len(points)
         d_hidden = (d_logits @ w2.T) * (1 - hidden * hidden)
-        gradients = [points.T @ d_hidden, op("Sum", d_hidden, 0), hidden.T @ d_logits, op("Sum", d_logits, 0)]
+        gradients = [points.T @ d_hidden, d_hidden.sum(0), hidden.T @ d_logits, d_logits.sum(0)]
         for weight, gradient in zip(weights, gradients, strict=True):
             weight.assign_sub(LEARNING_RATE * average(gradient))
-        return average(loss)
+        return average(losses.mean())
 
     return ctx.function(step)
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import reference_runtime as rr
+from reference_runtime import ops
 
 CLASSES = 3
 HIDDEN = 32
@@ -27,7 +28,6 @@ def spirals(random: np.random.Generator, count: int) -> tuple[NDArray[Any], NDAr
 
 class Network:
     def __init__(self, ctx: rr.Context, random: np.random.Generator) -> None:
-        self.ctx = ctx
         initial = [
             random.normal(0, 1, (2, HIDDEN)),
             np.zeros(HIDDEN),
@@ -37,35 +37,25 @@ class Network:
         self.weights = [ctx.variable(value, dtype="float32") for value in initial]
         self.velocities = [ctx.variable(np.zeros_like(value), dtype="float32") for value in initial]
 
-    def op(self, name: str, *inputs: object) -> rr.Tensor:
-        return self.ctx.execute(name, inputs)[0]
-
     def forward(self, points: rr.Tensor) -> tuple[rr.Tensor, rr.Tensor]:
         w1, b1, w2, b2 = self.weights
-        hidden = self.op("Tanh", points @ w1 + b1)
+        hidden = ops.tanh(points @ w1 + b1)
         return hidden, hidden @ w2 + b2
 
     def step(self, points: rr.Tensor, labels: rr.Tensor) -> float:
         """One update on the whole batch. Returns the cross-entropy before it."""
         hidden, logits = self.forward(points)
-        targets = self.op("OneHot", labels, CLASSES, np.float32(1), np.float32(0))
-        loss = -self.op("Sum", targets * self.op("LogSoftmax", logits), [0, 1]) / len(points)
+        losses, d_losses = ops.sparse_softmax_cross_entropy_with_logits(logits, labels)
 
-        d_logits = (self.op("Softmax", logits) - targets) / len(points)
+        d_logits = d_losses / len(points)
         d_hidden = (d_logits @ self.weights[2].T) * (1 - hidden * hidden)
-        gradients = [
-            points.T @ d_hidden,
-            self.op("Sum", d_hidden, 0),
-            hidden.T @ d_logits,
-            self.op("Sum", d_logits, 0),
-        ]
+        gradients = [points.T @ d_hidden, d_hidden.sum(0), hidden.T @ d_logits, d_logits.sum(0)]
         for weight, velocity, gradient in zip(self.weights, self.velocities, gradients, strict=True):
-            self.ctx.execute("ResourceApplyMomentum", [weight, velocity, LEARNING_RATE, gradient, MOMENTUM])
-        return float(loss)
+            ops.resource_apply_momentum(weight, velocity, LEARNING_RATE, gradient, MOMENTUM)
+        return float(losses.mean())
 
     def accuracy(self, points: rr.Tensor, labels: rr.Tensor) -> float:
-        guesses = self.op("ArgMax", self.forward(points)[1], 1)
-        return float(self.op("Mean", (guesses == labels).astype("float32"), 0))
+        return float((self.forward(points)[1].argmax(1) == labels).mean())
 
 
 def main() -> None:

@@ -26,8 +26,7 @@ def train(cluster, kill_at=None):
 
         @ctx.function
         def gradient(x, y, w):
-            (total,) = ctx.execute("MatMul", [x, x @ w - y], {"transpose_a": True}, x.device)
-            return total / len(features)
+            return rr.ops.mat_mul(x, x @ w - y, transpose_a=True) / len(features)
 
         def take_step():
             parts = [gradient(x, y, weights.read().to(x.device)) for x, y in shards.values()]

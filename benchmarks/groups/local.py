@@ -109,6 +109,26 @@ def read_variable(bench: Bench) -> Measurement:
         )
 
 
+@row(faster(1 / 3), needs=TENSORFLOW)
+def convolution(bench: Bench) -> Measurement:
+    """A layer of ResNet: Conv2D of 8 images of 56x56x64 with a 3x3x64x64 filter."""
+    random = np.random.default_rng(0)
+    arrays = [random.integers(-3, 4, shape).astype(np.float32) for shape in [(8, 56, 56, 64), (3, 3, 64, 64)]]
+    conv2d, attrs = internal("ops.gen_nn_ops").conv2d, {"strides": [1, 1, 1, 1], "padding": "SAME"}
+    x, y = map(tensorflow().constant, arrays)
+    windows = np.lib.stride_tricks.sliding_window_view(
+        np.pad(arrays[0], [(0,), (1,), (1,), (0,)]), (3, 3), (1, 2)
+    )
+    expected = np.tensordot(windows, arrays[1], ((4, 5, 3), (0, 1, 2)))
+    with rr.Context(gpus=0) as ctx:
+        a, b = map(ctx.tensor, arrays)
+        return bench.compare(
+            repeated("ours", lambda: rr.ops.conv2d(a, b, **attrs), expected),
+            repeated("TensorFlow", lambda: conv2d(x, y, **attrs), expected),
+            rounds=7,
+        )
+
+
 def _hundred_ops(x: Any, y: Any) -> Any:
     """Each op needs the one before it, so none can be dropped or merged."""
     z = x

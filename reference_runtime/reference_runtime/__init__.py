@@ -1,6 +1,7 @@
 """An eager tensor runtime on NumPy, with TensorFlow's ops, devices, variables and status codes.
 
-The public names are those in `__all__`, here and in `checkpoint`. Packages with an underscore may change.
+The public names are those in `__all__`, here and in `ops` and `checkpoint`.
+Packages with an underscore may change.
 """
 
 import importlib
@@ -46,7 +47,7 @@ from reference_runtime._functions.traced import Function
 from reference_runtime._ops.user import KernelCall, LockedVariable
 
 if TYPE_CHECKING:
-    from reference_runtime import checkpoint
+    from reference_runtime import checkpoint, ops
     from reference_runtime._cluster.launch.cluster import Cluster, WorkerStatus
     from reference_runtime._cluster.launch.fork_server import ForkServer
     from reference_runtime._cluster.launch.local import LocalCluster
@@ -62,8 +63,8 @@ else:
 
     def __getattr__(name):
         # On first use, so that a program without checkpoints or workers does not pay for importing them.
-        if name == "checkpoint":
-            return importlib.import_module("reference_runtime.checkpoint")
+        if name in ("checkpoint", "ops"):
+            return importlib.import_module(f"{__name__}.{name}")
         if name in _LAUNCHERS:
             return getattr(importlib.import_module(f"{__name__}._cluster.launch.{_LAUNCHERS[name]}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
@@ -120,4 +121,5 @@ __all__ = [
     "bfloat16",
     "checkpoint",
     "error_for",
+    "ops",
 ]

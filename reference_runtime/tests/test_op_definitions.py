@@ -13,6 +13,8 @@ from reference_runtime._ops import attributes
 from reference_runtime._ops.binding import Binding
 from reference_runtime._ops.definition import OPS
 from reference_runtime._ops.shapes import scalar, single
+from tensorproof._differential.generator import Generator
+from tensorproof._differential.program import Variable
 
 WANTED_SUCCESSES = 40
 MAX_CALLS = 6000
@@ -28,11 +30,21 @@ ALONE = {
     "final_op": ["Id", "Div"],
 }
 NEVER_ALONE = {"Recv", "CollectiveBcastRecv", "_SnapshotValues", "_SaveShard", "_LoadValues", "_AssignValues"}
+CALL_FUNCTIONS = {"If", "While"}
+# Chance alone seldom makes a valid call of these.
+FROM_RECIPES = {
+    *("Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter", "DepthwiseConv2dNative", "FusedBatchNormV3"),
+    *("MaxPool", "MaxPoolGrad", "AvgPool", "Pad", "PadV2", "SplitV", "StridedSlice", "ResourceApplyAdam"),
+    *("ScatterNd", "TensorScatterUpdate", "BiasAdd", "StatelessRandomNormal", "StatelessRandomUniform"),
+    *("SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits"),
+}
 
 
 def random_attr(rng, attr):
     if attr.allowed:
         return rng.choice(sorted(attr.allowed - {dtypes.RESOURCE}, key=str))
+    if attr.options:
+        return rng.choice(attr.options)
     if attr.min_length is not None:
         return rng.randint(attr.min_length, 3)
     if attr is attributes.SHAPE:
@@ -74,9 +86,29 @@ def random_call(rng, op):
         likely = [usual, usual, (), rng.choice(SHAPES)]
         if arg.read:
             likely = [(), (), (), (1,)] if arg.read in (scalar, single) else [(len(usual),), (1,), (2,), ()]
-        small = bool(arg.read) or arg.name == "indices"
+        small = bool(arg.read) or arg.name in ("indices", "segment_ids")
         count = attrs[arg.count] if arg.count else 1
         inputs.append([random_array(rng, dtype, rng.choice(likely), small) for _ in range(count)])
+    return attrs, inputs
+
+
+def changed_recipe(rng, op):
+    """A valid call from `diff`, perhaps with one attribute changed, or one input's shape."""
+    step = Generator(0, [op.name], mistakes=False).program(rng.getrandbits(32)).steps[0]
+    values = [each.value if isinstance(each, Variable) else each for each in step.inputs]
+    if None in values:
+        return changed_recipe(rng, op)
+    attrs, inputs = dict(step.attrs), [[each.array()] for each in values]
+    name, at = rng.choice(list(op.attrs)), rng.randrange(len(inputs))
+    if isinstance(attrs.get(name), list):
+        attrs[name] = [rng.choice([each, each, 0, 9]) for each in attrs[name]]
+    elif op.attrs[name].options or type(op.attrs[name].default) is int:
+        attrs[name] = random_attr(rng, op.attrs[name])
+    elif rng.random() < 0.7:
+        shape = rng.choice(
+            [rng.choice(SHAPES), [rng.choice([size, size, 0, 1]) for size in values[at].shape]]
+        )
+        inputs[at] = [random_array(rng, inputs[at][0].dtype, shape, small=True)]
     return attrs, inputs
 
 
@@ -112,11 +144,11 @@ def ctx():
         yield context
 
 
-@pytest.mark.parametrize("name", sorted(OPS.keys() - NEVER_ALONE))
+@pytest.mark.parametrize("name", sorted(OPS.keys() - NEVER_ALONE - CALL_FUNCTIONS))
 def test_kernel_agrees_with_its_definition_and_on_an_accelerator_and_fails_only_with_a_status(ctx, name):
     op, rng, successes = OPS[name], random.Random(name), 0
     for _ in range(MAX_CALLS):
-        attrs, inputs = random_call(rng, op)
+        attrs, inputs = (changed_recipe if name in FROM_RECIPES else random_call)(rng, op)
         tensors = upload(ctx, op, inputs)
         outputs = None
         with (

@@ -11,7 +11,9 @@ import pytest
 import reference_runtime as rr
 from test_support.members import public_members
 
-OPERAND = "T astype dtype item ndim numpy shape size"
+OPERAND = (
+    "T all any argmax argmin astype dtype item max mean min ndim numpy prod reshape shape size sum tolist"
+)
 CUSTOM_DEVICE = (
     "close constant context copy_from_device copy_to_device execute holds name pack_handles shall_pin "
     "summarize unwrap wrap"
@@ -85,14 +87,18 @@ def is_documented(kind, name, value):
 
 
 def test_the_modules_export_these_names():
-    assert set(rr.__all__) == {*RUNTIME, "bfloat16", "checkpoint"} == set(dir(rr))
+    assert set(rr.__all__) == {*RUNTIME, "bfloat16", "checkpoint", "ops"} == set(dir(rr))
     assert set(rr.checkpoint.__all__) == set(CHECKPOINT)
     assert np.dtype(rr.bfloat16).name == "bfloat16"
 
 
 def test_every_other_module_is_private():
     found = pkgutil.iter_modules([*rr.__path__, *rr.checkpoint.__path__])
-    assert {module.name for module in found if not module.name.startswith("_")} == {"checkpoint", "worker"}
+    assert {module.name for module in found if not module.name.startswith("_")} == {
+        "checkpoint",
+        "ops",
+        "worker",
+    }
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,8 @@ class Attr:
     allowed: frozenset[DType] | None = None
     min_length: int | None = None
     """Set if the value is the length of a list argument, or the list of its dtypes."""
+    options: Sequence[str] = ()
+    """The strings that `convert` takes, if only some."""
 
     def check(self, name: str, value: Any) -> None:
         """Refuse a value of the right kind that the op does not take."""
@@ -92,6 +94,18 @@ class OpDef:
     built_in: bool = False
     body: Body | None = None
     """Set for a function, which has nodes in place of a kernel. Its rule takes None for an unknown shape."""
+    link: Callable[..., Node] | None = None
+    """Set if attributes name functions. Given a node and those, it gives one whose op has `callees`."""
+    callees: Sequence[OpDef] = ()
+
+    @cached_property
+    def runs_functions(self) -> bool:
+        return self.body is not None or self.link is not None
+
+    @cached_property
+    def bodies(self) -> list[Body]:
+        """Its own, or those of its callees."""
+        return [op.body for op in (self, *self.callees) if op.body is not None]
 
     @cached_property
     def has_one_output(self) -> bool:
@@ -104,14 +118,18 @@ class OpDef:
     @cached_property
     def receives(self) -> bool:
         """Whether it is Recv, or a function with one."""
-        return any(node.op.receives for node in self.body.nodes) if self.body else self.name == "Recv"
+        return self.name == "Recv" or any(node.op.receives for body in self.bodies for node in body.nodes)
 
     @cached_property
     def has_effects(self) -> bool:
         """Whether anything but its outputs, or a later Recv, could show that it ran. A user's op may."""
-        if self.body:
-            return any(node.op.has_effects for node in self.body.nodes)
+        if self.bodies:
+            return any(node.op.has_effects for body in self.bodies for node in body.nodes)
         return not self.built_in or not self.outputs or (self.waits and not self.receives)
+
+    def may_be_empty(self, arg: Arg) -> bool:
+        """Only an op's last input ever may."""
+        return arg.mixed and self.attrs[str(arg.type)].min_length == 0
 
     def describe_inputs(self) -> str:
         names = ", ".join(f"[{arg.name}...]" if arg.is_list else arg.name for arg in self.inputs)

@@ -38,11 +38,17 @@ def _binary(op: str, reflected: bool = False) -> Callable[[Operand[_T], object],
         name = op
         if op == "MatMul":
             left, right = x._spec.shape, y._spec.shape
-            if left is None or right is None or len(left) > 2 or len(right) > 2:
+            if left is None or right is None or len(left) < 2 or len(right) < 2:
+                name = "NumpyMatMul"
+            elif len(left) > 2 or len(right) > 2:
                 name = "BatchMatMulV2"
         return x._spec.device.dispatcher.operate(name, (y, x) if reflected else (x, y))
 
     return method
+
+
+def _float_for(dtype: DType) -> DType:
+    return dtypes.FLOAT32 if dtype.itemsize < 4 else dtypes.FLOAT64
 
 
 def _true_division(reflected: bool) -> Callable[[Operand[_T], object], _T]:
@@ -52,7 +58,7 @@ def _true_division(reflected: bool) -> Callable[[Operand[_T], object], _T]:
     def method(self: Operand[_T], other: object) -> _T:
         dtype = self.dtype
         if dtype in dtypes.INTEGERS:
-            inexact = dtypes.FLOAT32 if dtype.itemsize < 4 else dtypes.FLOAT64
+            inexact = _float_for(dtype)
             if isinstance(other, Operand):
                 if other.dtype != dtype:
                     raise InvalidArgumentError(f"cannot divide between {dtype} and {other.dtype}; cast one")
@@ -60,6 +66,36 @@ def _true_division(reflected: bool) -> Callable[[Operand[_T], object], _T]:
             self = self.astype(inexact)
         return divide(self, other)
 
+    return method
+
+
+def _reduction(op: str, summary: str) -> Callable[..., Any]:
+    name, searches = op.lower(), op.startswith("Arg")
+
+    def method(
+        self: Operand[Any], axis: int | Sequence[int] | None = None, *, keepdims: bool = False, **numpy: Any
+    ) -> Any:
+        if "out" in numpy:  # `np.sum(x)` and its like call the method, and must give NumPy's own answer
+            return getattr(self.numpy(), name)(axis, keepdims=keepdims, **numpy)
+        if numpy:
+            raise TypeError(f"{name} takes axis and keepdims, not {', '.join(numpy)}")
+        x = self._as_tensor()
+        if op == "Mean" and x.dtype not in dtypes.INEXACT:
+            x = x.astype(_float_for(x.dtype))
+        elif op == "Sum" and x.dtype == dtypes.BOOL:
+            x = x.astype(dtypes.INT64)
+        if axis is None:  # without asking for the rank, which could mean to wait
+            whole = x._execute(op, (x.reshape(-1), 0))[0]
+            return whole.reshape([1] * x.ndim) if keepdims else whole
+        if not searches:
+            return x._execute(op, (x, axis), {"keep_dims": keepdims})[0]
+        found = x._execute(op, (x, axis))[0]
+        return x._execute("ExpandDims", (found, axis))[0] if keepdims else found
+
+    method.__name__, method.__qualname__ = name, f"Tensor.{name}"
+    method.__doc__ = (
+        f"{summary}, along {'an axis' if searches else 'one axis or several'}, or among all elements."
+    )
     return method
 
 
@@ -126,6 +162,25 @@ class Operand(Generic[_T]):
         """The values converted to `dtype`, as the op Cast does it."""
         x: Operand[_T] = self._as_tensor()
         return x._execute("Cast", (x,), {"DstT": dtype})[0]
+
+    def reshape(self, *shape: Any) -> _T:
+        """The same elements in another shape, given as `2, 3` or as `(2, 3)`. One size may be -1."""
+        x: Operand[_T] = self._as_tensor()
+        return x._execute("Reshape", (x, shape[0] if len(shape) == 1 else shape))[0]
+
+    def tolist(self) -> Any:
+        """The values as nested lists of Python numbers."""
+        return self.numpy().tolist()
+
+    sum = _reduction("Sum", "The sum in the same dtype, or the count of true values")
+    mean = _reduction("Mean", "The mean, which for integers and bools is a float")
+    prod = _reduction("Prod", "The product")
+    max = _reduction("Max", "The greatest value")
+    min = _reduction("Min", "The least value")
+    all = _reduction("All", "Whether every bool is true")
+    any = _reduction("Any", "Whether any bool is true")
+    argmax = _reduction("ArgMax", "The index of the first greatest value")
+    argmin = _reduction("ArgMin", "The index of the first least value")
 
     __add__, __radd__ = _binary("AddV2"), _binary("AddV2", reflected=True)
     __sub__, __rsub__ = _binary("Sub"), _binary("Sub", reflected=True)

@@ -338,6 +338,10 @@ class Device(ABC):
     def summarize(self, tensor: Tensor) -> str:
         """The values, for `repr`."""
 
+    def peek(self, handle: Tensor) -> Tensor | str:
+        """For `repr`: a variable's value, if that takes no op and no wait, or else words in its place."""
+        return "<not read>"
+
     def duplicate(self, tensor: Tensor) -> Tensor:
         """A tensor backed here, in new memory."""
         return self.from_host(self.to_host(tensor))

@@ -96,7 +96,15 @@ class Variable(Operand[Tensor]):
     __ipow__ = __imatmul__ = __iand__ = __ior__ = __ixor__ = _refuse_in_place
 
     def __repr__(self) -> str:
-        return f"Variable(name={self._name!r}, dtype={self._dtype}, device={self.device!r})"
+        """It runs no op, and so shows the value without the updates that are still queued."""
+        handle = self._handle._value.tensor if self._handle._spec.pending else self._handle
+        value = "<pending>" if handle is None else handle._spec.backing.peek(handle)
+        shape: Shape | None
+        shown, shape = value, self._declared_shape
+        if isinstance(value, Tensor):
+            shown, shape = value._spec.backing.summarize(value).replace("\n ", "\n   "), value._spec.shape
+        name = "" if self._name is None else f", name={self._name!r}"
+        return f"Variable({shown}{name}, shape={shape}, dtype={self._dtype}, device={self.device!r})"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a variable cannot be pickled or copied; make another from its value instead")

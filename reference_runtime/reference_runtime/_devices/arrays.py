@@ -76,6 +76,10 @@ class ArrayDevice(Device):
             return f"handle of {cell_of(tensor._value)}"
         return QUIET.copy().run(np.array2string, self.to_host(tensor), separator=", ", prefix="Tensor(")
 
+    def peek(self, handle: Tensor) -> Tensor | str:
+        value = cell_of(handle._value).value
+        return "<no value>" if value is None else self._wrap(value)
+
     def check(self, node: Node) -> None:
         node.require_kernel(self.full_name)
 

@@ -105,6 +105,9 @@ class CustomDevice:
         """Lets the parallel device wrap each call of `execute` in what that node needs."""
         return run
 
+    def _rr_peek(self, handle: Tensor) -> Tensor | str:
+        return "<not read>"
+
     def _rr_registered(self) -> HostedDevice:
         if self._rr_hosted is None:
             raise FailedPreconditionError("the device is not registered; call Context.register_device")
@@ -191,6 +194,9 @@ class HostedDevice(Device):
             return self._call(self.hooks.summarize, tensor)
         except Error as error:
             return f"<{error}>"
+
+    def peek(self, handle: Tensor) -> Tensor | str:
+        return self.hooks._rr_peek(handle)
 
     def close(self) -> None:
         was_closed, self._closed = self._closed, True

@@ -160,6 +160,19 @@ class ParallelDevice(CustomDevice):
         pairs = zip(self._labels(), shown, strict=True)
         return "{" + ", ".join(f'"{label}": {values}' for label, values in pairs) + "}"
 
+    def _rr_peek(self, handle: Tensor) -> Tensor | str:
+        parts = [part._spec.backing.peek(part) for part in self.unwrap(handle)]
+        values = [part for part in parts if isinstance(part, Tensor)]
+        return (
+            self._joined(values)
+            if len(values) == len(parts)
+            else next(x for x in parts if isinstance(x, str))
+        )
+
+    def __repr__(self) -> str:
+        name = "" if self._rr_hosted is None else f", name={self.name!r}"
+        return f"ParallelDevice({self._labels()}{name})"
+
     def close(self) -> None:
         """End the components' threads. The context calls it."""
         self._threads.close()

@@ -20,13 +20,15 @@ from reference_runtime._core.dtypes import DType, Shape
 
 # A kernel that needs another adds it here, once it is known to work in CuPy.
 _FUNCTIONS = """
-    add arange arctan2 ascontiguousarray broadcast_to ceil clip concatenate cos count_nonzero divmod empty exp
-    floor fmod frexp full isfinite isinf isnan ldexp log log1p maximum minimum moveaxis multiply negative ones
-    power reciprocal rint sign sin split sqrt stack subtract take take_along_axis tanh where zeros
+    add arange arctan2 argsort argwhere ascontiguousarray broadcast_to ceil clip concatenate cos count_nonzero
+    cumsum divmod empty exp floor fmod frexp full isfinite isinf isnan ldexp log log1p maximum minimum
+    moveaxis multiply negative ones power reciprocal rint sign sin split sqrt stack subtract take
+    take_along_axis tanh tile where zeros
 """
 _METHODS = "all any argmax argmin astype conj copy max min prod ravel reshape sum swapaxes transpose view"
-_OPERATORS = "abs eq ge getitem gt iadd imul invert le lt ne neg"
+_OPERATORS = "abs eq ge getitem gt iadd imul invert le lt ne neg setitem"
 _REFLECTED_OPERATORS = "add and floordiv lshift matmul mod mul or pow rshift sub truediv xor"
+_ATOMIC_DTYPES = "int32 int64 uint32 uint64 float16 float32 float64"
 
 
 class _Memory:
@@ -42,6 +44,8 @@ class _Memory:
         return self.hold(function(*self._data(args, operands), **named), operands)
 
     def hold(self, result: Any, operands: list[SimulatedArray]) -> Any:
+        if result is None:  # the call wrote to its operand
+            return None
         if isinstance(result, list | tuple):
             return type(result)(self.hold(each, operands) for each in result)
         data = np.asarray(result)  # as in CuPy, there are no scalars
@@ -149,13 +153,22 @@ for _name in _REFLECTED_OPERATORS.split():
     setattr(SimulatedArray, f"__r{_name}__", _reflected(getattr(operator, f"__{_name}__")))
 
 
+def _add_at(totals: NDArray[Any], indices: NDArray[Any], values: NDArray[Any]) -> None:
+    if totals.dtype.name not in _ATOMIC_DTYPES.split():
+        raise TypeError(f"add.at takes {_ATOMIC_DTYPES}, not {totals.dtype}")
+    np.add.at(totals, indices, values)
+
+
 class _Namespace:
     """`array` and `asarray` are the only ways in."""
+
+    add: Any
 
     def __init__(self, memory: _Memory) -> None:
         self._memory = memory
         for name in _FUNCTIONS.split():
             setattr(self, name, partial(memory.apply, getattr(np, name)))
+        self.add.at = partial(memory.apply, _add_at)
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(

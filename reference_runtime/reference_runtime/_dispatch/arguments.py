@@ -44,7 +44,7 @@ def as_tensors(
     ]
     leaves = [(arg, leaf) for arg, group in zip(op.inputs, groups, strict=True) for leaf in group]
     device = placer.choose(op, requested, [leaf._spec for _, leaf in leaves if isinstance(leaf, Tensor)])
-    settled = _settled_types(leaves, attrs, _held_dtype(op, given))
+    settled = _settled_types(op, leaves, attrs, _held_dtype(op, given))
 
     def upload(arg: Arg, value: object) -> Tensor:
         try:
@@ -60,6 +60,8 @@ def as_tensors(
 
     inputs: list[Tensor | list[Tensor]] = []
     for arg, item, group in zip(op.inputs, given, groups, strict=True):
+        if not group and op.may_be_empty(arg):
+            continue
         if not group:
             raise InvalidArgumentError(f"input {arg.name!r} is an empty list")
         tensors = [leaf if isinstance(leaf, Tensor) else upload(arg, leaf) for leaf in group]
@@ -90,7 +92,7 @@ def _held_dtype(op: OpDef, given: Sequence[object]) -> DType | None:
 
 
 def _settled_types(
-    leaves: Sequence[tuple[Arg, object]], attrs: Mapping[str, object], held: DType | None
+    op: OpDef, leaves: Sequence[tuple[Arg, object]], attrs: Mapping[str, object], held: DType | None
 ) -> dict[str, DType]:
     """The value of each type attribute: as given, else from a tensor, a variable or a NumPy value."""
     settled: dict[str, DType] = {}
@@ -102,7 +104,7 @@ def _settled_types(
         if isinstance(leaf, Tensor):
             settled.setdefault(name, leaf.dtype)
     for name, leaf in typed:
-        if held is not None:
+        if held is not None and op.attrs[name].allowed != dtypes.INDICES:
             settled.setdefault(name, held)
         elif isinstance(leaf, np.ndarray | np.generic):
             settled.setdefault(name, dtypes.as_dtype(leaf.dtype))

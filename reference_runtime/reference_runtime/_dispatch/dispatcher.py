@@ -30,7 +30,7 @@ _MAX_CACHED_TENSORS = 256
 class Dispatcher:
     def __init__(self, state: ContextState) -> None:
         self.state = state
-        self.planner = Planner(state.placer, state.steps, self.submit)
+        self.planner = Planner(state, self.submit)
         self._thread = state.thread
 
     def execute(
@@ -136,7 +136,7 @@ class Dispatcher:
             for index, tensor in enumerate(tensors):
                 self.check_owns(tensor, f"input #{index}")
             types = [item.dtype if isinstance(item, Tensor) else [t.dtype for t in item] for item in inputs]
-            plan = self.planner.plan(validate(op, types, attrs, requested), tensors)
+            plan = self.planner.plan(validate(op, types, attrs, requested, self.state.library.find), tensors)
         except Error as error:
             raise attributed(error, op.name) from None
         size = len(tensors) + len(plan.node.output_dtypes)

@@ -112,7 +112,7 @@ class Placer:
             if claimed or (claimed is None and (holder in homes or not (homes or str(wanted)))):
                 return holder
         device = self._first(wanted)
-        if op.body is None and not (device and device.virtual):
+        if not op.runs_functions and not (device and device.virtual):
             physical = (home for home in homes if not home.virtual)
             device = _only("variables are on different devices", physical) or device
         if device is None and self._soft:

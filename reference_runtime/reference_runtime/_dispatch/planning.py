@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from reference_runtime._core.caches import remember
+from reference_runtime._core.dtypes import RESOURCE
 from reference_runtime._core.errors import Error
 from reference_runtime._core.nodes import Node
 from reference_runtime._core.tensor import Device, Runner, Spec, Tensor
-from reference_runtime._dispatch.placement import Placer
+from reference_runtime._dispatch.control_flow import control_flow
+from reference_runtime._dispatch.state import ContextState
 from reference_runtime._execution.plan import Plan
-from reference_runtime._execution.steps import StepGate, is_step
+from reference_runtime._execution.steps import is_step
 from reference_runtime._ops.binding import validate
 from reference_runtime._ops.definition import OPS
 
@@ -20,17 +22,17 @@ RUNNERS_KEPT = 16
 
 
 class Planner:
-    def __init__(
-        self, placer: Placer, steps: StepGate, submit: Callable[[Plan, Sequence[Tensor]], list[Tensor]]
-    ) -> None:
-        self._placer = placer
-        self._steps = steps
+    def __init__(self, state: ContextState, submit: Callable[[Plan, Sequence[Tensor]], list[Tensor]]) -> None:
+        self._placer = state.placer
+        self._steps = state.steps
+        self._check_open = state.check_open
         self._submit = submit
 
     def plan(self, node: Node, inputs: Sequence[Tensor]) -> Plan:
         specs = [tensor._spec for tensor in inputs]
         device = self._placer.choose(node.op, node.device, specs, lambda holder: holder.claims(node, inputs))
-        device.check(node)
+        if not node.op.callees:
+            device.check(node)
         outputs = self._place_outputs(
             node, device, specs
         )  # a function must not start if a node has no device
@@ -38,6 +40,8 @@ class Planner:
             return Plan(node, device, specs, outputs, device.prepare(node, specs))
         if any(spec.device.virtual for spec in specs):
             return Plan(node, device, specs, outputs, self._off_virtual_devices(node, device))
+        if node.op.callees:
+            return Plan(node, device, specs, outputs, control_flow(node, device, self.plan, self._check_open))
         try:
             pending = any(spec.pending for spec in specs)
             perform = self._once_ready(node, device) if pending else self._prepared(node, device, specs)
@@ -63,6 +67,9 @@ class Planner:
     def _place_outputs(self, node: Node, device: Device, inputs: Sequence[Spec]) -> list[Spec]:
         """Where they will be, as pending specs without shapes."""
         body = node.op.body
+        if node.op.name == "While" and not device.virtual:  # handles pass through it
+            homes = [spec.device if spec.dtype == RESOURCE else device for spec in inputs]
+            return [home.spec(spec.dtype, None, True) for home, spec in zip(homes, inputs, strict=True)]
         if body is None or device.virtual:
             backing = device.backing_for(node)
             return [device.spec(dtype, None, True, backing) for dtype in node.output_dtypes]

@@ -260,7 +260,7 @@ class OpQueue:
         try:
             for tensor in job.inputs:
                 if tensor._spec.pending and isinstance(promise := tensor._value, Promise):
-                    is_call = job.plan.node.op.body is not None
+                    is_call = job.plan.node.op.runs_functions
                     if failure := promise.settle(cancellable=is_call):
                         return Failure(failure.error, origin=failure)
             outputs = job.plan.perform(*job.inputs)

@@ -18,7 +18,7 @@ from typing import TypeVar
 from reference_runtime._core.cancellation import CancellationManager
 from reference_runtime._core.dtypes import RESOURCE
 from reference_runtime._core.errors import DeadlineExceededError
-from reference_runtime._core.nodes import Node
+from reference_runtime._core.nodes import Body, Node
 from reference_runtime._core.waiting import Monitor, stall_timeout
 
 _R = TypeVar("_R")
@@ -30,11 +30,11 @@ _gates = weakref.WeakSet["StepGate"]()
 
 def is_step(*started: Node, replicas: int | None = None) -> bool:
     """On a parallel device, a collective among just its `replicas` waits for nobody else."""
-    nodes, bodies = list(started), set()
+    nodes, bodies = list(started), set[Body]()
     for each in nodes:
-        if each.op.body is not None and each.op.body not in bodies:
-            bodies.add(each.op.body)
-            nodes += each.op.body.nodes
+        for body in set(each.op.bodies) - bodies:
+            bodies.add(body)
+            nodes += body.nodes
     kernels = [each for each in nodes if each.op.body is None]
     if any(each.op.waits and each.attrs.get("group_size", 0) != replicas for each in kernels):
         return False

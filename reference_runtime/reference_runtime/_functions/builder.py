@@ -75,7 +75,7 @@ class FunctionBuilder:
                 ]
 
             given = FunctionNode(op, nested("_source"), {} if attrs is None else attrs, device)
-            node = validate(definition, nested("dtype"), given.attrs, device)
+            node = validate(definition, nested("dtype"), given.attrs, device, self._library.find)
             outputs = infer(node, [symbol._known for group in groups for symbol in group])
         except Error as error:
             raise attributed(error, op) from None

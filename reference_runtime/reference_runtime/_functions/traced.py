@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import logging
 import re
 import types
-import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -27,12 +25,11 @@ from reference_runtime._execution.steps import is_step
 from reference_runtime._functions.nests import leaves_of, map_leaves
 from reference_runtime._functions.results import Result, closed_over
 from reference_runtime._functions.signatures import Signature
-from reference_runtime._functions.tracer import CapturedVariable, Tracer
+from reference_runtime._functions.tracer import AddedFunction, CapturedVariable, Tracer
 
 MAX_TRACES = 256
 MAX_STATES = 8
 """For equal arguments. Each trace keeps what they held, and an object may change before every call."""
-_serials = itertools.count()
 _log = logging.getLogger("reference_runtime")
 
 
@@ -46,6 +43,7 @@ class _Trace:
     node_by_node: bool
     one_step: bool
     """Whether, when it runs node by node, a save must wait for all of it."""
+    added: list[AddedFunction]
 
     def holds(self, dispatcher: Dispatcher) -> bool:
         return all(variable.present_shape(dispatcher) == shape for variable, shape in self.assumed.items())
@@ -158,23 +156,18 @@ class Function:
 
     def _trace(self, arguments: Any, signature: Signature) -> _Trace:
         dispatcher = self._dispatcher
-        tracer = Tracer(dispatcher, f"__traced_{self._stem}_{next(_serials)}")
+        tracer = Tracer(dispatcher, self._stem)
         args, kwargs = map_leaves(
             arguments, lambda leaf: tracer.parameter(leaf) if isinstance(leaf, Tensor) else leaf
         )
         outside = closed_over(self._function)
-        with dispatcher.state.thread.diverted(tracer):
+        with tracer.recording():
             result = Result(self._function(*args, **kwargs), signature.objects, outside)
         definition, device = tracer.finish(result.outputs)
-        dispatcher.state.library.add_function(definition)
+        tracer.add_function(definition)
         body, node_by_node = dispatcher.state.library.find(definition.name).body, tracer.spans_devices
         assert body is not None
         one_step = node_by_node and is_step(*body.nodes, replicas=tracer.replicas)
-        trace = _Trace(definition, device, tracer.captured, result, tracer.assumed, node_by_node, one_step)
-        weakref.finalize(trace, _abandon, weakref.ref(dispatcher), definition.name)
-        return trace
-
-
-def _abandon(reference: weakref.ref[Dispatcher], name: str) -> None:
-    if (dispatcher := reference()) is not None:
-        dispatcher.state.library.abandon(name)
+        return _Trace(
+            definition, device, tracer.captured, result, tracer.assumed, node_by_node, one_step, tracer.added
+        )

@@ -11,8 +11,10 @@ the tensor's spec. If the Python code asks for it, the trace holds only while th
 from __future__ import annotations
 
 import gc
+import itertools
 import weakref
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, TypeAlias
 
@@ -30,6 +32,20 @@ from reference_runtime._ops.functions import Known
 from reference_runtime._ops.shapes import MAX_RANK
 
 _READ = "ReadVariableOp"
+_serials = itertools.count()
+
+
+class AddedFunction:
+    """Keeps a function in the library for as long as this object lives."""
+
+    def __init__(self, dispatcher: Dispatcher, definition: FunctionDef) -> None:
+        dispatcher.state.library.add_function(definition)
+        weakref.finalize(self, _abandon, weakref.ref(dispatcher), definition.name)
+
+
+def _abandon(reference: weakref.ref[Dispatcher], name: str) -> None:
+    if (dispatcher := reference()) is not None:
+        dispatcher.state.library.abandon(name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +90,7 @@ class _Traced(Symbolic):
         function = self.symbol._builder.name
         raise InvalidArgumentError(
             f"a tensor traced in {function!r} has no values, nor a shape that depends on them: "
-            "Python cannot branch on it or keep it. Return it instead"
+            "Python cannot branch on it or keep it. Return it instead, or use ops.cond"
         )
 
     def __str__(self) -> str:
@@ -82,9 +98,12 @@ class _Traced(Symbolic):
 
 
 class Tracer:
-    def __init__(self, dispatcher: Dispatcher, name: str) -> None:
-        self._dispatcher = dispatcher
-        self._builder = FunctionBuilder(dispatcher.state.library, name)
+    def __init__(self, dispatcher: Dispatcher, stem: str) -> None:
+        self._dispatcher, self._stem = dispatcher, stem
+        self._builder = FunctionBuilder(dispatcher.state.library, f"__traced_{stem}_{next(_serials)}")
+        self._outer: tuple[Tracer, ...] = ()
+        self.added: list[AddedFunction] = []
+        """The functions that must live as long as the trace."""
         self._argument_devices: list[Device] = []
         self.captured: list[Tensor] = []
         """Tensors and handles from outside, which become the last parameters."""
@@ -96,6 +115,20 @@ class Tracer:
         self._node_devices: set[Device] = set()
         self._handles_made: list[weakref.ref[Tensor]] = []
 
+    def nested(self) -> Tracer:
+        """For a branch or a loop, which may capture this function's tensors. What it relies on, this does."""
+        inner = Tracer(self._dispatcher, self._stem)
+        inner._outer, inner._node_devices = (*self._outer, self), self._node_devices
+        inner.added, inner.assumed, inner._at_start = self.added, self.assumed, self._at_start
+        return inner
+
+    def recording(self) -> AbstractContextManager[object]:
+        return self._dispatcher.state.thread.diverted(self)
+
+    def add_function(self, definition: FunctionDef) -> str:
+        self.added.append(AddedFunction(self._dispatcher, definition))
+        return definition.name
+
     def parameter(self, like: Tensor) -> Tensor:
         spec = like._spec
         self._argument_devices.append(spec.device)
@@ -105,7 +138,7 @@ class Tracer:
 
     def submit(self, plan: Plan, inputs: Sequence[Tensor]) -> list[Tensor]:
         plan.permit()
-        node, symbols = plan.node, [self._symbol(tensor) for tensor in inputs]
+        node, symbols = plan.node, [self.symbol(tensor) for tensor in inputs]
         outputs = self._builder.add_op(node.op.name, symbols, node.attrs, plan.device.full_name)
         traced = [tensor._value for tensor in inputs if isinstance(tensor._value, _Traced)]
         sources: Sources = frozenset().union(*[value.sources for value in traced])
@@ -136,13 +169,13 @@ class Tracer:
         self._node_devices.add(device)
         return Tensor(_Traced(self, symbol), device.spec(array.dtype, array.shape, pending=True))
 
-    def finish(self, outputs: Sequence[Tensor]) -> tuple[FunctionDef, str]:
+    def finish(self, outputs: Sequence[Tensor], home: str | None = None) -> tuple[FunctionDef, str]:
         """The definition, and the device to call it on."""
-        definition = self._builder.finish([self._symbol(tensor) for tensor in outputs])
+        definition = self._builder.finish([self.symbol(tensor) for tensor in outputs])
         self._refuse_kept_variables(outputs)
         devices = self._argument_devices + [tensor._spec.device for tensor in self.captured]
         devices = sorted((each for each in devices if not each.composite), key=lambda each: not each.virtual)
-        home = (devices or self._dispatcher.state.placer.devices)[0].full_name
+        home = home or (devices or self._dispatcher.state.placer.devices)[0].full_name
         nodes = [replace(node, device=None) if node.device == home else node for node in definition.nodes]
         return replace(definition, nodes=nodes), home
 
@@ -173,8 +206,9 @@ class Tracer:
                 "make it before the function is traced"
             )
 
-    def _symbol(self, tensor: Tensor) -> Symbol:
-        if isinstance(tensor._value, _Traced):
+    def symbol(self, tensor: Tensor) -> Symbol:
+        """A tensor from outside is captured."""
+        if isinstance(tensor._value, _Traced) and tensor._value._tracer not in self._outer:
             return tensor._value.symbol
         if id(tensor) not in self._captures:
             self._dispatcher.check_owns(tensor, "a tensor that the function uses")
@@ -196,6 +230,8 @@ class Tracer:
 def _known(captured: Tensor) -> Known:
     """With its values, if it could be an axis or a shape."""
     spec = captured._spec
+    if isinstance(captured._value, _Traced):
+        return captured._value.symbol._known
     if spec.device.virtual or spec.device.composite or spec.borrowed:
         return Known(spec.shape)
     small = captured.dtype in INDICES and captured.ndim <= 1 and captured.size <= MAX_RANK

@@ -20,17 +20,17 @@ def type_in(allowed: frozenset[DType], default: object = REQUIRED) -> Attr:
     return Attr(dtypes.as_dtype, default, allowed)
 
 
-def types_in(allowed: frozenset[DType]) -> Attr:
-    return Attr(_list_of(dtypes.as_dtype), allowed=allowed, min_length=1)
+def types_in(allowed: frozenset[DType], least: int = 1) -> Attr:
+    return Attr(_list_of(dtypes.as_dtype), allowed=allowed, min_length=least)
 
 
-def choice(*options: str) -> Attr:
+def choice(*options: str, default: object = REQUIRED) -> Attr:
     def convert(value: object) -> str:
         if _as_str(value) not in options:
-            raise _wrong_kind(f"one of {', '.join(options)}", value)
+            raise _wrong_kind(f"one of {', '.join(filter(None, options))}", value)
         return str(value)
 
-    return Attr(convert)
+    return Attr(convert, default, options=options)
 
 
 def real(default: float) -> Attr:
@@ -43,6 +43,10 @@ def flag(default: bool = False) -> Attr:
 
 def integer(default: object = REQUIRED) -> Attr:
     return Attr(_as_int, default)
+
+
+def integers(default: object = REQUIRED) -> Attr:
+    return Attr(_list_of(_as_int), default)
 
 
 def length(minimum: int) -> Attr:
@@ -103,6 +107,9 @@ INDEX_TYPE = type_in(dtypes.INDICES, dtypes.INT32)
 STRING = Attr(_as_str, "")
 REQUIRED_STRING = Attr(_as_str)
 STRINGS = Attr(_list_of(_as_str), ())
-INTEGERS = Attr(_list_of(_as_int), ())
+INTEGERS = integers(())
+DATA_FORMAT = choice("NHWC", "NCHW", default="NHWC")
+FUNCTION = Attr(_as_str)
+"""The name of a function in the context's library."""
 SHAPE = Attr(_as_shape)
 TENSOR = Attr(Literal.of)

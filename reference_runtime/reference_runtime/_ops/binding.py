@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from reference_runtime._core import dtypes
@@ -11,6 +11,7 @@ from reference_runtime._core.dtypes import DType
 from reference_runtime._core.errors import Error, InvalidArgumentError, NotFoundError, attributed
 from reference_runtime._core.names import DeviceName
 from reference_runtime._core.nodes import REQUIRED, Arg, Attrs, Node, OpDef
+from reference_runtime._ops.attributes import FUNCTION
 
 
 class Binding:
@@ -73,6 +74,8 @@ class Binding:
 
     def finish(self, device: str = "") -> Node:
         op = self.op
+        if (last := self._next_argument()) and op.may_be_empty(last):
+            self.add_input_list([])
         if self._inferring and self._position != len(op.inputs):
             raise InvalidArgumentError(f"it takes {op.describe_inputs()}, but got {self._position}")
         attrs = {name: self.attrs.get(name, attr.default) for name, attr in op.attrs.items()}
@@ -100,8 +103,13 @@ class Binding:
 
 
 def validate(
-    op: OpDef, inputs: Sequence[DType | list[DType]], attrs: Mapping[str, object], device: str | None
+    op: OpDef,
+    inputs: Sequence[DType | list[DType]],
+    attrs: Mapping[str, object],
+    device: str | None,
+    find: Callable[[str], OpDef] | None = None,
 ) -> Node:
+    """`find` gives the functions that attributes name."""
     binding = Binding(op)
     for name, value in attrs.items():
         binding.set_attr(name, value)
@@ -112,7 +120,15 @@ def validate(
             binding.add_input(item)
     device = "" if device is None else device
     DeviceName.parse(device)
-    return binding.finish(device)
+    node = binding.finish(device)
+    if op.link is None:
+        return node
+    assert find is not None
+    callees = [find(node.attrs[name]) for name, attr in op.attrs.items() if attr is FUNCTION]
+    for callee in callees:
+        if callee.body is None:
+            raise InvalidArgumentError(f"{callee.name!r} is an op, not a function")
+    return op.link(node, *callees)
 
 
 def _expand(args: Sequence[Arg], attrs: Attrs) -> list[tuple[Arg, DType]]:

@@ -2,7 +2,7 @@
 
 A shape rule is `rule(attrs, *inputs)`. It sees the shape of each input and no data, except that an input
 declared with `read` (an axis, a shape) comes as its Python value. It refuses whatever is wrong with those,
-and returns the output's shape, or None if that depends on a variable; for other than one output, a list.
+and returns the output's shape, or None if that depends on values; for other than one output, a list.
 
 A kernel is `kernel(call, *inputs)`, on arrays of `call.xp` and the same Python values. It runs only after the
 rule has passed, with floating-point errors ignored. It never writes to an input, and may return one, or a
@@ -14,12 +14,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MethodType
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from numpy.typing import NDArray
 
 from reference_runtime._core import dtypes
 from reference_runtime._core.dtypes import Array, DType, Shape
+from reference_runtime._core.errors import InternalError
 from reference_runtime._core.names import DeviceName
 from reference_runtime._core.nodes import Arg, Attr, Attrs, Kernel, OpDef, ShapeRule
 from reference_runtime._core.tensor import Tensor
@@ -113,14 +114,23 @@ class ByDtype:
         return (self.special if x.dtype in self.dtypes else self.usual)(call, x, *rest)
 
 
+def no_kernel(*arguments: object) -> NoReturn:
+    raise InternalError("the functions of this op are run node by node")
+
+
+def widened(value: Any) -> Any:
+    """An array of 16-bit floats as float32, and anything else as it is."""
+    return value.astype(dtypes.FLOAT32) if getattr(value, "dtype", None) in dtypes.HALVES else value
+
+
 def in_float32(kernel: Kernel) -> Kernel:
     """`kernel`, but computing on 16-bit floats in float32, and rounding once at the end."""
 
-    def widened(call: Call, *inputs: Any) -> Array:
-        wide = [value.astype(dtypes.FLOAT32) if hasattr(value, "dtype") else value for value in inputs]
-        return kernel(call, *wide).astype(inputs[0].dtype)
+    def rounded(call: Call, *inputs: Any) -> Array:
+        result, dtype = kernel(call, *map(widened, inputs)), inputs[0].dtype
+        return [each.astype(dtype) for each in result] if isinstance(result, list) else result.astype(dtype)
 
-    return ByDtype(dtypes.HALVES, widened, kernel)
+    return ByDtype(dtypes.HALVES, rounded, kernel)
 
 
 def bind(kernel: Kernel, call: Call, inputs: Sequence[DType]) -> Callable[..., Any]:

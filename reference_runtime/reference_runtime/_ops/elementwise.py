@@ -218,13 +218,22 @@ _unary("Round", SIGNED | INEXACT, lambda call, x: x if x.dtype in SIGNED else ca
 _unary("IsNan", FLOATS, Ufunc("isnan"), BOOL)
 _unary("IsInf", FLOATS, Ufunc("isinf"), BOOL)
 _unary("IsFinite", FLOATS, Ufunc("isfinite"), BOOL)
+
+
+def _relu(call: Call, x: Array) -> Array:
+    return call.xp.maximum(x.dtype.type(0), x)
+
+
+_ACTIVATION = [Arg("features")], [Arg("activations")], {"T": type_in(REALS)}, shapes.unchanged
+define("Relu", *_ACTIVATION, _relu)
+define("Relu6", *_ACTIVATION, lambda call, x: call.xp.minimum(x.dtype.type(6), _relu(call, x)))
 define(
-    "Relu",
-    [Arg("features")],
-    [Arg("activations")],
+    "ReluGrad",
+    [Arg("gradients"), Arg("features")],
+    [Arg("backprops")],
     {"T": type_in(REALS)},
-    shapes.unchanged,
-    lambda call, x: call.xp.maximum(x.dtype.type(0), x),
+    lambda attrs, *inputs: shapes.common(inputs),
+    lambda call, gradients, x: call.xp.where(x > 0, gradients, x.dtype.type(0)),
 )
 
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from itertools import count
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reference_runtime._core.dtypes import DType, Shape
-from reference_runtime._core.errors import Error, InternalError, InvalidArgumentError, attributed
-from reference_runtime._core.function_def import FunctionDef, Output, Parameter, Source
+from reference_runtime._core.errors import Error, InvalidArgumentError, attributed
+from reference_runtime._core.function_def import FunctionDef, FunctionNode, Output, Parameter, Source
 from reference_runtime._core.nodes import Arg, Attrs, Body, BodyNode, Node, OpDef
 from reference_runtime._ops.binding import validate
+from reference_runtime._ops.definition import no_kernel
 
 MAX_NESTING = 64
 
@@ -44,12 +45,12 @@ def function_op(definition: FunctionDef, find: Callable[[str], OpDef]) -> OpDef:
     try:
         for position, given in enumerate(definition.nodes):
             where = f"node #{position} ({given.op})"
-            values.add(find(given.op), given.inputs, given.attrs, given.device)
+            values.add(given, find)
         where = "outputs"
         results = [values.number(source) for source in definition.outputs]
     except Error as error:
         raise attributed(error, f"function {definition.name!r}, {where}") from None
-    depth = 1 + max((node.op.body.depth for node in values.nodes if node.op.body), default=0)
+    depth = 1 + max((inner.depth for node in values.nodes for inner in node.op.bodies), default=0)
     if depth > MAX_NESTING:
         raise InvalidArgumentError(f"function {definition.name!r} nests over {MAX_NESTING} calls deep")
     body = Body(definition, values.body_nodes(results), results, len(values.dtypes), depth)
@@ -60,7 +61,7 @@ def function_op(definition: FunctionDef, find: Callable[[str], OpDef]) -> OpDef:
 
     inputs = [Arg(f"arg{index}", dtype) for index, dtype in enumerate(definition.parameters)]
     outputs = [Arg(f"output{index}", values.dtypes[at]) for index, at in enumerate(results)]
-    return OpDef(definition.name, inputs, outputs, {}, shapes, _no_kernel, body=body)
+    return OpDef(definition.name, inputs, outputs, {}, shapes, no_kernel, body=body)
 
 
 class _NumberedValues:
@@ -73,13 +74,15 @@ class _NumberedValues:
         self._starts: list[int] = []
         self._reads: list[list[int]] = []
 
-    def add(self, op: OpDef, inputs: Sequence[Any], attrs: Attrs, device: str | None) -> None:
+    def add(self, given: FunctionNode, find: Callable[[str], OpDef]) -> None:
+        op = find(given.op)
+        inputs: Sequence[Any] = given.inputs
         groups = [[*map(self.number, item if isinstance(item, tuple) else [item])] for item in inputs]
         types = [
             [self.dtypes[number] for number in group] if isinstance(item, tuple) else self.dtypes[group[0]]
             for item, group in zip(inputs, groups, strict=True)
         ]
-        node = validate(op, types, attrs, device)
+        node = validate(op, types, given.attrs, given.device, find)
         self.nodes.append(node)
         self._reads.append([number for group in groups for number in group])
         self._starts.append(len(self.dtypes))
@@ -106,7 +109,3 @@ class _NumberedValues:
         for number, position in last.items():
             uses[position].append(number)
         return list(map(BodyNode, count(), self.nodes, self._reads, self._starts, uses))
-
-
-def _no_kernel(*arguments: object) -> NoReturn:
-    raise InternalError("a function is run node by node")

@@ -47,6 +47,27 @@ def _batched(call: Call, x: Array, y: Array) -> Array:
     return matrix_product(call.xp, _adjoint(x) if attrs["adj_x"] else x, _adjoint(y) if attrs["adj_y"] else y)
 
 
+def _numpy_shape(attrs: Attrs, x: Shape, y: Shape) -> Shape:
+    if not x or not y or x[-1] != y[-2:][0]:
+        raise InvalidArgumentError(f"cannot multiply shapes {x} and {y}")
+    return (*shapes.broadcast(x[:-2], y[:-2]), *x[-2:-1], *(y[-1:] if len(y) > 1 else ()))
+
+
+def _numpy_product(call: Call, x: Array, y: Array) -> Array:
+    if 0 in call.shape:
+        return call.xp.empty(call.shape, x.dtype)
+    return matrix_product(call.xp, x, y[:, None] if y.ndim == 1 else y).reshape(call.shape)
+
+
+# Not TensorFlow's. `@` runs it on what may be a vector, since to ask for a rank could mean to wait.
+define(
+    "NumpyMatMul",
+    [Arg("x"), Arg("y")],
+    [Arg("output")],
+    {"T": type_in(NUMBERS - group("int8"))},
+    _numpy_shape,
+    in_float32(_numpy_product),
+)
 # The grad_ attributes are hints to TensorFlow's compiler, and change no result.
 define(
     "MatMul",

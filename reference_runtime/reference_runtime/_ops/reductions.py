@@ -1,4 +1,4 @@
-"""Reductions, and the softmax that is built on them."""
+"""Reductions, running sums, searches, and the softmax."""
 
 import math
 from collections.abc import Callable
@@ -24,16 +24,14 @@ from reference_runtime._core.errors import InvalidArgumentError
 from reference_runtime._core.nodes import Arg, Attrs, Kernel
 from reference_runtime._ops import overflow, shapes
 from reference_runtime._ops.attributes import INDEX_TYPE, flag, type_in
-from reference_runtime._ops.definition import Call, define, in_float32
+from reference_runtime._ops.definition import Call, define, in_float32, widened
 
 _TERMS_IN_TURN = 1024
 _WIDER: dict[DType, str] = {np.dtype("float32"): "float64", np.dtype("complex64"): "complex128"}
 
 
 def _reduced_shape(attrs: Attrs, shape: Shape, axes: Shape) -> Shape:
-    reduced = {shapes.axis_in(len(shape), axis) for axis in axes}
-    if len(reduced) != len(axes):
-        raise InvalidArgumentError(f"axes {axes} name a dimension twice")
+    reduced = shapes.distinct_axes(len(shape), axes)
     if attrs["keep_dims"]:
         return tuple(1 if axis in reduced else size for axis, size in enumerate(shape))
     return tuple(size for axis, size in enumerate(shape) if axis not in reduced)
@@ -59,7 +57,7 @@ def _reduction(name: str, allowed: frozenset[DType] | None, reduce: Kernel) -> N
     )
 
 
-def _sum(call: Call, x: Array, axes: Shape) -> Array:
+def sum_over(call: Call, x: Array, axes: Shape) -> Array:
     return overflow.without_overflow(call.xp, lambda x: _total(x, axes), x)
 
 
@@ -79,7 +77,7 @@ def _prod(call: Call, x: Array, axes: Shape) -> Array:
     return overflow.within_range(call.xp, type(x).prod, overflow.scaled_product, x, axes)
 
 
-def _mean(call: Call, x: Array, axes: Shape) -> Array:
+def mean_over(call: Call, x: Array, axes: Shape) -> Array:
     count = math.prod(x.shape[axis] for axis in axes)
     if x.dtype not in INTEGERS:
         return overflow.without_overflow(call.xp, lambda x: _total(x, axes) / count, x)
@@ -90,25 +88,48 @@ def _mean(call: Call, x: Array, axes: Shape) -> Array:
     return (floor + ((floor < 0) & (rest != 0))).astype(x.dtype)
 
 
-def _limits(dtype: DType) -> tuple[float, float]:
+def limits(dtype: DType) -> tuple[float, float]:
     return (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype in INTEGERS else (-math.inf, math.inf)
 
 
 def _max(call: Call, x: Array, axes: Shape) -> Array:
-    return x.max(axes) if x.size else call.xp.full(call.shape, _limits(x.dtype)[0], x.dtype)
+    return x.max(axes) if x.size else call.xp.full(call.shape, limits(x.dtype)[0], x.dtype)
 
 
 def _min(call: Call, x: Array, axes: Shape) -> Array:
-    return x.min(axes) if x.size else call.xp.full(call.shape, _limits(x.dtype)[1], x.dtype)
+    return x.min(axes) if x.size else call.xp.full(call.shape, limits(x.dtype)[1], x.dtype)
 
 
-_reduction("Sum", NUMBERS, _sum)
+_reduction("Sum", NUMBERS, sum_over)
 _reduction("Prod", NUMBERS, _prod)
-_reduction("Mean", NUMBERS, _mean)
+_reduction("Mean", NUMBERS, mean_over)
 _reduction("Max", REALS, _max)
 _reduction("Min", REALS, _min)
 _reduction("All", None, lambda call, x, axes: x.all(axes))
 _reduction("Any", None, lambda call, x, axes: x.any(axes))
+
+
+def _running_shape(attrs: Attrs, shape: Shape, axis: int) -> Shape:
+    shapes.axis_in(len(shape), axis)
+    return shape
+
+
+def _cumsum(call: Call, x: Array, axis: int) -> Array:
+    xp, order = call.xp, slice(None, None, -1 if call.attrs["reverse"] else 1)
+    totals = xp.cumsum(xp.moveaxis(x, axis, 0)[order], 0, x.dtype)
+    if call.attrs["exclusive"]:
+        totals = xp.concatenate([xp.zeros(totals[:1].shape, x.dtype), totals[:-1]])
+    return xp.moveaxis(totals[order], 0, axis)
+
+
+define(
+    "Cumsum",
+    [Arg("x"), Arg("axis", "Tidx", read=shapes.scalar)],
+    [Arg("out")],
+    {"T": type_in(NUMBERS), "Tidx": INDEX_TYPE, "exclusive": flag(), "reverse": flag()},
+    _running_shape,
+    in_float32(_cumsum),
+)
 
 
 def _search_shape(attrs: Attrs, shape: Shape, axis: int) -> Shape:
@@ -152,6 +173,32 @@ _search(
 _search("ArgMin", lambda x, axis: x.argmin(axis), math.inf, INDICES, INDICES)
 
 
+def _top_shapes(attrs: Attrs, shape: Shape, k: int) -> list[Shape]:
+    if not shape or not 0 <= k <= shape[-1]:
+        raise InvalidArgumentError(f"cannot take the {k} greatest along the last axis of shape {shape}")
+    if shape[-1] - 1 > np.iinfo(attrs["index_type"]).max:
+        raise InvalidArgumentError(f"{attrs['index_type']} cannot index an axis of size {shape[-1]}")
+    return [(*shape[:-1], k)] * 2
+
+
+def _top(call: Call, x: Array, k: int) -> list[Array]:
+    """A stable sort of the reversed rows, read from its end, has the first of equal values first."""
+    order = call.xp.argsort(widened(x)[..., ::-1], -1, kind="stable")
+    indices = x.shape[-1] - 1 - order[..., ::-1][..., :k]
+    return [call.xp.take_along_axis(x, indices, -1), indices.astype(call.attrs["index_type"])]
+
+
+_COUNT_TYPE = type_in(INDICES | group("int16"), INT32)
+define(
+    "TopKV2",
+    [Arg("input"), Arg("k", "Tk", read=shapes.scalar)],
+    [Arg("values"), Arg("indices", "index_type")],
+    {"T": type_in(REALS), "Tk": _COUNT_TYPE, "sorted": flag(True), "index_type": _COUNT_TYPE},
+    _top_shapes,
+    _top,
+)
+
+
 def _softmax_shape(attrs: Attrs, logits: Shape) -> Shape:
     if not logits:
         raise InvalidArgumentError("the logits must have rank 1 or more, but are a scalar")
@@ -165,7 +212,7 @@ def _softmax(call: Call, logits: Array) -> Array:
     return powers / powers.sum(-1, keepdims=True)
 
 
-def _log_softmax(call: Call, logits: Array) -> Array:
+def log_softmax(call: Call, logits: Array) -> Array:
     if not logits.size:
         return logits
     shifted = logits - logits.max(-1, keepdims=True)
@@ -174,4 +221,4 @@ def _log_softmax(call: Call, logits: Array) -> Array:
 
 _FLOAT = {"T": type_in(FLOATS)}
 define("Softmax", [Arg("logits")], [Arg("softmax")], _FLOAT, _softmax_shape, in_float32(_softmax))
-define("LogSoftmax", [Arg("logits")], [Arg("logsoftmax")], _FLOAT, _softmax_shape, in_float32(_log_softmax))
+define("LogSoftmax", [Arg("logits")], [Arg("logsoftmax")], _FLOAT, _softmax_shape, in_float32(log_softmax))

@@ -77,6 +77,12 @@ def axis_in(rank: int, axis: int) -> int:
     return axis % rank
 
 
+def distinct_axes(rank: int, axes: Shape) -> set[int]:
+    if len(found := {axis_in(rank, axis) for axis in axes}) != len(axes):
+        raise InvalidArgumentError(f"axes {axes} name a dimension twice")
+    return found
+
+
 def sizes(shape: Shape) -> Shape:
     if any(size < 0 for size in shape):
         raise InvalidArgumentError(f"shape {shape} has a negative size")

@@ -118,7 +118,7 @@ def _batch_rank(attrs: Attrs, indices: Shape) -> int:
     return batch + len(indices) if batch < 0 else batch
 
 
-def _gathered(attrs: Attrs, params: Shape, indices: Shape, axis: int) -> Shape:
+def gathered(attrs: Attrs, params: Shape, indices: Shape, axis: int) -> Shape:
     axis, batch = shapes.axis_in(len(params), axis), _batch_rank(attrs, indices)
     if batch > axis:
         raise InvalidArgumentError(f"axis {axis} is one of the {batch} batch dimensions")
@@ -127,11 +127,15 @@ def _gathered(attrs: Attrs, params: Shape, indices: Shape, axis: int) -> Shape:
     return shapes.replaced(params, axis, *indices[batch:])
 
 
-def _gather(call: Call, params: Array, indices: Array, axis: int) -> Array:
-    xp, size = call.xp, params.shape[axis]
+def check_indices(indices: Array, size: int, what: str = "index") -> None:
     outside = (indices < 0) | (indices >= size)
     if outside.any():
-        raise InvalidArgumentError(f"index {indices[outside][0]} is not in [0, {size})")
+        raise InvalidArgumentError(f"{what} {indices[outside][0]} is not in [0, {size})")
+
+
+def gather(call: Call, params: Array, indices: Array, axis: int) -> Array:
+    xp, size = call.xp, params.shape[axis]
+    check_indices(indices, size)
     if 0 in call.shape:
         return xp.empty(call.shape, params.dtype)
     axis, batch = axis % params.ndim, _batch_rank(call.attrs, indices.shape)
@@ -152,6 +156,6 @@ define(
         "Taxis": type_in(INDICES),
         "batch_dims": integer(0),
     },
-    _gathered,
-    _gather,
+    gathered,
+    gather,
 )

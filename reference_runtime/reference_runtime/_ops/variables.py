@@ -1,17 +1,29 @@
 """Ops on variables. An update either happens whole or, on an error, not at all."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from reference_runtime._core.dtypes import BOOL, NUMBERS, RESOURCE, Array, DType, Shape
+from reference_runtime._core.dtypes import BOOL, INDICES, INEXACT, NUMBERS, RESOURCE, Array, DType, Shape
 from reference_runtime._core.errors import Error, FailedPreconditionError, InvalidArgumentError, NotFoundError
 from reference_runtime._core.nodes import Arg, Attrs
 from reference_runtime._ops import shapes
-from reference_runtime._ops.attributes import ANY_TYPE, INDEX_TYPE, SHAPE, STRING, STRINGS, flag, type_in
-from reference_runtime._ops.definition import Call, define
+from reference_runtime._ops.attributes import (
+    ANY_TYPE,
+    INDEX_TYPE,
+    SHAPE,
+    STRING,
+    STRINGS,
+    flag,
+    integer,
+    type_in,
+)
+from reference_runtime._ops.definition import Call, define, widened
 from reference_runtime._ops.layout import measurement
 from reference_runtime._ops.overflow import without_overflow
+from reference_runtime._ops.scattering import as_rows, with_rows_added
+from reference_runtime._ops.slicing import check_indices, gather, gathered
 from reference_runtime._resources.variables import Cell, Handle, cell_of
 
 # TensorFlow's way to ask for an unnamed variable.
@@ -132,6 +144,55 @@ _accumulation("AssignAddVariableOp", lambda value, change: value + change)
 _accumulation("AssignSubVariableOp", lambda value, change: value - change)
 
 
+def _gather(call: Call, resource: Array, indices: Array) -> Array:
+    value, axis = _read(call, resource), call.attrs["batch_dims"]
+    if axis < 0:
+        raise InvalidArgumentError(f"batch_dims {axis} is negative")
+    return gather(
+        replace(call, shapes=[gathered(call.attrs, value.shape, indices.shape, axis)]), value, indices, axis
+    )
+
+
+def _scatter_add(call: Call, resource: Array, indices: Array, updates: Array) -> None:
+    cell = cell_of(resource)
+    with call.variables.locked(cell):
+        value = _current(cell, NotFoundError)
+        _check_dtype(cell, value.dtype, updates.dtype)
+        if not value.ndim or updates.shape not in ((), wanted := indices.shape + value.shape[1:]):
+            raise InvalidArgumentError(
+                f"updates of shape {updates.shape} are neither a scalar nor a row of {cell}, which has shape "
+                f"{value.shape}, for each of the indices, which have shape {indices.shape}"
+            )
+        check_indices(indices, value.shape[0])
+        rows = as_rows(call.xp.broadcast_to(updates, wanted), indices.ndim)
+        total = with_rows_added(call.xp, as_rows(value, 1), indices.reshape(-1), rows)
+        call.variables.store(cell, total.reshape(value.shape))
+
+
+_INDICES = Arg("indices", "Tindices")
+define(
+    "ResourceGather",
+    [_RESOURCE, _INDICES],
+    [Arg("output", "dtype")],
+    {
+        "dtype": ANY_TYPE,
+        "Tindices": type_in(INDICES),
+        "batch_dims": integer(0),
+        "validate_indices": flag(True),
+    },
+    lambda attrs, resource, indices: None,
+    _gather,
+)
+define(
+    "ResourceScatterAdd",
+    [_RESOURCE, _INDICES, Arg("updates", "dtype")],
+    [],
+    {"dtype": type_in(NUMBERS), "Tindices": type_in(INDICES)},
+    shapes.no_outputs,
+    _scatter_add,
+)
+
+
 def _descent_shapes(attrs: Attrs, var: Shape, alpha: Shape, delta: Shape) -> list[Shape]:
     shapes.require_scalar("alpha", alpha)
     return []
@@ -168,6 +229,30 @@ def _apply_momentum(call: Call, var: Array, accum: Array, lr: Array, grad: Array
         call.variables.store(weights, call.xp.asarray(moved))
 
 
+_ADAM_RATES = "beta1_power", "beta2_power", "lr", "beta1", "beta2", "epsilon"
+
+
+def _adam_shapes(attrs: Attrs, *inputs: Shape) -> list[Shape]:
+    for name, shape in zip(_ADAM_RATES, inputs[3:-1], strict=True):
+        shapes.require_scalar(name, shape)
+    return []
+
+
+def _apply_adam(call: Call, *inputs: Array) -> None:
+    cells, given = [cell_of(each) for each in inputs[:3]], inputs[-1]
+    power1, power2, lr, beta1, beta2, epsilon, grad = map(widened, inputs[3:])
+    with call.variables.locked(*cells):
+        value, m, v = (widened(_like(cell, given, FailedPreconditionError)) for cell in cells)
+        share = grad * (1 - beta1)
+        m, v = m * beta1 + share, v * beta2 + grad * (1 - beta2) * grad
+        rate = lr * call.xp.sqrt(1 - power2) / (1 - power1) / (call.xp.sqrt(v) + epsilon)
+        ahead = share + m * beta1 if call.attrs["use_nesterov"] else m
+        value = without_overflow(call.xp, lambda value, ahead: value - rate * ahead, value, ahead)
+        results = [call.xp.asarray(each, given.dtype) for each in (value, m, v)]
+        for cell, result in zip(cells, results, strict=True):
+            call.variables.store(cell, result)
+
+
 # Updates always lock, so use_locking changes nothing.
 _TRAINING = {"T": type_in(NUMBERS), "use_locking": flag()}
 define(
@@ -185,4 +270,13 @@ define(
     {**_TRAINING, "use_nesterov": flag()},
     _momentum_shapes,
     _apply_momentum,
+)
+define(
+    "ResourceApplyAdam",
+    [*[Arg(name, RESOURCE) for name in ("var", "m", "v")], *map(Arg, _ADAM_RATES), Arg("grad")],
+    [],
+    {**_TRAINING, "use_nesterov": flag()},
+    _adam_shapes,
+    _apply_adam,
+    no_kernel=NUMBERS - INEXACT,
 )
