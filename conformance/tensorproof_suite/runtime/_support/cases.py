@@ -13,7 +13,7 @@ from zlib import crc32
 import pytest
 
 import tensorproof
-from tensorproof_suite.runtime._support.dtypes import DType
+from tensorproof_suite.runtime._support.dtypes import FLOAT32, INT32, INT64, DType
 
 Test = TypeVar("Test", bound=Callable[..., object])
 Parameters = Mapping[str, Any]
@@ -49,6 +49,16 @@ def each_dtype(dtypes: Iterable[DType], argument: str = "dtype") -> pytest.MarkD
 def each_op_and_dtype(dtypes_by_op: Mapping[str, Iterable[DType]]) -> pytest.MarkDecorator:
     pairs = {f"{op}-{dtype.name}": (op, dtype) for op, dtypes in dtypes_by_op.items() for dtype in dtypes}
     return cases("op, dtype", pairs)
+
+
+def each_call(dtypes: Iterable[DType], usual: object, others: Mapping[str, object]) -> pytest.MarkDecorator:
+    """The usual arguments in each dtype, and once with int64 indices, and then the others in float32."""
+    calls = {dtype.name: (dtype, INT32, usual) for dtype in dtypes} | {
+        "float32-int64": (FLOAT32, INT64, usual)
+    }
+    return cases(
+        "dtype, index, call", calls | {f"float32-{name}": (FLOAT32, INT32, x) for name, x in others.items()}
+    )
 
 
 SHAPES = {

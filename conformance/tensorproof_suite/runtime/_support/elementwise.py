@@ -223,6 +223,8 @@ KERNELS = {
         _unary("Sign", SIGNED + INEXACT, np.sign, real_tolerance=EXACT_ANY_ZERO),
         _unary("Square", NUMBERS, np.square),
         _unary("Relu", REALS, lambda x: np.maximum(x, 0), real_tolerance=EXACT_ANY_ZERO),
+        _unary("Relu6", REALS, lambda x: np.clip(x, 0, 6), real_tolerance=EXACT_ANY_ZERO),
+        _unary("Erf", FLOATS, np.vectorize(math.erf, [float]), real_tolerance=CLOSE),
         _unary("Floor", FLOATS, np.floor),
         _unary("Ceil", FLOATS, np.ceil),
         _unary("Round", INDICES + FLOATS, np.round, real_tolerance=EXACT_ANY_ZERO),

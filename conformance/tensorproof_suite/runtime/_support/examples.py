@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorproof_suite.runtime._support.compare import CLOSE_ANY_ZERO, EXACT, Tolerance
+from tensorproof_suite.runtime._support.compare import CLOSE_ANY_ZERO, EXACT, EXACT_ANY_ZERO, Tolerance
 from tensorproof_suite.runtime._support.context import Attrs, Inputs, Tensor
 from tensorproof_suite.runtime._support.dtypes import BOOL, FLOAT32, INT32, INT64, Array, f32, i32
 from tensorproof_suite.runtime._support.elementwise import KERNELS, Kernel
@@ -110,6 +110,68 @@ def _others() -> list[Example]:
     ]
 
 
-_OTHERS = {each.op: each for each in _others()}
+def _of_models() -> list[Example]:
+    x, places, ids = f32([[1, -2, 3], [4, 5, -6]]), i32([[1, 2], [0, 1]]), i32([1, 1])
+    # Two windows of 2 by 2, side by side.
+    image, kernel = f32(np.arange(16)).reshape(1, 2, 4, 2), f32(np.arange(16) % 3).reshape(2, 2, 2, 2)
+    windows, gradient = image.reshape(2, 2, 2, 2).swapaxes(0, 1), f32([[1, 2], [3, -4]])
+    sliding: dict[str, object] = {"strides": [1, 2, 2, 1], "padding": "VALID"}
+    pooling, greatest = {**sliding, "ksize": [1, 2, 2, 1]}, windows.max((1, 2))[None, None]
+    routed = np.zeros_like(image)
+    routed[0, 1, 1::2] = gradient
+
+    def call(
+        op: str, inputs: list[Any], output: Any, attrs: Attrs | None = None, **inferred: object
+    ) -> Example:
+        outputs = output if isinstance(output, list) else [np.ascontiguousarray(output)]
+        types = inferred if "Tparams" in inferred else {"T": FLOAT32, **inferred}
+        return Example(op, inputs, outputs, types, attrs or {}, EXACT_ANY_ZERO)
+
+    def summed(formula: str, *operands: Array) -> Array:
+        return f32(np.einsum(formula, *operands))
+
+    return [
+        call("Conv2D", [image, kernel], summed("wijc,ijco->wo", windows, kernel)[None, None], sliding),
+        call(
+            "DepthwiseConv2dNative",
+            [image, kernel],
+            summed("wijc,ijcm->wcm", windows, kernel).reshape(1, 1, 2, 4),
+            sliding,
+        ),
+        call(
+            "Conv2DBackpropInput",
+            [i32(image.shape), kernel, gradient[None, None]],
+            summed("wo,ijco->iwjc", gradient, kernel).reshape(image.shape),
+            sliding,
+        ),
+        call(
+            "Conv2DBackpropFilter",
+            [image, i32(kernel.shape), gradient[None, None]],
+            summed("wijc,wo->ijco", windows, gradient),
+            sliding,
+        ),
+        call("MaxPool", [image], greatest, pooling),
+        call("AvgPool", [image], windows.mean((1, 2))[None, None], pooling),
+        call("MaxPoolGrad", [image, greatest, gradient[None, None]], routed, pooling),
+        call("BiasAdd", [x, x[0]], x + x[0]),
+        call("BiasAddGrad", [x], x.sum(0)),
+        call("ReluGrad", [-x, x], np.minimum(-x, 0)),
+        call("StridedSlice", [x, i32([1, 0]), i32([2, 3]), i32([1, 2])], x[1:, ::2], Index=INT32),
+        call("Pad", [x, places], np.pad(x, places), Tpaddings=INT32),
+        call("PadV2", [x, places, f32(7)], np.pad(x, places, constant_values=7), Tpaddings=INT32),
+        call("Tile", [x, i32([2, 1])], np.vstack([x, x]), Tmultiples=INT32),
+        call("SplitV", [x, i32([1, 2]), i32(1)], [x[:, :1], x[:, 1:]], {"num_split": 2}, Tlen=INT32),
+        call("ReverseV2", [x, i32([1])], x[:, ::-1], Tidx=INT32),
+        call("Cumsum", [x, i32(1)], x.cumsum(1), Tidx=INT32),
+        call("TopKV2", [x, i32(1)], [f32([[3], [5]]), i32([[2], [1]])], Tk=INT32),
+        call("Where", [np.maximum(x, 0)], np.argwhere(x > 0).astype(INT64)),
+        call("GatherNd", [x, places], f32([-6, -2]), Tparams=FLOAT32, Tindices=INT32),
+        call("ScatterNd", [places, f32([7, 8]), i32([2, 3])], f32([[0, 8, 0], [0, 0, 7]]), Tindices=INT32),
+        call("TensorScatterUpdate", [x, places, f32([7, 8])], f32([[1, 8, 3], [4, 5, 7]]), Tindices=INT32),
+        call("UnsortedSegmentSum", [x, ids, i32(2)], f32([[0, 0, 0], [5, 3, -3]]), Tindices=INT32),
+    ]
+
+
+_OTHERS = {each.op: each for each in _others() + _of_models()}
 OPS = [*KERNELS, *_OTHERS]
 OPS_WITH_OUTPUTS = [op for op in OPS if op != "Assert"]

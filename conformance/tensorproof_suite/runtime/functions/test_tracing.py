@@ -55,6 +55,8 @@ SHAPED_BY_VALUES = {
     *("Sum", "Prod", "Mean", "Max", "Min", "All", "Any", "ArgMax", "ArgMin"),
     *("Reshape", "ExpandDims", "Transpose", "BroadcastTo", "ConcatV2", "Concat", "Split", "Slice"),
     *("GatherV2", "Fill", "Range", "OneHot"),
+    *("Conv2DBackpropInput", "Conv2DBackpropFilter", "StridedSlice", "Pad", "PadV2", "Tile", "SplitV"),
+    *("ReverseV2", "Cumsum", "TopKV2", "Where", "ScatterNd", "UnsortedSegmentSum"),
 }
 FUN_26 = Clause(
     "FUN-26",

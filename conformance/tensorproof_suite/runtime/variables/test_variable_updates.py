@@ -268,10 +268,11 @@ def test_momentum_before_assign(runtime, order):
         "descent": ("ResourceApplyGradientDescent", "w"),
         "momentum_var": ("ResourceApplyMomentum", "wv"),
         "momentum_accum": ("ResourceApplyMomentum", "vw"),
+        "adam": ("ResourceApplyAdam", "wvv"),
     },
 )
 @runs("VarHandleOp", "AssignVariableOp")
 def test_error_of_step_before_assign(runtime, op, names):
     handles = {"v": Variable.holding(runtime, f32(1)).handle, "w": Variable.named(runtime, "w").handle}
-    inputs = [handles[name] for name in names] + [f32(1)] * (len(names) + 1)
+    inputs = [handles[name] for name in names] + [f32(1)] * {1: 2, 2: 3, 3: 7}[len(names)]
     runtime.refuses(op, inputs, {"use_locking": len(names) > 1}, codes=NO_VALUE, room=0)

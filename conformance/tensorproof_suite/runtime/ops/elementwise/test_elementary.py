@@ -149,6 +149,24 @@ def test_relu(runtime, case):
     case.check(runtime)
 
 
+@Clause("OPS-317", "Relu6 is x, held within the range from 0 to 6, and NaN for NaN.")
+@kernel_cases("Relu6")
+@sampled
+def test_relu6(runtime, case):
+    case.check(runtime)
+
+
+@Clause(
+    "OPS-318",
+    f"""Erf is the error function, {WITHIN}. It keeps the sign of a zero, tends to -1 and 1, and is NaN only
+    for NaN.""",
+)
+@kernel_cases("Erf")
+@sampled
+def test_erf(runtime, case):
+    case.check(runtime)
+
+
 OPS_314 = Clause(
     "OPS-314",
     f"""Softmax is exp(x) over its sum along the last axis, {WITHIN}, relative to the largest result of the
