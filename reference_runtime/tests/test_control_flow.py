@@ -8,7 +8,7 @@ import pytest
 
 import reference_runtime as rr
 from reference_runtime import ops
-from test_support.waiting import DEADLINE, eventually
+from test_support.waiting import DEADLINE
 
 
 def collatz_steps(n):
@@ -153,10 +153,9 @@ def test_a_branch_that_does_not_fit_is_named(ctx, other, complaint):
 
 @pytest.mark.parametrize("error", [rr.CancelledError, rr.FailedPreconditionError])
 def test_an_endless_loop_ends_when_it_is_cancelled_or_its_context_closes(ctx, error):
-    turns, manager, raised = ctx.variable(0), rr.CancellationManager(), []
-    endless = ctx.function(
-        lambda x: ops.while_loop(lambda x: True, lambda x: [turns.assign_add(1) or x], [x])
-    )
+    turning, manager, raised = threading.Event(), rr.CancellationManager(), []
+    ctx.register_op("Turn", lambda call, x: turning.set() or x, inputs={"x": "T"}, outputs={"y": "T"})
+    endless = ctx.function(lambda x: ops.while_loop(lambda x: True, lambda x: ctx.execute("Turn", [x]), [x]))
 
     def run():
         with manager.scope(), pytest.raises(error) as caught:
@@ -164,7 +163,7 @@ def test_an_endless_loop_ends_when_it_is_cancelled_or_its_context_closes(ctx, er
         raised.append(caught.value)
 
     (thread := threading.Thread(target=run, daemon=True)).start()
-    eventually(lambda: turns > 2)
+    assert turning.wait(DEADLINE)
     manager.cancel() if error is rr.CancelledError else ctx.close()
     thread.join(DEADLINE)
     assert raised
