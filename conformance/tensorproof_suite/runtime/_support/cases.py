@@ -97,9 +97,17 @@ class Clause(tensorproof.Clause):
 
     Unless `modes` says otherwise it runs in both executors' modes, and a clause of OPS on the accelerator
     too. A basic clause is synchronous only, because a backend may decline the rest.
+
+    `--device` runs the synchronous cases of OPS, VAR and HND, except those of a clause that is `about_cpu`.
     """
 
     modes: Sequence[Mode] = ()
+    about_cpu: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.id.startswith(("OPS-", "VAR-", "HND-")) and not self.about_cpu:
+            object.__setattr__(self, "on_device", True)
 
     def __call__(self, test: Test) -> Test:
         marks = vars(test).get("pytestmark", [])
@@ -115,6 +123,7 @@ class Clause(tensorproof.Clause):
                     rows[case] = [mode, *(value for _, values in point for value in values)]
         names = ["mode", *(name for axis in axes for name in _arguments(axis))]
         pytest.mark.parametrize(names, list(rows.values()), ids=list(rows))(test)
+        vars(test)["proof_on_device"] = lambda parameters: parameters["mode"] is SYNC
         # A function, since few runs need them.
         vars(test)["proof_ops"] = lambda: {
             f"{self.id}/{test.__name__.removeprefix('test_')}[{case}]": _ops(

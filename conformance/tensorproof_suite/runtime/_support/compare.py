@@ -72,6 +72,11 @@ def show_array(values: Array) -> str:
     return f"{show_type(values.dtype, values.shape)} {' '.join(text.split())}"
 
 
+def agree(got: Array, expected: Array, tolerance: Tolerance) -> bool:
+    alike = (got.dtype, got.shape) == (expected.dtype, expected.shape)
+    return alike and bool(_agrees(got, expected, tolerance).all())
+
+
 def expect_array(
     got: Array,
     expected: Array,

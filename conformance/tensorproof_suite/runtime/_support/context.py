@@ -44,6 +44,12 @@ Attrs: TypeAlias = Mapping[str, object]
 # The modes of a case call these, whatever it is about. A barrier only brings out the errors of earlier ops.
 _NEVER_AT_FAULT = ("barrier", "accelerator_devices")
 
+# The place of the input whose dtype names the kernel, where that is not the first.
+_DATA_AT = {
+    **dict.fromkeys(["Concat", "Conv2DBackpropInput", "Fill", "ScatterNd", "Select", "SelectV2", "Split"], 1),
+    "OneHot": 2,
+}
+
 
 class Context:
     def __init__(self, backend: Backend, options: ContextOptions, *, accelerated: bool = False) -> None:
@@ -55,6 +61,7 @@ class Context:
         self._tensors: dict[Tensor, None] = {}
         self._numbers = count(1)
         self._cleanup = ExitStack()
+        self._expects_error = False
 
     @property
     def _context(self) -> BackendContext:
@@ -146,12 +153,17 @@ class Context:
         """Where an unplaced op must run: the first CPU, or None if the backend may prefer an accelerator."""
         return self.cpu() if all("/device:CPU:" in name for name in self.devices()) else None
 
+    def _is_in_table(self, device: str | None) -> bool:
+        """The report's table of ops is about valid calls, on the device that the run is about."""
+        return device is None and not (self._expects_error or self.options.accelerators or self.options.gpus)
+
     def upload(self, array: Array, device: str | None = None) -> Tensor:
+        dtype = array.dtype.name if self._is_in_table(device) else ""
         context, values, device = self._context, array.copy(), self._placed(device)
         layout = "" if array.flags.carray else f" with {_show_layout(array)}"
         # A fault's example is best in float32 or int32, and worst in bfloat16, which NumPy lacks.
         rarity = 0 if values.itemsize == 4 else 2000 if values.dtype.kind == "V" else 500
-        action = Action("upload", "upload", size=values.size + rarity)
+        action = Action("upload", "upload", size=values.size + rarity, dtype=dtype)
         name, origin = self._note(lambda: f"upload({show_array(values)}{layout}, device={device!r})", action)
         return self._track(context.upload(array, device), name, origin, values)
 
@@ -171,6 +183,27 @@ class Context:
             finally:
                 self._context.release(handle)
         return True
+
+    def rerun(self, op: str, inputs: Inputs, attrs: Attrs, outputs: int, at: int, wait: bool) -> Array:
+        """One output of the op on new uploads of `inputs`, which are first read back if it is to `wait`.
+
+        Not noted, since it only tells which call to blame.
+        """
+        context, device = self._context, self._placed(None)
+        with ExitStack() as cleanup:
+
+            def upload(tensor: Any) -> Handle:
+                if isinstance(tensor, list):
+                    return [upload(each) for each in tensor]
+                cleanup.callback(context.release, handle := context.upload(tensor.uploaded.copy(), device))
+                if wait:
+                    context.download(handle)
+                return handle
+
+            results = context.execute(op, upload(list(inputs)), dict(attrs), device, outputs)
+            for handle in results:
+                cleanup.callback(context.release, handle)
+            return context.download(results[at])
 
     def describe(self, tensor: Tensor) -> TensorInfo:
         note_call(lambda: f"describe({tensor.name})", tensor.made_by)
@@ -239,13 +272,16 @@ class Context:
         if manager is not None:
             run = partial(self._method("execute_cancellable"), manager.handle)
             opening = f"execute_cancellable({manager!r}, "
-        tensors, given, device = self.tensors(inputs), dict(attrs or {}), self._placed(device)
+        tensors, given = self.tensors(inputs), dict(attrs or {})
+        dtype = _kernel_dtype(op, tensors, given) if self._is_in_table(device) else ""
+        device = self._placed(device)
         slots = (outputs or 0) if room is None else room
         return self.collect(
             lambda: f"{opening}{op!r}, {tensors}, {given}, device={device!r}, num_outputs={slots})",
             lambda: run(op, unwrap(tensors), dict(given), device, slots),
             outputs,
             op,
+            dtype,
         )
 
     def collect(
@@ -254,9 +290,10 @@ class Context:
         produce: Callable[[], object],
         outputs: int | None,
         blamed: str = "execute",
+        dtype: str = "",
     ) -> list[Tensor]:
         """Make a call that returns a list of handles, and take charge of them. `blamed` names the call."""
-        action = _action(blamed, changes=outputs == 0)
+        action = _action(blamed, changes=outputs == 0, dtype=dtype)
         name, _ = self._note(origin, action)
         handles: Any = produce()
         expect(isinstance(handles, Sequence), expected="a list of handles", got=handles)
@@ -293,8 +330,22 @@ class Context:
 
 
 @cache
-def _action(name: str, *, changes: bool = False) -> Action:
-    return Action(name, name, changes=changes)
+def _action(name: str, *, changes: bool = False, dtype: str = "") -> Action:
+    return Action(name, name, changes=changes, dtype=dtype)
+
+
+def _kernel_dtype(op: str, inputs: Sequence[Tensor | list[Tensor]], attrs: Attrs) -> str:
+    """That of the op's data. It is empty for a function, and where only the backend could tell."""
+    if isinstance(dtype := attrs.get("dtype"), np.dtype):
+        return dtype.name
+    data: Any = list(inputs[_DATA_AT.get(op, 0) :])
+    while data and isinstance(data, list):
+        data = data[0]
+    if not (isinstance(data, Tensor) and op[:1].isupper()):
+        return ""
+    if data.uploaded is not None:
+        return data.uploaded.dtype.name
+    return data.made_by.dtype if data.made_by and data.made_by.name == "VarHandleOp" else ""
 
 
 def unwrap(argument: object) -> Any:

@@ -1,16 +1,17 @@
 """The checks that clauses make on a context."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from tensorproof import Backend, Code, ContextOptions, Severity, StatusError
-from tensorproof.checks import Caught, Effect, Harm, Mismatch, expect_status, show_error
+from tensorproof.checks import Action, Caught, Effect, Harm, Mismatch, expect_status, show_error
 from tensorproof.evidence import Answer, allowing
 from tensorproof_suite.runtime._support.cases import ACCELERATOR, ASYNC, Mode
-from tensorproof_suite.runtime._support.compare import EXACT, Tolerance, expect_array, show_type
+from tensorproof_suite.runtime._support.compare import EXACT, Tolerance, agree, expect_array, show_type
 from tensorproof_suite.runtime._support.context import Attrs, Context, Inputs, Tensor
 from tensorproof_suite.runtime._support.dtypes import Array
 
@@ -102,11 +103,14 @@ class Runtime(Context):
         wanted = expected if isinstance(expected, list) else [np.asarray(expected)]
         tensors = self.tensors(inputs)
         results = self.execute(op, tensors, attrs, device=device, outputs=len(wanted))
-        for result, values in zip(results, wanted, strict=True):
+        for at, (result, values) in enumerate(zip(results, wanted, strict=True)):
             try:
                 self.expect(result, values, tolerance, on=on, operands=operands)
-            except Mismatch:
+            except Mismatch as mismatch:
                 self._expect_sound_uploads(tensors)
+                if device is None:
+                    again = partial(self.rerun, op, tensors, attrs or {}, len(wanted), at)
+                    _blame_late_upload(mismatch, tensors, again, values, tolerance)
                 raise
         if not results:
             self.settle()
@@ -160,7 +164,7 @@ class Runtime(Context):
         """
         self.start()
         if_accepted = if_accepted or _IF_ACCEPTED.get(codes[0], Severity.MINOR)
-        with expect_status(*codes, if_accepted=if_accepted) as caught:
+        with expect_status(*codes, if_accepted=if_accepted) as caught, self._expecting_error():
             yield caught
         if caught.error is None:
             self.expect_unchanged(inputs)
@@ -171,11 +175,19 @@ class Runtime(Context):
         """The block either holds or fails with one of `codes`."""
         self.start()
         try:
-            with allowing(*codes):
+            with allowing(*codes), self._expecting_error():
                 yield
         except StatusError:
             with self.refusal(*codes):
                 raise
+
+    @contextmanager
+    def _expecting_error(self) -> Iterator[None]:
+        before, self._expects_error = self._expects_error, True
+        try:
+            yield
+        finally:
+            self._expects_error = before
 
 
 @contextmanager
@@ -206,6 +218,27 @@ def lost_if(code: Code) -> Iterator[None]:
 
 def flatten(inputs: Sequence[Tensor | list[Tensor]]) -> list[Tensor]:
     return [tensor for each in inputs for tensor in (each if isinstance(each, list) else [each])]
+
+
+def _blame_late_upload(
+    mismatch: Mismatch,
+    inputs: Sequence[Tensor | list[Tensor]],
+    rerun: Callable[[bool], Array],
+    expected: Array,
+    tolerance: Tolerance,
+) -> None:
+    """An op that is wrong again at once, but right once its inputs have been waited for, is not at fault."""
+    uploads = [each.uploaded for each in flatten(inputs) if each.uploaded is not None]
+    if mismatch.severity is not Severity.CRITICAL or len(uploads) < len(flatten(inputs)):
+        return
+    if not any(each.size for each in uploads):
+        return
+    with suppress(Exception):  # An error proves nothing.
+        # Several times over, since a kernel that reads stray memory is right or wrong by chance.
+        if all(agree(rerun(wait), expected, tolerance) is wait for wait in [True, False] * 4):
+            upload = Action("upload", "upload", ("late",), dtype=uploads[-1].dtype.name)
+            mismatch.history = mismatch.history._replace(last=upload)
+            mismatch.effect = Effect(Harm.WRONG_DATA, "returns before its values have reached the device")
 
 
 @contextmanager

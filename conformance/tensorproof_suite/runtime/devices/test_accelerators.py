@@ -159,7 +159,9 @@ def check_mirror(runtime):
     runtime.expect(x, matrix(), on=runtime.cpu())
 
 
-@Clause("PLC-06", "The silent copy of a CPU's tensor for an op on a GPU leaves a mirror there.")
+@Clause(
+    "PLC-06", "The silent copy of a CPU's tensor for an op on a GPU leaves a mirror there.", on_device=True
+)
 def test_mirror_on_gpu(runtime):
     check_mirror(runtime.open(gpus=1))
 
@@ -168,6 +170,7 @@ def test_mirror_on_gpu(runtime):
     "PLC-12",
     """The silent copy of a CPU's tensor for an op on an accelerator leaves a mirror there. The tensor stays
     on its CPU.""",
+    on_device=True,
 )
 def test_mirror(runtime):
     check_mirror(runtime.open(accelerators=1))
@@ -177,6 +180,7 @@ PLC_13 = Clause(
     "PLC-13",
     """Every op runs on an accelerator with inputs from the host, and on the host with inputs from an
     accelerator. Under EXPLICIT a float input from the other side is INVALID_ARGUMENT.""",
+    on_device=True,
 )
 each_direction = each("direction", ["to_accelerator", "to_host"])
 

@@ -29,6 +29,7 @@ from tensorproof_suite.runtime._support.runtime import flatten
     """An uploaded float32 matrix downloads as it was. It is described with its dtype and shape, and with the
     first CPU as both its device and its backing device.""",
     basic=True,
+    about_cpu=True,
 )
 def test_round_trip(runtime):
     runtime.expect(runtime.upload(matrix()), matrix(), on=runtime.cpu())
@@ -97,7 +98,11 @@ def test_unknown_destination(runtime, call, device):
     runtime.expect(runtime.copy_to(tensor, runtime.cpu()), matrix())
 
 
-@Clause("HND-07", "A copy has a handle of its own: releasing it leaves the original, on its own device.")
+@Clause(
+    "HND-07",
+    "A copy has a handle of its own: releasing it leaves the original, on its own device.",
+    about_cpu=True,
+)
 @cases("cpus", {"same_device": 1, "other_device": 2})
 def test_original_outlives_copy(runtime, cpus):
     runtime = runtime.open(cpus=cpus)
@@ -285,7 +290,11 @@ def test_download_outlives_tensor(runtime, shape):
     expect_array(array, sample(shape), call="an array downloaded before release() and close()")
 
 
-@Clause("HND-17", "An upload goes to the device that it names, and to the first CPU if it names none.")
+@Clause(
+    "HND-17",
+    "An upload goes to the device that it names, and to the first CPU if it names none.",
+    about_cpu=True,
+)
 @cases("cpus", {"one_cpu": 1, "three_cpus": 3})
 def test_upload_to_each_device(runtime, cpus):
     runtime = runtime.open(cpus=cpus)
