@@ -59,6 +59,9 @@ nav:
       - filesystem-authors/gcs-behaviour.md
   - Test a runtime:
       - runtime-authors/guide.md
+      - runtime-authors/plugins.md
+      - runtime-authors/array-api.md
+      - runtime-authors/devices.md
       - runtime-authors/adapter.md
       - runtime-authors/optional-protocols.md
       - runtime-authors/coverage.md
