@@ -61,9 +61,9 @@ def test_our_own_changes_are_described_at_once(connect):
     assert not fs.exists("bkt/f")
 
 
-def test_a_missing_file_and_a_folder_are_always_asked_for(server, connect):
+def test_a_missing_file_and_a_folder_are_always_asked_for(server, connect, operations):
     fs = connect(version_ttl=1000)
-    assert not fs.exists("bkt/d")
+    assert (fs.exists("bkt/d"), operations()) == (False, ["stat", "list"])
 
     server.put("bkt", "d/f", b"one")
     assert fs.info("bkt/d")["type"] == "directory"

@@ -6,7 +6,6 @@ None is cached, but for a file's description under `version_ttl`.
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import inspect
 import re
 import time
@@ -68,10 +67,15 @@ class Metadata(AsyncFileSystem, ChainedFileSystem):  # type: ignore[misc]
         """A file's description is trusted for as long as its version. Any other is always asked for."""
         path, cached = self._path(path), self._cached_store
         if cached.settings.version_ttl and not kwargs:
-            with contextlib.suppress(FileNotFoundError, IsADirectoryError):
-                version = None if refresh else cached.versions.trusted(path)
-                if info := (version and version.stat.info) or (await cached.look_up(path, {})).stat.info:
-                    return dict(info)
+            version = None if refresh else cached.versions.trusted(path)
+            try:
+                return dict(
+                    (version and version.stat.info) or (await cached.look_up(path, {})).stat.info or {}
+                )
+            except FileNotFoundError:
+                return await self._store.info_of_no_file(path)
+            except IsADirectoryError:
+                pass
         return await self._store.info(path, **kwargs)
 
     async def _size(self, path: Any) -> int | None:

@@ -63,6 +63,10 @@ class Store(Connection):
         self._forget_listings(path)
         return dict(await self.call("info", path, **options))
 
+    async def info_of_no_file(self, path: str) -> Info:
+        """`info` of a path at which `stat` has just found nothing."""
+        return await self.info(path)
+
     async def ls(self, path: str, **options: Any) -> list[Info]:
         self._forget_listings(path)
         return [dict(entry) for entry in await self.call("ls", path, detail=True, **options)]

@@ -70,7 +70,7 @@ class GcsStore(BucketStore, RangeStore):
     # Metadata
 
     async def info(self, path: str, **options: Any) -> Info:
-        bucket, key, generation = self.client.split_path(path)
+        bucket, key, _ = self.client.split_path(path)
         if not bucket:
             return {"name": "", "size": 0, "type": "directory"}
         if not key:
@@ -78,8 +78,13 @@ class GcsStore(BucketStore, RangeStore):
         try:
             return await self._describe_object(path, options.get("generation"))
         except FileNotFoundError:
-            if generation or options.get("generation"):
+            if options.get("generation"):
                 raise
+        return await self.info_of_no_file(path)
+
+    async def info_of_no_file(self, path: str) -> Info:
+        if self.client.split_path(path)[2]:
+            raise os_error(errno.ENOENT, path)
         return await self.client.describe_directory(path)
 
     async def stat(self, path: str, **options: Any) -> Stat:
