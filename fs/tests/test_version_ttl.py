@@ -63,10 +63,11 @@ def test_our_own_changes_are_described_at_once(connect):
 
 def test_a_missing_file_and_a_folder_are_always_asked_for(server, connect, operations):
     fs = connect(version_ttl=1000)
-    assert (fs.exists("bkt/d"), operations()) == (False, ["stat", "list"])
+    assert not fs.exists("bkt/d")
+    operations()
 
     server.put("bkt", "d/f", b"one")
-    assert fs.info("bkt/d")["type"] == "directory"
+    assert (fs.info("bkt/d")["type"], operations()) == ("directory", ["stat", "list"])
     server.filesystem().rm("bkt/d/f")
     assert not fs.exists("bkt/d")
 

@@ -69,9 +69,9 @@ class Metadata(AsyncFileSystem, ChainedFileSystem):  # type: ignore[misc]
         if cached.settings.version_ttl and not kwargs:
             version = None if refresh else cached.versions.trusted(path)
             try:
-                return dict(
-                    (version and version.stat.info) or (await cached.look_up(path, {})).stat.info or {}
-                )
+                if not (version and version.stat.info):
+                    version = await cached.look_up(path, {})
+                return dict(version.stat.info or {})
             except FileNotFoundError:
                 return await self._store.info_of_no_file(path)
             except IsADirectoryError:
