@@ -66,8 +66,10 @@ class Source:
             fetched.update(zip(offsets, await self._from_store(version, gap, step), strict=True))
 
         for other in self.first_reads.overlapping(version.name, span):
-            await other.ended.wait()
-            found |= other.blocks if other.version is version else {}
+            await other.named.wait()
+            if other.version is version:
+                await other.ended.wait()
+                found |= other.blocks
         on_disk, lock = await self._disk.load(version.stat, span) if self._disk else ({}, None)
         found |= on_disk
         with contextlib.closing(lock) if lock else contextlib.nullcontext():

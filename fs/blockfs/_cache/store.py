@@ -200,12 +200,13 @@ class CachedStore:
             async def read_on(version: Version, offset: int, length: int) -> list[bytes]:
                 with until_read:
                     fetched = await self._source.fetch(version, offset, length, reply)
-                    read.version, read.blocks = version, dict(zip(blocks[::step], fetched, strict=True))
+                    read.blocks = dict(zip(blocks[::step], fetched, strict=True))
                     return fetched
 
             has_them = 0 <= blocks.start - reply.span.start < step and blocks.stop <= reply.span.stop
             if blocks and has_them and await self.cache._adopt(version, blocks, size, read_on):
                 until_read = held.pop_all()
+                read.version = version
                 read.named.set()
             return version
 
