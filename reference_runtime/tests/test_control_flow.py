@@ -98,6 +98,55 @@ def test_a_loop_keeps_its_dtypes_and_shapes(ctx, body, complaint):
             function(ctx.tensor([1.0]))
 
 
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_results_stay_where_eager_code_leaves_them(asynchronous):
+    def advance(i, x):
+        i, x = ops.while_loop(lambda i, x: i < 2, lambda i, x: (i + 1, x * 2), [i, x])
+        return ops.cond(i > 0, lambda: (-i, x + 1), lambda: (i, x))
+
+    with rr.Context(cpus=2, gpus=0, asynchronous=asynchronous, placement="explicit") as ctx:
+        start, traced = (ctx.tensor(0), ctx.tensor([1, 2], "CPU:1")), ctx.function(advance)
+        for function in advance, traced:
+            results = [(each.tolist(), each.device) for each in function(*start)]
+            assert results == [(-2, start[0].device), ([5, 9], start[1].device)]
+        nodes = traced.definition(*start).nodes
+        assert [node.device for node in nodes if node.op in ("If", "While")] == [start[1].device] * 2
+
+
+def test_branches_are_matched_by_key(ctx):
+    choose = ctx.function(
+        lambda x: ops.cond(x > 0, lambda: {"a": x, "b": -x}, lambda: {"b": x * 2, "a": x * 3})
+    )
+    assert {key: int(each) for key, each in choose(np.array(-1)).items()} == {"a": -3, "b": -2}
+
+
+@pytest.mark.parametrize(
+    "results",
+    [
+        (np.zeros(2000), np.eye(1, 2000, 1000)[0]),
+        (np.array([1.0]), np.array([1 + 1e-12])),
+        (0.0, -0.0),
+        ([1], [1, 1]),
+        ({"a": 1}, {"b": 1}),
+    ],
+)
+def test_values_that_are_no_tensors_cannot_differ_between_branches_even_if_they_print_alike(ctx, results):
+    with pytest.raises(rr.InvalidArgumentError, match="otherwise the same values"):
+        ctx.function(lambda x: ops.cond(x, lambda: results[0], lambda: results[1]))(np.array(False))
+
+
+def test_replicas_need_a_condition_of_their_own(ctx):
+    x = ctx.parallel_device(["CPU:0", "CPU:1"]).pack([1, 2])
+    for function in (
+        lambda i: ops.cond(i > 0, lambda: -x, lambda: x),
+        lambda i: ops.while_loop(lambda i, x: i < 2, lambda i, x: (i + 1, -x), [i, x]),
+    ):
+        with pytest.raises(
+            rr.InvalidArgumentError, match="needs its condition, or its first value, there too"
+        ):
+            ctx.function(function)(ctx.tensor(0))
+
+
 def test_a_tensor_cannot_leave_its_branch(ctx):
     def leak(x):
         inner = []

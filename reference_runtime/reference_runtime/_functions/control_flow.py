@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from numbers import Number
 from typing import Any
 
 from reference_runtime._core.dtypes import BOOL
@@ -14,7 +16,7 @@ from reference_runtime._core.host import as_array
 from reference_runtime._core.operators import Operand
 from reference_runtime._core.tensor import Tensor
 from reference_runtime._dispatch.dispatcher import dispatcher_of
-from reference_runtime._functions.nests import leaves_of, map_leaves
+from reference_runtime._functions.nests import map_leaves
 from reference_runtime._functions.tracer import Tracer
 
 
@@ -31,18 +33,47 @@ def cond(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) 
 
     def branch(function: Callable[[], Any]) -> list[Tensor]:
         results.append(_values(function()))
-        return leaves_of(results[-1], Tensor)
+        return _in_order_of(results[0], results[-1])
 
     scalar = condition.reshape(())
-    functions, captured = _trace(outer, scalar.device, [], [lambda: branch(then), lambda: branch(otherwise)])
-    first, second = (
-        map_leaves(each, lambda x: x.dtype if isinstance(x, Tensor) else repr(x)) for each in results
-    )
-    if repr(first) != repr(second):
-        raise InvalidArgumentError(f"the branches of cond must return like tensors, not {first} and {second}")
+    functions, captured, device = _trace(outer, scalar, [], [lambda: branch(then), lambda: branch(otherwise)])
     names = dict(zip(("then_branch", "else_branch"), map(outer.add_function, functions), strict=True))
-    outputs = iter(scalar._execute("If", [scalar, captured], names))
-    return map_leaves(results[0], lambda leaf: next(outputs) if isinstance(leaf, Tensor) else leaf)
+    outputs = iter(dispatcher_of(scalar).execute("If", [scalar, captured], names, device))
+    return map_leaves(
+        results[0], lambda leaf: _beside(leaf, next(outputs)) if isinstance(leaf, Tensor) else leaf
+    )
+
+
+def _in_order_of(first: Any, second: Any) -> list[Tensor]:
+    """The tensors of `second`. All else must be equal, since the trace keeps only what `first` has."""
+    if isinstance(first, Tensor) and isinstance(second, Tensor):
+        if first.dtype == second.dtype:
+            return [second]
+    elif type(first) is not type(second):
+        pass
+    elif isinstance(first, dict):
+        if first.keys() == second.keys():
+            return [each for key in first for each in _in_order_of(first[key], second[key])]
+    elif isinstance(first, list | tuple):
+        if len(first) == len(second):
+            return [each for pair in zip(first, second, strict=True) for each in _in_order_of(*pair)]
+    elif first is second or (isinstance(first, str | bytes | Number) and repr(first) == repr(second)):
+        return []
+    shown = (reprlib.repr(map_leaves(each, _dtype_or_itself)) for each in (first, second))
+    raise InvalidArgumentError(
+        "the branches of cond must return like tensors, and otherwise the same values, not {} and {}".format(
+            *shown
+        )
+    )
+
+
+def _dtype_or_itself(leaf: object) -> object:
+    return leaf.dtype if isinstance(leaf, Tensor) else leaf
+
+
+def _beside(original: Tensor, output: Tensor) -> Tensor:
+    """If and While leave every output on their own device, which eager code would not."""
+    return output if output.device == original.device else output.to(original.device)
 
 
 def while_loop(
@@ -73,10 +104,12 @@ def while_loop(
         while holds(*start)[0]:
             start = step(*start)
         return tuple(start)
-    (test, turn), captured = _trace(outer, first.device, start, [holds, step])
+    (test, turn), captured, device = _trace(outer, first, start, [holds, step])
     turn = replace(turn, outputs=[*turn.outputs, *map(Parameter, range(len(start), len(turn.parameters)))])
     names = {"cond": outer.add_function(test), "body": outer.add_function(turn)}
-    return tuple(first._execute("While", [start + captured], names)[: len(start)])
+    return tuple(
+        map(_beside, start, dispatcher_of(first).execute("While", [start + captured], names, device))
+    )
 
 
 def _like(old: Tensor, value: object) -> Tensor:
@@ -100,13 +133,19 @@ def _values(nest: Any) -> Any:
 
 
 def _trace(
-    outer: Tracer, device: str, arguments: Sequence[Tensor], functions: Sequence[Callable[..., list[Tensor]]]
-) -> tuple[list[FunctionDef], list[Tensor]]:
-    """Definitions with the same parameters: the arguments, and then the tensors that any of them captured."""
+    outer: Tracer,
+    leader: Tensor,
+    arguments: Sequence[Tensor],
+    functions: Sequence[Callable[..., list[Tensor]]],
+) -> tuple[list[FunctionDef], list[Tensor], str]:
+    """Definitions with the same parameters: the arguments, and then the tensors that any of them captured.
+
+    Last comes the op's device: that of the first result that is no scalar, which so stays where it is.
+    """
     for argument in arguments:
         with suppress(InvalidArgumentError):
             _ = argument.shape  # one that follows from a variable's is known only once it is asked for
-    definitions, captured = [], list[Tensor]()
+    traces, captured = [], list[Tensor]()
     for function in functions:
         tracer = outer.nested()
         parameters = [tracer.parameter(each) for each in arguments]
@@ -114,6 +153,21 @@ def _trace(
             tracer.symbol(tensor)
         with tracer.recording():
             outputs = function(*parameters)
-        definitions.append(tracer.finish(outputs, device)[0])
+        for tensor in outputs:
+            tracer.symbol(tensor)
+        traces.append((tracer, outputs))
         captured = tracer.captured
-    return [replace(each, parameters=definitions[-1].parameters) for each in definitions], captured
+    if not leader._spec.device.virtual:
+        if parallel := [each.device for each in (*arguments, *captured) if each._spec.device.replicas]:
+            raise InvalidArgumentError(
+                f"a traced branch or loop that uses {parallel[0]} needs its condition, or its first value, "
+                f"there too, not on {leader.device}; pack or replicate it"
+            )
+        results = arguments or traces[0][1]
+        leader = next((x for x in results if x._spec.shape != () and not x._spec.device.composite), leader)
+    definitions = [tracer.finish(outputs, leader.device)[0] for tracer, outputs in traces]
+    return (
+        [replace(each, parameters=definitions[-1].parameters) for each in definitions],
+        captured,
+        leader.device,
+    )
