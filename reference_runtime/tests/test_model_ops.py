@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from reference_runtime import ops
+from reference_runtime import InvalidArgumentError, ops
 
 
 @pytest.mark.parametrize("data_format", ["NHWC", "NCHW"])
@@ -39,6 +39,15 @@ def test_depthwise_is_a_convolution_with_a_group_for_each_channel(ctx):
 def test_erf_is_within_two_epsilons_between_all_its_points(ctx, dtype):
     x = np.linspace(-6.1, 6.1, 20001, dtype=dtype)
     assert_allclose(ops.erf(ctx.tensor(x)), [math.erf(each) for each in x], rtol=2 * np.finfo(dtype).eps)
+
+
+def test_a_window_that_is_too_long_gives_nothing_or_an_error_as_in_tensorflow(ctx):
+    x, strides = ctx.tensor(np.ones((1, 2, 1, 1))), [1, 3, 1, 1]
+    for length in 3, 7:
+        assert ops.avg_pool(x, [1, length, 1, 1], strides, "VALID").shape == (1, 0, 1, 1)
+        assert ops.conv2d(x, np.ones((length, 1, 1, 1)), strides, "VALID").shape == (1, 0, 1, 1)
+    with pytest.raises(InvalidArgumentError, match="a window of 8 does not fit in a size of 2"):
+        ops.avg_pool(x, [1, 8, 1, 1], strides, "VALID")
 
 
 def test_bad_indices_may_be_ignored(ctx):

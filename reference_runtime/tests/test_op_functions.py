@@ -63,12 +63,18 @@ def test_an_op_runs_where_its_data_is():
     with rr.Context(cpus=2, gpus=0, simulated_accelerators=1) as ctx:
         x, axis, v = ctx.tensor(X, "SIMULATED:0"), ctx.tensor(np.int32(0)), ctx.variable(X, device="CPU:1")
         there = [ops.exp(x), ops.maximum(0, x), ops.split(axis, x, 2)[0], ops.pack([X, x]), x.mean(0)]
+        there.append(ops.scatter_nd(ctx.tensor([[1], [0]]), x, [2, 3]))
         assert {each.device for each in there} == {x.device}
         assert ops.exp(v).device == ops.resource_gather(v, x.argmax(0)).device == v.device
         assert ops.exp(x, device="CPU:1").device == v.device
         assert ops.fill(ctx.tensor([2], "CPU:1"), 1.0).device == v.device
         both = ctx.parallel_device(["CPU:0", "CPU:1"])
         assert [part.item() for part in both.unpack(ops.relu(both.pack([X, X[:1]])).sum())] == [13, 4]
+
+
+def test_python_values_take_the_only_dtype_that_their_input_may_have(ctx):
+    x = ctx.tensor(np.float16([[[[3]]]]))
+    assert ops.fused_batch_norm(x, [2.0], [1], [1.0], [4.0], epsilon=0.0, is_training=False).y.item() == 3
 
 
 def test_without_a_tensor_it_takes_a_context(ctx):

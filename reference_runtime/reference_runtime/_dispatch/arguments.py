@@ -94,7 +94,7 @@ def _held_dtype(op: OpDef, given: Sequence[object]) -> DType | None:
 def _settled_types(
     op: OpDef, leaves: Sequence[tuple[Arg, object]], attrs: Mapping[str, object], held: DType | None
 ) -> dict[str, DType]:
-    """The value of each type attribute: as given, else from a tensor, a variable or a NumPy value."""
+    """The value of each type attribute: as given, from a tensor, variable or NumPy value, or its only one."""
     settled: dict[str, DType] = {}
     typed = [(arg.type, leaf) for arg, leaf in leaves if isinstance(arg.type, str) and not arg.mixed]
     for name, _ in typed:
@@ -108,4 +108,7 @@ def _settled_types(
             settled.setdefault(name, held)
         elif isinstance(leaf, np.ndarray | np.generic):
             settled.setdefault(name, dtypes.as_dtype(leaf.dtype))
+    for name, _ in typed:
+        if len(allowed := op.attrs[name].allowed or ()) == 1:
+            settled.setdefault(name, next(iter(allowed)))
     return settled

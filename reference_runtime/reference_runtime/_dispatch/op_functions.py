@@ -19,7 +19,7 @@ from reference_runtime._ops.definition import OPS
 from reference_runtime._ops.summaries import SUMMARIES
 
 _PLACEMENT = """\
-device: where it runs. By default that is where its variables are, or else its first tensor.
+device: where it runs. By default that is with its first tensor or variable, axes, sizes and indices apart.
 context: needed only if no input is a tensor or a variable."""
 
 
@@ -73,9 +73,9 @@ def _help(op: OpDef) -> str:
 
 
 def _home(op: OpDef, inputs: Sequence[Any]) -> Device | None:
-    """That of the first tensor. One of axes or sizes, or a packed one, counts only if there is no other."""
+    """That of the first tensor. One of axes, sizes or indices, or a packed one, is the last resort."""
     found = [
-        (leaf.handle if isinstance(leaf, Variable) else leaf, bool(arg.read))
+        (leaf.handle if isinstance(leaf, Variable) else leaf, bool(arg.read) or arg.type == "Tindices")
         for arg, item in zip(op.inputs, inputs, strict=True)
         for leaf in (item if arg.is_list and isinstance(item, list | tuple) else [item])
         if isinstance(leaf, Tensor | Variable)

@@ -114,7 +114,7 @@ def _axis(size: int, window: int, stride: int, dilation: int, padding: tuple[int
     if padding is None:
         count = -(-size // stride)
         return Axis(size, window, stride, dilation, max((count - 1) * stride + span - size, 0) // 2, count)
-    count = (size + sum(padding) - span) // stride + 1
-    if count < 0:
+    # As in TensorFlow, a window that is too long by less than two strides gives no output, and no error.
+    if (spare := size + sum(padding) - span) <= -2 * stride:
         raise InvalidArgumentError(f"a window of {span} does not fit in a size of {size + sum(padding)}")
-    return Axis(size, window, stride, dilation, padding[0], count)
+    return Axis(size, window, stride, dilation, padding[0], max(spare // stride + 1, 0))
