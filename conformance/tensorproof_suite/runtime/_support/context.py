@@ -338,6 +338,8 @@ def _kernel_dtype(op: str, inputs: Sequence[Tensor | list[Tensor]], attrs: Attrs
     """That of the op's data. It is empty for a function, and where only the backend could tell."""
     if isinstance(dtype := attrs.get("dtype"), np.dtype):
         return dtype.name
+    if op.startswith("StatelessRandom"):  # Their inputs are only a shape and a seed.
+        return "float32"
     data: Any = list(inputs[_DATA_AT.get(op, 0) :])
     while data and isinstance(data, list):
         data = data[0]
