@@ -21,7 +21,7 @@ from reference_runtime._core.options import seconds, switch
 from reference_runtime._core.tensor import Tensor
 from reference_runtime._core.variable import Variable
 from reference_runtime._devices.custom import CustomDevice, register
-from reference_runtime._devices.local import local_devices
+from reference_runtime._devices.local import local_devices, local_drivers
 from reference_runtime._devices.packed import Packer
 from reference_runtime._devices.parallel import ParallelDevice
 from reference_runtime._dispatch.builder import Op
@@ -106,10 +106,8 @@ class Context:
         self._dispatcher = Dispatcher(self._state)
         self._packer = Packer(self._dispatcher)
         try:
-            counts = cpus, gpus, simulated_accelerators
-            self._state.change_devices(
-                local_devices(self._dispatcher, LOCAL_TASK, *counts, accelerator_memory)
-            )
+            drivers = local_drivers(gpus, simulated_accelerators, accelerator_memory)
+            self._state.change_devices(local_devices(self._dispatcher, LOCAL_TASK, cpus, drivers))
             if cluster is not None:
                 self.set_cluster(cluster)
         except BaseException:

@@ -26,6 +26,12 @@ from reference_runtime._ops.binding import validate
 # A plan's size grows with its inputs and outputs, so the cache is bounded only if these are.
 _MAX_CACHED_TENSORS = 256
 
+REMEDY = (
+    ". Make the tensor again or, for a variable, call rr.checkpoint.restore, "
+    "or get a new handle from Context.variable_handle"
+)
+"""For whoever uses a handle from a worker's earlier session."""
+
 
 class Dispatcher:
     def __init__(self, state: ContextState) -> None:
@@ -113,7 +119,7 @@ class Dispatcher:
         if device.dispatcher is not self:
             raise InvalidArgumentError(f"{what} belongs to another context; copy it with Context.tensor")
         if not self.has(device):
-            raise InvalidArgumentError(f"{what} is on a {device.full_name} that has left the context")
+            raise InvalidArgumentError(f"{what} is on a {device.full_name} that has left the context{REMEDY}")
 
     def _as_tensors(
         self, name: str, given: Sequence[Any], attrs: Mapping[str, object] | None, requested: str | None

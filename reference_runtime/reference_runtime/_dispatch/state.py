@@ -32,6 +32,7 @@ class ContextState:
         self.library = Library(on_removal=self.forget_plans)
         self.rendezvous = Rendezvous()
         self.collectives = Collectives()
+        self.checkpoint_places: Sequence[str] | None = None  # all that a worker may use; None is anywhere
         self.steps = StepGate(timeout)
         self.plans: dict[Hashable, Plan] = {}  # replaced to drop them, so that a late one is dropped too
         self.closed = False

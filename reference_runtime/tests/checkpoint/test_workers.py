@@ -168,8 +168,30 @@ def test_a_worker_killed_in_mid_write_fails_the_save_at_once(ctx, cluster, serve
     ctx.update_cluster(cluster)
 
     with pytest.raises(rr.InvalidArgumentError, match=r"variable 'x' is on .*task:1.* that has left"):
-        restore(URL, variables, server.storage_options)
-    assert rr.checkpoint.open(URL, server.storage_options).prefix == f"{URL}/ckpt-1"
+        save(f"{URL}/ckpt-2", variables, server.storage_options)
+    assert restore(URL, variables, server.storage_options) == f"{URL}/ckpt-1"
+    assert values(variables) == [1, 1]
+
+
+@pytest.mark.parametrize("parallel", [False, True])
+def test_a_restore_makes_the_variables_of_a_replaced_worker_again(ctx, cluster, tmp_path, parallel):
+    both = ctx.parallel_device([cluster.device(0), cluster.device(1)])
+    w = ctx.variable(both.pack([1, 2])) if parallel else ctx.variable(2, "w", cluster.device(1))
+    step = ctx.function(lambda: w.assign_add(10))
+    save(tmp_path / "m", {"w": w})
+    rr.checkpoint.write(tmp_path / "unfit", {"w": np.float32(0)})
+    step()
+    ctx.sync()
+    cluster.replace(1)
+    ctx.update_cluster(cluster)
+
+    with pytest.raises(rr.InvalidArgumentError, match="float32"):
+        restore(tmp_path / "unfit", {"w": w})
+    with pytest.raises(rr.InvalidArgumentError, match=r"task:1.*call rr\.checkpoint\.restore"):
+        w.numpy()
+    restore(tmp_path / "m", {"w": w})
+    step()
+    assert [int(part) for part in (both.unpack(w) if parallel else [w])] == ([11, 12] if parallel else [12])
 
 
 def test_a_worker_lost_while_assigning_is_said_to_leave_a_mixture(cluster, tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 import reference_runtime as rr
+from test_support.hosts.network import Network, why_no_hosts
 from test_support.waiting import DEADLINE
 
 BRIEF = 0.3
@@ -20,6 +21,15 @@ def fork_server():
 def cluster(fork_server):
     with rr.LocalCluster(workers=2, cpus=2, fork_server=fork_server) as workers:
         yield workers
+
+
+@pytest.fixture
+def network():
+    """The test itself runs on its first host, `network.client`."""
+    if reason := why_no_hosts():
+        pytest.skip(reason)
+    with Network() as hosts, hosts.add_host().entered() as hosts.client:
+        yield hosts
 
 
 @pytest.fixture

@@ -70,7 +70,9 @@ def worker(monkeypatch):
 
         def serve():
             connected, origin = listener.accept()
-            server.Worker(SECRET)._handle(server.Channel(connected, time.monotonic() + 60), origin)
+            server.Worker(listener, SECRET, server.WorkerOptions())._handle(
+                server.Channel(connected, time.monotonic() + 60), origin
+            )
 
         serving = threading.Thread(target=serve, daemon=True)
         serving.start()

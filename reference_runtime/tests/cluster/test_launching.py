@@ -189,11 +189,23 @@ def test_several_threads_may_replace_workers_at_once(cluster):
 
 @pytest.mark.parametrize(
     "options",
-    [{"workers": -1}, {"workers": "2"}, {"cpus": 0}, {"job": "a/b"}, {"secret": "short"}, {"host": ""}],
+    [
+        {"workers": -1},
+        {"workers": "2"},
+        {"cpus": 0},
+        {"job": "a/b"},
+        {"secret": "short"},
+        {"host": ""},
+        {"ops": "mine"},
+        {"checkpoint_places": "/runs"},
+        {"simulated_accelerators": -1},
+        {"gpus": 999},
+    ],
     ids=str,
 )
 def test_a_wrong_option_is_named(options):
-    with pytest.raises(rr.InvalidArgumentError, match=next(iter(options))):
+    kind = rr.NotFoundError if "gpus" in options else rr.InvalidArgumentError
+    with pytest.raises(kind, match=next(iter(options))):
         rr.LocalCluster(**options)
 
 
@@ -231,7 +243,7 @@ def test_a_worker_started_by_hand_serves_drops_a_silent_peer_and_stops(python, t
             kept = ctx.tensor(2, spec.device(0, cpu=1))
             assert "timed out" in process.stderr.readline()
             assert (kept * 3).numpy() == 6
-        assert b"CHALLENGE" in silent.makefile("rb").read()
+        assert b"reference_runtime wire" in silent.makefile("rb").read()
     process.terminate()
     assert (process.communicate(timeout=60), process.returncode) == (("", ""), 0)
 
@@ -251,6 +263,11 @@ def test_a_secret_file_is_read_as_editors_save_it(tmp_path, encoding):
         (["--secret-file", "absent"], SECRET, "cannot read the secret"),
         (["--port", "70000"], SECRET, "--port must be"),
         (["--host", ""], SECRET, "--host is empty"),
+        (["--ops", "mine.py"], SECRET, "names of modules"),
+        (["--ops", "no_such_module"], SECRET, "No module named 'no_such_module'"),
+        (["--ops", "json"], SECRET, "has no attribute 'register_ops'"),
+        (["--checkpoint-place", "gs://"], SECRET, "cannot be a place"),
+        (["--checkpoint-place", ""], SECRET, "expected the path or URL"),
     ],
 )
 def test_a_wrong_command_says_why_and_shows_no_secret(monkeypatch, capsys, arguments, secret, complaint):

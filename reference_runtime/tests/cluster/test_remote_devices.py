@@ -247,7 +247,7 @@ def test_a_shape_learnt_while_an_op_is_planned_is_not_given_to_other_tensors(
 def test_a_users_op_stays_in_the_client(cluster, ctx):
     ctx.register_op("Twice", lambda call, x: x * 2, inputs={"x": "T"}, outputs={"y": "T"})
     there = ctx.tensor(2, cluster.device(0))
-    with pytest.raises(rr.NotFoundError, match="only built-in ops"):
+    with pytest.raises(rr.NotFoundError, match="start the worker with the module"):
         ctx.execute("Twice", [there], device=cluster.device(0))
     assert ctx.execute("Twice", [there])[0].numpy() == 4
 

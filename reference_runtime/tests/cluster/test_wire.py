@@ -22,6 +22,7 @@ from test_support.waiting import eventually
 
 SECRET = "a secret for the tests"
 TASK = "/job:worker/replica:0/task:0"
+HELLO = struct.pack("!i", len(wire._PROTOCOL)) + wire._PROTOCOL
 
 
 def framed(payload):
@@ -88,18 +89,21 @@ def test_a_wrong_secret_is_refused_and_neither_secret_is_shown(cluster, bystande
         pytest.param(framed(b""), id="an empty answer"),
     ],
 )
-def test_a_stranger_gets_a_challenge_and_nothing_else(connect, opening):
+@pytest.mark.parametrize("hello", [b"", HELLO], ids=["at once", "after the version"])
+def test_a_stranger_gets_a_challenge_and_nothing_else(connect, hello, opening):
     peer = connect()
-    peer.sendall(opening)
+    peer.sendall(hello + opening)
     received = until_closed(peer)
     assert b"Report" not in received
     assert b"WELCOME" not in received
-    assert len(received) < 100
+    assert len(received) < 150
 
 
 def test_a_challenge_sent_back_is_not_answered(connect):
     first, second = connect(), connect()
-    second.sendall(first.recv(256))
+    first.sendall(HELLO)
+    assert first.recv(len(HELLO), socket.MSG_WAITALL) == HELLO
+    second.sendall(HELLO + first.recv(256))
     assert b"WELCOME" not in until_closed(second)
 
 
@@ -229,12 +233,13 @@ def test_another_version_is_refused_by_name(cluster, bystander, monkeypatch):
         (b"", rr.DeadlineExceededError),
         (b"SSH-2.0-something\r\n", rr.UnavailableError),
         (framed(b"hello"), rr.UnauthenticatedError),
+        (framed(b"#CHALLENGE#" + bytes(20)), rr.FailedPreconditionError),
         (
-            framed(b"#CHALLENGE#" + bytes(20)) + framed(b"#WELCOME#") + framed(bytes(16)),
+            HELLO + framed(b"#CHALLENGE#" + bytes(20)) + framed(b"#WELCOME#") + framed(bytes(16)),
             rr.UnauthenticatedError,
         ),
     ],
-    ids=["silent", "another protocol", "no challenge", "welcomes anyone"],
+    ids=["silent", "another protocol", "no version", "wire 4", "welcomes anyone"],
 )
 def test_a_client_tells_nothing_to_a_server_without_the_secret(says, error):
     with server.listen("127.0.0.1", 0) as listener:

@@ -1,1 +1,1 @@
-"""The side of a context: its sessions on workers, and their CPUs as its devices."""
+"""The side of a context: its sessions on workers, and the workers' devices as its devices."""

@@ -1,4 +1,4 @@
-"""A worker's CPU, as a device of a context.
+"""A worker's CPU or accelerator, as a device of a context.
 
 An op is posted to the worker and its outputs are returned at once, so a chain costs no round trips, and a
 failure travels with the outputs to whoever reads them. Three kinds of op are waited for instead:
@@ -6,8 +6,8 @@ failure travels with the outputs to whoever reads them. Three kinds of op are wa
 - one that may itself wait (Recv, a collective), as it would hold its thread locally; and Assert, which is
   there to stop what follows;
 - one under a cancellation manager, which includes each part of a parallel op, so that it can cancel the rest;
-- on a synchronous executor, one that changes state: it has no output to carry an error, and other clients
-  must see the change once the call has returned.
+- on a synchronous executor, one that changes state, as a user's op may: it may have no output to carry an
+  error, and other clients must see the change once the call has returned.
 """
 
 from __future__ import annotations
@@ -22,12 +22,13 @@ from reference_runtime._cluster.client.task import RemoteValue, Task
 from reference_runtime._cluster.wire import messages
 from reference_runtime._cluster.wire.channel import MAX_INLINE
 from reference_runtime._cluster.wire.messages import Done, Run
-from reference_runtime._cluster.wire.ops import definition_of, kernels_of, may_wait
+from reference_runtime._cluster.wire.ops import definition_of, kernels_of, may_wait, signature_of
 from reference_runtime._core import cancellation, dtypes
 from reference_runtime._core.dtypes import DType, Shape
 from reference_runtime._core.errors import (
     CancelledError,
     Error,
+    FailedPreconditionError,
     NotFoundError,
     ResourceExhaustedError,
     attributed,
@@ -38,7 +39,6 @@ from reference_runtime._core.tensor import Device, Runner, Spec, Tensor
 from reference_runtime._dispatch.dispatcher import Dispatcher
 from reference_runtime._dispatch.planning import mirrored
 from reference_runtime._functions.interpreter import interpreter
-from reference_runtime._ops.binding import validate
 from reference_runtime._ops.communication import key_of
 from reference_runtime._ops.definition import OPS
 
@@ -50,16 +50,27 @@ class RemoteDevice(Device):
     own_memory = True
 
     def __init__(self, task: Task, index: int, dispatcher: Dispatcher, rendezvous: RoutedRendezvous) -> None:
-        super().__init__(DeviceName.parse(task.name).on_task("CPU", index), dispatcher)
+        """`index` is its position among all the worker's devices."""
+        info = task.opened.devices[index]
+        super().__init__(DeviceName.parse(task.name).on_task(info.kind, info.index), dispatcher)
         self.task = task
-        self.incarnation = task.opened.incarnations[index]
+        self.incarnation = info.incarnation
+        self._memory = info.memory
         self._index = index
         self._rendezvous = rendezvous
-        self._identities: dict[DType, Runner] = {}
 
     def check(self, node: Node) -> None:
-        if node.op.body is None and OPS.get(node.op.name) is not node.op:
-            raise NotFoundError(f"{self.full_name} has no kernel for it: a worker runs only built-in ops")
+        if node.op.body is None and not node.op.built_in:
+            ours, theirs = signature_of(node.op), self.task.opened.ops.get(node.op.name)
+            if theirs is None:
+                raise NotFoundError(
+                    f"{self.full_name} has no kernel for it: start the worker with the module that registers "
+                    "it, in ops= or --ops"
+                )
+            if theirs != ours:
+                raise FailedPreconditionError(
+                    f"{self.full_name} has it as {theirs}, and this context as {ours}"
+                )
         node.require_kernel(self.full_name)
 
     def prepare(self, node: Node, inputs: Sequence[Spec]) -> Runner:
@@ -80,9 +91,9 @@ class RemoteDevice(Device):
         return lambda *given: run(*[x if x._spec.backing is self else mirrored(x, self) for x in given])
 
     def from_host(self, array: NDArray[Any]) -> Tensor:
-        if array.nbytes > self.task.opened.memory:
+        if array.nbytes > self._memory:
             raise ResourceExhaustedError(
-                f"{array.nbytes:,} bytes do not fit in the {self.task.opened.memory:,} of {self.full_name}"
+                f"{array.nbytes:,} bytes do not fit in the {self._memory:,} of {self.full_name}"
             )
         large = array.nbytes > MAX_INLINE
         value = RemoteValue(self.task)
@@ -107,10 +118,9 @@ class RemoteDevice(Device):
         if not isinstance(source, RemoteDevice) or dtype == dtypes.RESOURCE:
             return super().receive(tensor)
         if source.task is self.task:
-            if dtype not in self._identities:
-                node = validate(OPS["Identity"], [dtype], {}, self.full_name)
-                self._identities[dtype] = self._runner(node, [dtype], [None])
-            return Tensor(self._identities[dtype](tensor)[0]._value, self.spec(dtype, tensor._spec.shape))
+            value = RemoteValue(self.task)
+            self.task.connection.post(messages.Copy(value.id, self._index, tensor._value.id))
+            return Tensor(value, self.spec(dtype, tensor._spec.shape))
         # The other worker is asked first, so that the tensor is there, and an error names the right task.
         shape, value = source._describe(tensor), RemoteValue(self.task)
         self.task.announce_peer(source.task.name)
@@ -170,7 +180,8 @@ class RemoteDevice(Device):
     def _runner(self, node: Node, input_dtypes: Sequence[DType], shapes: Sequence[Shape | None]) -> Runner:
         task, connection, thread = self.task, self.task.connection, self.dispatcher.state.thread
         specs = [self.spec(*each) for each in zip(node.output_dtypes, shapes, strict=True)]
-        waits, changes_state = may_wait(node.op), any(not op.outputs for op in kernels_of(node.op))
+        waits = may_wait(node.op)
+        changes_state = any(not (op.outputs and op.built_in) for op in kernels_of(node.op))
         awaited = waits or node.op is OPS["Assert"]
         post = connection.post_update if changes_state else connection.post
         op = RemoteValue(task)

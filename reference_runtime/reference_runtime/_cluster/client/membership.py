@@ -28,7 +28,7 @@ from reference_runtime._core.errors import (
 from reference_runtime._core.names import LOCAL_TASK, DeviceName
 from reference_runtime._core.options import seconds
 from reference_runtime._core.waiting import stall_timeout
-from reference_runtime._dispatch.dispatcher import Dispatcher
+from reference_runtime._dispatch.dispatcher import REMEDY, Dispatcher
 from reference_runtime._execution.deferred import combined
 from reference_runtime._execution.outstanding import finish_before_workers_end
 from reference_runtime._execution.plan import Plan
@@ -109,8 +109,10 @@ class Membership:
                 self._use_tasks(reached, LOCAL_TASK if spec is None else spec.client)
                 self._spec = spec
             finally:
-                left = [task.pipeline for task in (*old, *reached) if task not in self._devices]
-                losses = self._outstanding.end_pipelines(left, deadline)
+                left = [task for task in (*old, *reached) if task not in self._devices]
+                losses = self._outstanding.end_pipelines([task.pipeline for task in left], deadline)
+                for task in left:
+                    task.connection.remedy = REMEDY
             if not isinstance(cluster, ClusterSpec):  # which may well name the launcher's workers
                 self._launcher = cluster
             if any(task not in old for task in reached):
@@ -161,18 +163,28 @@ class Membership:
             raise type(errors[0])("; ".join(map(str, errors)))
 
     def _reach(self, spec: ClusterSpec, number: int, old: Task | None, deadline: float) -> Task:
-        if old is not None and old.address == spec.tasks[number] and old.is_alive(deadline):
+        moved = old is None or old.address != spec.tasks[number]
+        silent = old is not None and old.connection.deadlines.overdue()
+        if old and not moved and not silent and old.is_alive(deadline):
             return old
+        # A host that vanishes closes nothing, so only a new connection tells whether it has been replaced.
         new = Task(spec, number, self._client, self._outstanding, max(0.001, deadline - time.monotonic()))
-        same_process = old is not None and old.opened.incarnations == new.opened.incarnations
-        if old and same_process and not old.connection.deadlines.overdue() and old.is_alive(deadline):
-            new.pipeline.close()
-            old.address = new.address
-            return old
+        if old is None:
+            return new
+        if old.opened.devices != new.opened.devices:
+            if not moved:
+                old.connection.end(UnavailableError(f"{old.connection.peer} is gone: it was replaced"))
+            return new
+        with ExitStack() as unless_needed:
+            unless_needed.callback(new.pipeline.close)
+            if not (moved and silent) and old.is_alive(deadline):
+                old.address = new.address
+                return old
+            unless_needed.pop_all()
         return new
 
     def _new_devices(self, task: Task) -> list[RemoteDevice]:
-        indices = range(len(task.opened.incarnations))
+        indices = range(len(task.opened.devices))
         return [RemoteDevice(task, index, self._dispatcher, self._rendezvous) for index in indices]
 
     def _use_tasks(self, tasks: list[Task], client: DeviceName) -> None:

@@ -15,10 +15,10 @@ from msgspec.structs import asdict
 from reference_runtime._cluster.launch.processes import TIMEOUT, Action
 from reference_runtime._cluster.spec import MAX_WORKERS, ClusterSpec, checked_job, checked_secret, known_task
 from reference_runtime._cluster.wire.connect import ask_status
+from reference_runtime._cluster.worker.options import WorkerOptions
 from reference_runtime._core.errors import FailedPreconditionError
 from reference_runtime._core.names import DeviceName
 from reference_runtime._core.options import count, seconds, switch
-from reference_runtime._devices.local import MAX_DEVICES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,9 +52,9 @@ class Cluster(ABC):
     A context learns of a change from `Context.update_cluster`.
     """
 
-    def __init__(self, workers: int, cpus: int, job: str, secret: str | None) -> None:
+    def __init__(self, workers: int, job: str, secret: str | None, options: WorkerOptions) -> None:
         self._initial = count("workers", workers, 0, MAX_WORKERS)
-        self._cpus = count("cpus", cpus, 1, MAX_DEVICES)
+        self._options = options
         self.job = checked_job(job)
         self._secret = secrets.token_hex(32) if secret is None else checked_secret(secret)
         self._lock = threading.RLock()  # one change at a time
@@ -72,8 +72,10 @@ class Cluster(ABC):
         try:
             yield
             for _ in range(self._initial):
-                self.add()
+                self._add()
             self.spec()  # which waits for them all
+            for number in self._slots:
+                self._check_started(number)
         except BaseException:
             self.close()
             raise
@@ -96,7 +98,7 @@ class Cluster(ABC):
 
     def device(self, number: int, cpu: int = 0) -> str:
         """The full name of one of its CPUs."""
-        return f"{self.task(number)}/device:CPU:{count('cpu', cpu, 0, self._cpus - 1)}"
+        return f"{self.task(number)}/device:CPU:{count('cpu', cpu, 0, self._options.cpus - 1)}"
 
     def address(self, number: int) -> str:
         """Where it listens, as `host:port`."""
@@ -115,6 +117,14 @@ class Cluster(ABC):
 
     def add(self) -> int:
         """Start one more worker, and give its number. No number is used twice."""
+        with self._lock, ExitStack() as on_failure:
+            number = self._add()
+            on_failure.callback(self.remove, number)
+            self._check_started(number)
+            on_failure.pop_all()
+            return number
+
+    def _add(self) -> int:
         with self._lock:
             self._check_open()
             count("the number of workers", len(self._slots) + 1, 1, MAX_WORKERS)
@@ -132,6 +142,7 @@ class Cluster(ABC):
         """Kill it, if it is running, and start an empty one under its number."""
         with self._slot(number) as slot:
             slot.replace(switch("same_address", same_address))
+            self._check_started(number)
 
     def kill(self, number: int) -> None:
         """Send the worker SIGKILL, unless it has ended."""
@@ -166,6 +177,11 @@ class Cluster(ABC):
     def __repr__(self) -> str:
         state = "closed" if self._closed else f"{len(self._slots)} worker(s) of job {self.job!r}"
         return f"<{type(self).__name__}, {state}>"
+
+    def _check_started(self, number: int) -> None:
+        """Only the worker can tell whether it has the GPUs and the modules that were asked for."""
+        if self._options.gpus or self._options.ops:
+            self.status(number)
 
     def _signal(self, number: int, action: Action) -> None:
         with self._slot(number) as slot:

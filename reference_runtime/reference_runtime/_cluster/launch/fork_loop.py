@@ -19,6 +19,7 @@ from multiprocess.connection import wait
 
 from reference_runtime._cluster.launch.processes import POLL_INTERVAL, Action, apply, end, end_with_parent
 from reference_runtime._cluster.wire.messages import Failure
+from reference_runtime._cluster.worker.options import WorkerOptions
 from reference_runtime._cluster.worker.server import Worker, listen
 from reference_runtime._core.errors import Error, UnavailableError
 
@@ -32,7 +33,7 @@ class Start(msgspec.Struct, tag=True):
     slot: int
     host: str
     port: int
-    cpus: int
+    options: WorkerOptions
     secret: str
 
 
@@ -96,4 +97,4 @@ def _handle(data: bytes, workers: dict[int, Any], control: socket.socket) -> Out
 def _run_worker(listener: socket.socket, request: Start, control: socket.socket, parent: int) -> None:
     control.close()
     end_with_parent(parent)
-    Worker(request.secret, request.cpus).serve(listener)
+    Worker(listener, request.secret, request.options).serve()

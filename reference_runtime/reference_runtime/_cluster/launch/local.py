@@ -6,6 +6,7 @@ import itertools
 import socket
 import sys
 import weakref
+from collections.abc import Sequence
 from contextlib import suppress
 
 from reference_runtime._cluster.launch.cluster import Cluster
@@ -13,13 +14,18 @@ from reference_runtime._cluster.launch.fork_loop import Signal, Start
 from reference_runtime._cluster.launch.fork_server import ForkServer
 from reference_runtime._cluster.launch.processes import Action
 from reference_runtime._cluster.spec import join_address
+from reference_runtime._cluster.worker.options import Places, WorkerOptions
 from reference_runtime._core.errors import Error, InvalidArgumentError, UnavailableError
 
 _slot_numbers = itertools.count()
 
 
 class LocalCluster(Cluster):
-    """`workers` processes with `cpus` devices each. They end when it closes, or when this process does.
+    """`workers` processes, which end when it closes, or when this process does.
+
+    Each has the devices that a `Context` would, and the ops that `register_ops(ctx)` adds in each module that
+    `ops` names. It keeps checkpoints only under `checkpoint_places`, which are folders or URLs: by default,
+    anywhere if it listens on loopback, and otherwise nowhere.
 
     `host` is the interface that they listen on. `secret` is random unless it is given.
     """
@@ -29,12 +35,18 @@ class LocalCluster(Cluster):
         workers: int = 1,
         *,
         cpus: int = 1,
+        gpus: int = 0,
+        simulated_accelerators: int = 0,
+        accelerator_memory: int | None = None,
+        ops: Sequence[str] = (),
+        checkpoint_places: Places | None = None,
         job: str = "worker",
         host: str = "127.0.0.1",
         secret: str | None = None,
         fork_server: ForkServer | None = None,
     ) -> None:
-        super().__init__(workers, cpus, job, secret)
+        devices = cpus, gpus, simulated_accelerators, accelerator_memory
+        super().__init__(workers, job, secret, WorkerOptions.checked(*devices, ops, checkpoint_places))
         if not isinstance(host, str) or not host.strip():
             raise InvalidArgumentError("host must be an address of this machine, such as '127.0.0.1'")
         self._host = host.strip("[] ")
@@ -42,14 +54,14 @@ class LocalCluster(Cluster):
             self._fork_server = fork_server or self._resources.enter_context(ForkServer())
 
     def _new_slot(self) -> LocalSlot:
-        return LocalSlot(self._fork_server, self._host, self._cpus, self._secret)
+        return LocalSlot(self._fork_server, self._host, self._options, self._secret)
 
 
 class LocalSlot:
-    def __init__(self, fork_server: ForkServer, host: str, cpus: int, secret: str) -> None:
+    def __init__(self, fork_server: ForkServer, host: str, options: WorkerOptions, secret: str) -> None:
         self._fork_server = fork_server
         self._host = host
-        self._cpus = cpus
+        self._options = options
         self._secret = secret
         self._number = next(_slot_numbers)
         self._pid = 0
@@ -81,7 +93,7 @@ class LocalSlot:
             old.close()
         self.signal("kill")
         self._starting = True
-        start = Start(self._number, self._host, self._port, self._cpus, self._secret)
+        start = Start(self._number, self._host, self._port, self._options, self._secret)
         self._pid = self._fork_server._request(start)
         self._starting = False
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import importlib
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -19,6 +19,7 @@ from reference_runtime._cluster.launch.fork_server import ForkServer
 from reference_runtime._cluster.launch.local import LocalSlot
 from reference_runtime._cluster.launch.processes import Action, watch
 from reference_runtime._cluster.launch.ray_session import ray_session
+from reference_runtime._cluster.worker.options import Places, WorkerOptions
 from reference_runtime._core.errors import (
     DeadlineExceededError,
     Error,
@@ -40,16 +41,23 @@ class RayCluster(Cluster):
         workers: int = 1,
         *,
         cpus: int = 1,
+        gpus: int = 0,
+        simulated_accelerators: int = 0,
+        accelerator_memory: int | None = None,
+        ops: Sequence[str] = (),
+        checkpoint_places: Places | None = None,
         job: str = "worker",
         secret: str | None = None,
         address: str | None = None,
         actor_options: Mapping[str, object] | None = None,
         timeout: float = 120.0,
     ) -> None:
-        super().__init__(workers, cpus, job, secret)
+        devices = cpus, gpus, simulated_accelerators, accelerator_memory
+        super().__init__(workers, job, secret, WorkerOptions.checked(*devices, ops, checkpoint_places))
         self._timeout = seconds("timeout", timeout)
-        self._options = {
+        self._actor_options = {
             "num_cpus": 0,
+            "num_gpus": self._options.gpus,
             "scheduling_strategy": "SPREAD",
             "max_restarts": -1,
             "max_task_retries": -1,
@@ -60,7 +68,8 @@ class RayCluster(Cluster):
 
     def _new_slot(self) -> _RaySlot:
         try:
-            actor = self._ray.remote(_WorkerActor).options(**self._options).remote(self._cpus, self._secret)
+            kind = self._ray.remote(_WorkerActor).options(**self._actor_options)
+            actor = kind.remote(self._options, self._secret)
         except (TypeError, ValueError) as error:
             raise InvalidArgumentError(f"actor_options: {error}") from None
         return _RaySlot(self._ray, actor, f"worker {self._added}", self._timeout)
@@ -103,10 +112,10 @@ class _RaySlot:
 
 
 class _WorkerActor:
-    def __init__(self, cpus: int, secret: str) -> None:
+    def __init__(self, options: WorkerOptions, secret: str) -> None:
         host = importlib.import_module("ray.util").get_node_ip_address()
         self._fork_server = ForkServer()
-        self._slot = LocalSlot(self._fork_server, host, cpus, secret)
+        self._slot = LocalSlot(self._fork_server, host, options, secret)
         self._lock = threading.RLock()  # no poll falls in the middle of a change
         self._should_run = True
         watch(self._end_if_crashed)

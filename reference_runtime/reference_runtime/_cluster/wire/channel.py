@@ -1,19 +1,21 @@
-"""One TCP connection: authentication, frames and raw buffers.
+"""One TCP connection: its handshake, and then messages with their arrays.
 
-A frame is a length and that many bytes. The mutual challenge is `multiprocess.connection`'s, and until the
-peer has proved the secret, nothing is read but its frames of at most 256 bytes. A small array travels inside
-its frame. A large one follows it, from and into the array's own memory.
+1. Each side says which wire version it speaks, and whether it needs TLS. It does if the other's address is
+   not loopback, so nobody on the way can talk it out of that.
+2. If either needs TLS, that handshake proves the secret. Otherwise `multiprocess`'s challenge does.
+3. Only then is anything parsed, or a frame of more than 256 bytes read.
+
+A small array travels inside its frame. A large one follows it, from and into the array's own memory.
 """
 
 from __future__ import annotations
 
+import ipaddress
 import math
 import os
 import socket
-import struct
 import sys
 import threading
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -24,6 +26,7 @@ from multiprocess import AuthenticationError
 from multiprocess.connection import answer_challenge, deliver_challenge
 
 from reference_runtime._cluster.wire.messages import VERSION, Array, Item
+from reference_runtime._cluster.wire.stream import ProtocolError, Stream
 from reference_runtime._core import dtypes
 from reference_runtime._core.errors import FailedPreconditionError, UnauthenticatedError
 from reference_runtime._devices.cpu import physical_memory
@@ -31,93 +34,13 @@ from reference_runtime._devices.cpu import physical_memory
 MAX_FRAME = 32 << 20
 MAX_INLINE = 16 << 10
 
-_PROTOCOL = f"reference_runtime wire {VERSION}, {sys.byteorder}-endian".encode()
+_WIRE = b"reference_runtime wire "
+_PROTOCOL = _WIRE + f"{VERSION}, {sys.byteorder}-endian".encode()
+_NEEDS_TLS = b"; TLS"
 _NAMES = {dtype: dtype.name for dtype in dtypes.VALUES}
 _DTYPES = {name: dtype for dtype, name in _NAMES.items()}
-_CHUNK = 64 << 10
-_LENGTH = struct.Struct("!I")
 
 msgspec.msgpack.Decoder(list[Item])  # the first one analyses the types: here, and not in each forked worker
-
-
-class ProtocolError(ConnectionError):
-    """The peer sent what the protocol does not allow."""
-
-
-class _Stream:
-    """Frames and bytes over a socket that has deadlines. One thread reads, and one at a time writes."""
-
-    def __init__(self, connected: socket.socket, deadline: float) -> None:
-        self.socket = connected
-        self.deadline: float | None = deadline
-        self.progressed = time.monotonic()
-        self._unread = memoryview(b"")
-
-    def send_bytes(self, frame: bytes) -> None:
-        """This and `recv_bytes` are all that the library's challenge needs of a connection."""
-        self.write(_LENGTH.pack(len(frame)) + frame)
-
-    def recv_bytes(self, limit: int) -> bytes:
-        return bytes(self.read_frame(limit))
-
-    def write(self, data: bytes | memoryview) -> None:
-        while (sent := self._send(data)) < len(data):
-            data = memoryview(data)[sent:]
-            if sent:  # and only in part: a small write fits in the system's buffers, whatever the peer does
-                self.progressed = time.monotonic()
-
-    def _send(self, data: bytes | memoryview) -> int:
-        """A peer that is too busy to read, and says so, may take as long as it likes."""
-        heard = self.progressed
-        try:
-            return self._timed().send(data)
-        except TimeoutError as error:
-            if error.errno or self.progressed == heard:
-                raise
-            return 0
-
-    def read_frame(self, limit: int) -> memoryview:
-        (size,) = _LENGTH.unpack(self._read(_LENGTH.size))
-        if size > limit:
-            raise ProtocolError(f"a frame of {size:,} bytes is too long")
-        return self._read(size)
-
-    def _read(self, size: int) -> memoryview:
-        if size <= len(self._unread):
-            data, self._unread = self._unread[:size], self._unread[size:]
-        else:
-            self.read_into(data := memoryview(bytearray(size)))
-        return data
-
-    def read_into(self, rest: memoryview) -> None:
-        count = min(len(rest), len(self._unread))
-        rest[:count], self._unread = self._unread[:count], self._unread[count:]
-        while rest := rest[count:]:
-            count = self._timed().recv_into(rest)
-            if not count:
-                raise ConnectionError("the connection was closed")
-            self.progressed = time.monotonic()
-
-    def await_data(self) -> None:
-        """Between frames a peer may be idle for as long as it likes, after the handshake."""
-        while not self._unread:
-            try:
-                self._unread = memoryview(self._timed().recv(_CHUNK))
-            except TimeoutError as error:
-                if self.deadline is not None or error.errno:  # with a number, the keep-alive failed
-                    raise
-                continue
-            if not self._unread:
-                raise ConnectionError("the connection was closed")
-            self.progressed = time.monotonic()
-
-    def _timed(self) -> socket.socket:
-        if self.deadline is not None:
-            left = self.deadline - time.monotonic()
-            if left <= 0:
-                raise TimeoutError("timed out")
-            self.socket.settimeout(left)
-        return self.socket
 
 
 class Channel:
@@ -128,7 +51,8 @@ class Channel:
 
     def __init__(self, connected: socket.socket, deadline: float) -> None:
         self._socket = connected
-        self._stream = _Stream(connected, deadline)
+        self._stream = Stream(connected, deadline)
+        self._accepting = False
         self._writing = threading.Lock()  # guards the encoder, `_outgoing`, and writes
         self._closing = threading.RLock()  # a descriptor is not shut down after it has been reused
         self._outgoing: list[Array] = []
@@ -148,24 +72,47 @@ class Channel:
     def forked(self) -> bool:
         return os.getpid() != self._owner
 
-    def authenticate(self, secret: str, *, accepting: bool) -> None:
-        """Each side proves the secret. The one that accepted answers no challenge until it has its proof."""
+    def authenticate(self, secret: str, *, accepting: bool, encrypt: bool = False) -> None:
+        """Each side proves the secret. With `encrypt`, it uses TLS on loopback too."""
         _set_options(self._socket)
-        steps = [deliver_challenge, answer_challenge]
+        self._accepting = accepting
+        if self._exchange_versions(encrypt or not is_loopback(self._socket.getpeername()[0])):
+            from reference_runtime._cluster.wire.tls import TlsStream  # most clusters never need it
+
+            self._stream = stream = TlsStream(self._stream, secret, accepting=accepting)
+            stream.shake_hands()
+            self._exchange_versions(True)  # anybody could have altered the first
+            return
+        steps = [deliver_challenge, answer_challenge]  # who accepted answers none until it has its proof
         try:
             for step in steps if accepting else reversed(steps):
                 step(self._stream, secret.encode())
         except (AuthenticationError, AssertionError):
-            raise UnauthenticatedError("it has another secret, or is no worker") from None
-        self._stream.send_bytes(_PROTOCOL)
-        theirs = self._stream.recv_bytes(256)
+            raise UnauthenticatedError("it has another secret") from None
+
+    def _exchange_versions(self, needs_tls: bool) -> bool:
+        """Whether either side needs TLS."""
+        self._stream.send_bytes(_PROTOCOL + _NEEDS_TLS * needs_tls)
+        said = self._stream.recv_bytes(256)
+        theirs = said.removesuffix(_NEEDS_TLS)
+        if theirs.startswith(b"#CHALLENGE#"):  # those began with it
+            theirs = _WIRE + b"4 or earlier"
+        if not theirs.startswith(_WIRE):
+            raise UnauthenticatedError("it is no worker or client of this runtime")
         if theirs != _PROTOCOL:
-            raise FailedPreconditionError(f"it speaks {theirs!r}, and this process {_PROTOCOL!r}")
+            raise FailedPreconditionError(
+                f"it speaks {theirs.decode(errors='replace')!r}, and this process {_PROTOCOL.decode()!r}; "
+                "install the same release on both"
+            )
+        return needs_tls or said != theirs
 
     def end_handshake(self, stall: float) -> None:
         """From now on only a frame or buffer that makes no progress for `stall` seconds is a fault."""
         self._stream.deadline = None
         self._socket.settimeout(stall)
+        # No keep-alive is sent while data is unacknowledged. Only a worker may be too busy to take any.
+        if self._accepting and hasattr(socket, "TCP_USER_TIMEOUT"):
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, round(1000 * stall))
 
     def send(self, items: Sequence[Item]) -> None:
         with self._writing:
@@ -224,6 +171,12 @@ class Channel:
             raise ValueError("its arrays are larger than this machine's memory")
         self._incoming.append(np.empty(shape, dtype))
         return self._incoming[-1]
+
+
+def is_loopback(host: str) -> bool:
+    """Of an address as a socket gives it."""
+    address = ipaddress.ip_address(host)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 def _bytes_of(array: Array) -> memoryview:

@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from reference_runtime._cluster.spec import split_address
 from reference_runtime._cluster.wire import messages
-from reference_runtime._cluster.wire.channel import Channel, ProtocolError
+from reference_runtime._cluster.wire.channel import Channel
+from reference_runtime._cluster.wire.stream import ProtocolError
 from reference_runtime._core.errors import DeadlineExceededError, Error, UnavailableError, attributed
 
 _A = TypeVar("_A")

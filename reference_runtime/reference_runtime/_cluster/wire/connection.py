@@ -19,12 +19,13 @@ from contextlib import suppress
 from typing import NoReturn, TypeVar
 
 from reference_runtime._cluster.wire import messages
-from reference_runtime._cluster.wire.channel import Channel, ProtocolError
+from reference_runtime._cluster.wire.channel import Channel
 from reference_runtime._cluster.wire.confirmations import Confirmations
 from reference_runtime._cluster.wire.deadlines import Deadlines
 from reference_runtime._cluster.wire.messages import Cancel, Done, Failure, Notice, Question, Reply
 from reference_runtime._cluster.wire.responder import Outcome, Responder
 from reference_runtime._cluster.wire.send_queue import Call, SendQueue
+from reference_runtime._cluster.wire.stream import ProtocolError
 from reference_runtime._core import cancellation
 from reference_runtime._core.errors import (
     CancelledError,
@@ -66,6 +67,7 @@ class Connection:
     ) -> None:
         self.peer = peer
         self.lost: Error | None = None
+        self.remedy = ""  # what to do about the loss
         self.deadlines = Deadlines(channel, peer, timeout)
         self.notices = Confirmations()
         self.queue = SendQueue()
@@ -155,7 +157,7 @@ class Connection:
         assert self.lost is not None
         # Under a manager, as in a parallel op, another part's error may be raised in place of this one.
         loss = self.notices.take_loss(self.lost) if cancellation.current.manager is None else None
-        return loss or detached(self.lost)
+        return loss or detached(self.lost, self.remedy)
 
     def refuse_waits(self) -> None:
         self._waits_refused = True

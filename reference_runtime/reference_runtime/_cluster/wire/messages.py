@@ -13,7 +13,7 @@ import numpy as np
 
 from reference_runtime._core.errors import Error, error_for
 
-VERSION = 4
+VERSION = 5
 MAX_TIMEOUT = 1e6
 
 Array: TypeAlias = np.ndarray
@@ -66,6 +66,14 @@ class Put(_Message):
     id: int
     device: _Index
     array: Array
+
+
+class Copy(_Message):
+    """Copy a tensor to another of the worker's devices."""
+
+    id: int
+    device: _Index
+    source_id: int
 
 
 class Function(_Message):
@@ -169,11 +177,19 @@ class Exchange(_Message):
 # Answers
 
 
+class DeviceInfo(_Message):
+    kind: str
+    index: _Index
+    incarnation: int
+    memory: int
+
+
 class Opened(_Message):
     session: str
-    incarnations: list[int]
-    """One for each CPU."""
-    memory: int
+    devices: list[DeviceInfo]
+    """Other messages name one by its position here."""
+    ops: dict[str, str]
+    """The signature of each op that the worker's owner has added."""
 
 
 class Report(_Message):
@@ -237,6 +253,6 @@ class Reply(_Message):
     answer: Answer
 
 
-Notice: TypeAlias = int | PeerUpdate | Put | Define | Run | Failure
+Notice: TypeAlias = int | PeerUpdate | Put | Copy | Define | Run | Failure
 """A bare number releases the tensor or defined op that has it."""
 Item: TypeAlias = Notice | Request | Reply | Cancel | Heartbeat

@@ -9,10 +9,10 @@ from functools import partial
 import numpy as np
 
 from reference_runtime._cluster.wire.messages import Array, Define, Function
-from reference_runtime._core.dtypes import DType
+from reference_runtime._core.dtypes import RESOURCE, DType
 from reference_runtime._core.errors import NotFoundError, attributed
 from reference_runtime._core.function_def import FunctionDef, FunctionNode
-from reference_runtime._core.nodes import Body, Node, OpDef
+from reference_runtime._core.nodes import Arg, Body, Node, OpDef
 from reference_runtime._ops.binding import Binding
 from reference_runtime._ops.definition import OPS
 from reference_runtime._ops.functions import function_op
@@ -30,6 +30,15 @@ def may_wait(op: OpDef) -> bool:
     return any(each.waits for each in kernels_of(op))
 
 
+def signature_of(op: OpDef) -> str:
+    """What a client and a worker must agree on, for a user's op."""
+
+    def listed(args: Sequence[Arg]) -> str:
+        return ", ".join(f"{arg.name}: {'resource' if arg.type is RESOURCE else arg.type}" for arg in args)
+
+    return f"{op.name}[{', '.join(sorted(op.attrs))}]({listed(op.inputs)}) -> ({listed(op.outputs)})"
+
+
 def definition_of(id: int, device: int, node: Node, inputs: Sequence[DType]) -> Define:
     """Every node of a function is to run on `device`, whatever name it has for it."""
     positions = _bodies(node.op, {})
@@ -44,15 +53,15 @@ def definition_of(id: int, device: int, node: Node, inputs: Sequence[DType]) -> 
     return Define(id, device, _packed(call), functions)
 
 
-def node_of(message: Define, device: str) -> tuple[Node, list[DType]]:
+def node_of(message: Define, device: str, user_ops: Mapping[str, OpDef]) -> tuple[Node, list[DType]]:
     """The op, and the dtypes of its inputs. It is checked like any op of a local caller's."""
     functions: list[OpDef] = []
     for function in message.functions:
         callees = {name: functions[position] for name, position in function.callees.items()}
-        functions.append(function_op(_unpacked(function.definition), partial(_find, callees)))
+        functions.append(function_op(_unpacked(function.definition), partial(_find, {**user_ops, **callees})))
     call = _unpacked(message.op)
     (given,) = call.nodes
-    binding = Binding(functions[-1] if functions else _find({}, given.op))
+    binding = Binding(functions[-1] if functions else _find(user_ops, given.op))
     for name, value in given.attrs.items():
         binding.set_attr(name, value)
     for dtype in call.parameters:
@@ -69,13 +78,13 @@ def _bodies(op: OpDef, found: dict[Body, int]) -> dict[Body, int]:
     return found
 
 
-def _find(functions: Mapping[str, OpDef], name: str) -> OpDef:
-    if name.startswith("_") and name not in functions:
+def _find(added: Mapping[str, OpDef], name: str) -> OpDef:
+    if name.startswith("_") and name not in added:
         try:  # Importing it defines the checkpoint's ops, which most workers never need.
             import reference_runtime.checkpoint._saving.worker_ops  # noqa: F401
         except Exception as error:  # Any other kind of error would end the session.
             raise attributed(error, "loading the worker's checkpoint ops") from None
-    if op := functions.get(name) or OPS.get(name):
+    if op := added.get(name) or OPS.get(name):
         return op
     raise NotFoundError(f"the worker has no op named {name!r}")
 

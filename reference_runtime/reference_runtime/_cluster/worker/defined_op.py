@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from reference_runtime._cluster.wire.messages import Define
 from reference_runtime._cluster.wire.ops import may_wait, node_of
 from reference_runtime._core.caches import remember
 from reference_runtime._core.errors import InvalidArgumentError
+from reference_runtime._core.nodes import OpDef
 from reference_runtime._core.tensor import Runner, Spec, Tensor
 from reference_runtime._devices.arrays import ArrayDevice
 from reference_runtime._dispatch.planning import RUNNERS_KEPT
 
 
 class DefinedOp:
-    def __init__(self, message: Define, device: ArrayDevice) -> None:
-        self._node, self._dtypes = node_of(message, device.full_name)
+    def __init__(self, message: Define, device: ArrayDevice, user_ops: Mapping[str, OpDef]) -> None:
+        self._node, self._dtypes = node_of(message, device.full_name, user_ops)
         self._planner = device.dispatcher.planner
         self._runners: dict[tuple[Spec, ...], Runner] = {}
         self.waits = may_wait(self._node.op)

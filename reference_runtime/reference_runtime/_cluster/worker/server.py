@@ -12,16 +12,14 @@ from typing import NoReturn
 
 from reference_runtime._cluster.spec import checked_secret, join_address
 from reference_runtime._cluster.wire import messages
-from reference_runtime._cluster.wire.channel import Channel, ProtocolError
-from reference_runtime._cluster.wire.connection import STALL_GRACE, Connection
+from reference_runtime._cluster.wire.channel import Channel, is_loopback
 from reference_runtime._cluster.wire.messages import Failure, Reply, Request
-from reference_runtime._cluster.worker.session import Cpu, Session
-from reference_runtime._core.errors import Error, UnavailableError
-from reference_runtime._core.options import count, seconds
-from reference_runtime._core.tensor import new_incarnation
-from reference_runtime._devices.cpu import physical_memory
-from reference_runtime._devices.local import MAX_DEVICES
-from reference_runtime._resources.variables import VariableStore
+from reference_runtime._cluster.wire.stream import ProtocolError
+from reference_runtime._cluster.worker.options import WorkerOptions
+from reference_runtime._cluster.worker.resources import Resources
+from reference_runtime._cluster.worker.session import Session
+from reference_runtime._core.errors import Error, UnavailableError, detached
+from reference_runtime._core.options import seconds
 
 GREETING_TIMEOUT = 10.0
 MAX_UNAUTHENTICATED = 128
@@ -39,20 +37,36 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class Worker:
-    def __init__(self, secret: str, cpus: int = 1, greeting_timeout: float = GREETING_TIMEOUT) -> None:
+    def __init__(
+        self,
+        listener: socket.socket,
+        secret: str,
+        options: WorkerOptions,
+        greeting_timeout: float = GREETING_TIMEOUT,
+    ) -> None:
+        self._listener = listener
         self._secret = checked_secret(secret)
         self._greeting_timeout = seconds("greeting_timeout", greeting_timeout)
-        cpus = count("cpus", cpus, 1, MAX_DEVICES)
-        self._cpus = [Cpu(new_incarnation(), VariableStore(STALL_GRACE)) for _ in range(cpus)]
+        self._exposed = not is_loopback(listener.getsockname()[0])
+        self.failure: Error | None = None
+        """Why it cannot work. It tells whoever connects, since a launcher has no other way to hear."""
+        try:
+            if self._exposed:  # now, so that no handshake has to wait for it
+                from reference_runtime._cluster.wire.tls import context_for
+
+                context_for(self._secret, accepting=True)
+            self._resources = Resources(options, exposed=self._exposed)
+        except Error as error:
+            self.failure = error
         self._lock = threading.Lock()  # guards the two tables
         self._unauthenticated: dict[Channel, None] = {}
         self._sessions: dict[str, Session] = {}
 
-    def serve(self, listener: socket.socket) -> NoReturn:
+    def serve(self) -> NoReturn:
         """Until the process ends, which is all that it takes to stop: a worker has nothing to save."""
         while True:
             try:
-                self._accept(*listener.accept())
+                self._accept(*self._listener.accept())
             except (OSError, RuntimeError) as error:  # out of descriptors or threads, for now
                 _log.warning("cannot accept a connection: %s", error)
                 time.sleep(0.1)
@@ -71,7 +85,7 @@ class Worker:
         with closing(channel):
             try:
                 try:
-                    channel.authenticate(self._secret, accepting=True)
+                    channel.authenticate(self._secret, accepting=True, encrypt=self._exposed)
                 finally:
                     with self._lock:
                         self._unauthenticated.pop(channel, None)
@@ -83,13 +97,15 @@ class Worker:
         greeting = channel.receive()
         try:
             match greeting:
+                case _ if self.failure:
+                    raise detached(self.failure)
                 case [Request(question=messages.Open() as opening)]:
-                    self._serve_session(channel, Session(channel, opening, self._secret, self._cpus))
+                    self._serve_session(channel, Session(channel, opening, self._secret, self._resources))
                 case [Request(question=messages.Attach(id))]:
                     if (session := self._sessions.get(id)) is None:
                         raise UnavailableError("it has been restarted, or has lost its client")
                     channel.send([Reply(0, messages.Done())])
-                    Connection(channel, "another worker", session.timeout, session.answer_peer).serve()
+                    session.serve_peer(channel)
                 case [Request(question=messages.Status())]:
                     channel.send([Reply(0, self._report())])
                 case _:
@@ -102,8 +118,7 @@ class Worker:
         try:
             with self._lock:
                 self._sessions[session.id] = session
-            incarnations = [cpu.incarnation for cpu in self._cpus]
-            channel.send([Reply(0, messages.Opened(session.id, incarnations, physical_memory()))])
+            channel.send([Reply(0, session.opened())])
             session.connection.serve()
         finally:
             session.close()
@@ -113,7 +128,7 @@ class Worker:
     def _report(self) -> messages.Report:
         with self._lock:
             sessions = list(self._sessions.values())
-        arrays = [array for cpu in self._cpus for array in cpu.shared_variables.values()]
+        arrays = [array for store in self._resources.variables for array in store.values()]
         arrays += [array for session in sessions for array in session.arrays()]
-        held = sum({id(array): array.nbytes for array in arrays}.values())
+        held = sum({id(array): array.size * array.dtype.itemsize for array in arrays}.values())
         return messages.Report(os.getpid(), len(sessions), held, threading.active_count())

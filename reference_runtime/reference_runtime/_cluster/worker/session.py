@@ -10,51 +10,33 @@ from __future__ import annotations
 import itertools
 import secrets
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from reference_runtime._cluster.wire import messages
 from reference_runtime._cluster.wire.channel import Channel
 from reference_runtime._cluster.wire.communication import RemoteCollectives, answer_peek, peek
 from reference_runtime._cluster.wire.connection import Connection, unexpected
 from reference_runtime._cluster.wire.messages import Answer, Array, Done, Failure, Notice, Question, Run
+from reference_runtime._cluster.wire.ops import signature_of
 from reference_runtime._cluster.wire.responder import Outcome
 from reference_runtime._cluster.worker.defined_op import DefinedOp
 from reference_runtime._cluster.worker.peers import Peers
+from reference_runtime._cluster.worker.resources import Resources
 from reference_runtime._core import dtypes
 from reference_runtime._core.errors import Error, InvalidArgumentError, UnavailableError, attributed
-from reference_runtime._core.names import DeviceName, full_name
+from reference_runtime._core.names import full_name
 from reference_runtime._core.tensor import Tensor
-from reference_runtime._devices.cpu import CpuDevice
 from reference_runtime._dispatch.dispatcher import Dispatcher
 from reference_runtime._dispatch.placement import Placement, Placer
 from reference_runtime._dispatch.state import ContextState
 from reference_runtime._execution.executors import Executors
 from reference_runtime._resources.rendezvous import Key
-from reference_runtime._resources.variables import VariableStore
-
-
-class Cpu(NamedTuple):
-    incarnation: int
-    shared_variables: VariableStore
-
-
-class _SessionCpu(CpuDevice):
-    """One of the worker's CPUs, under the name that this client has for it."""
-
-    def __init__(self, name: DeviceName, dispatcher: Dispatcher, cpu: Cpu, isolated: bool) -> None:
-        super().__init__(name, dispatcher)
-        self.incarnation = cpu.incarnation
-        self._own = self.variables
-        self.variables = self._own if isolated else cpu.shared_variables
-
-    def close(self) -> None:
-        self._own.close()
 
 
 class Session:
-    def __init__(self, channel: Channel, opening: messages.Open, secret: str, cpus: Sequence[Cpu]) -> None:
+    def __init__(self, channel: Channel, opening: messages.Open, secret: str, resources: Resources) -> None:
         task = full_name(f"{opening.task}/device:CPU:0").address_space
         self.id = secrets.token_hex(16)
         self.task = str(task)
@@ -62,10 +44,9 @@ class Session:
         self._dispatcher = Dispatcher(
             ContextState(Placer(Placement.SILENT, False), Executors(timeout, False, 0), timeout)
         )
-        self.devices = [
-            _SessionCpu(task.on_task("CPU", i), self._dispatcher, cpu, opening.isolated)
-            for i, cpu in enumerate(cpus)
-        ]
+        self._resources = resources
+        self._dispatcher.state.checkpoint_places = resources.checkpoint_places
+        self.devices = resources.devices(self._dispatcher, task, opening.isolated)
         self._dispatcher.state.change_devices(self.devices)
         self._lock = threading.Lock()  # a release and a late output do not cross
         self._objects: dict[int, Any] = {}
@@ -73,10 +54,31 @@ class Session:
         self._unfinished = Failure.of(InvalidArgumentError(f"the tensor on {self.task} is not finished"))
         self.connection = Connection(channel, "the client", timeout, self.answer, self.notice)
         self._peers = Peers(self.task, self.connection, secret)
+        self._attached: set[Connection] = set()  # those that other workers have made
         self._sent = self._dispatcher.state.rendezvous
         self._dispatcher.state.collectives = RemoteCollectives(self.connection)
 
+    def opened(self) -> messages.Opened:
+        devices = [
+            messages.DeviceInfo(each.name.type or "", each.name.index or 0, each.incarnation, each.memory)
+            for each in self.devices
+        ]
+        signatures = {name: signature_of(op) for name, op in self._resources.ops.items()}
+        return messages.Opened(self.id, devices, signatures)
+
+    def serve_peer(self, channel: Channel) -> None:
+        """Until either side, or this session, ends."""
+        connection = Connection(channel, "another worker", self.timeout, self.answer_peer)
+        self._attached.add(connection)
+        try:
+            if self.connection.lost is not None:  # `close` may have missed it
+                connection.end(self.connection.lost)
+            connection.serve()
+        finally:
+            self._attached.discard(connection)
+
     def notice(self, notice: Notice) -> Failure | None:
+        outcome = None
         match notice:
             case int():
                 with self._lock:
@@ -84,17 +86,20 @@ class Session:
             case Run():
                 outcome = self._run(notice, self._find(notice.op), [*map(self._find, notice.inputs)])
                 self._keep(notice.outputs, outcome)
-                return outcome if isinstance(outcome, Failure) else None
             case messages.Put(id, device, array):
-                self._objects[id] = self._tensor(device, array)
+                self._keep([id], outcome := self._place(device, array))
+            case messages.Copy(id, device, source_id):
+                found = self._on_host(source_id)
+                outcome = found if isinstance(found, Failure) else self._place(device, found)
+                self._keep([id], outcome)
             case messages.Define(id, device):
                 try:
-                    self._objects[id] = DefinedOp(notice, self.devices[device])
+                    self._objects[id] = DefinedOp(notice, self.devices[device], self._resources.ops)
                 except Error as error:
                     self._objects[id] = self._failure(attributed(error, self.task))
             case messages.PeerUpdate():
                 self._peers.update(notice)
-        return None
+        return outcome if isinstance(outcome, Failure) else None
 
     def answer(self, question: Question) -> Outcome:
         match question:
@@ -126,12 +131,8 @@ class Session:
         """The questions that another worker may ask too, on its own thread."""
         match question:
             case messages.Fetch(id):
-                found = self._find(id)
-                if isinstance(found, Failure):
-                    return found
-                if found.dtype == dtypes.RESOURCE:
-                    return Failure.of(InvalidArgumentError(f"a variable's handle cannot leave {self.task}"))
-                return messages.Value(found._value)
+                array = self._on_host(id)
+                return array if isinstance(array, Failure) else messages.Value(array)
             case messages.Peek():
                 incarnations = {device.full_name: device.incarnation for device in self.devices}
                 return partial(answer_peek, question, self._sent, incarnations)
@@ -146,6 +147,8 @@ class Session:
 
     def close(self) -> None:
         self._peers.close()
+        for connection in self._attached.copy():
+            connection.end(UnavailableError("the session is over"))
         self._dispatcher.state.close()
         self._objects.clear()
         self._sent.clear()
@@ -166,7 +169,7 @@ class Session:
                 raise InvalidArgumentError(f"the op has {len(outputs)} outputs, not {len(run.outputs)}")
         except Error as error:
             return self._failure(error)
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # a user's kernel may raise anything
             return self._failure(attributed(error, self.task))
         return outputs
 
@@ -178,7 +181,7 @@ class Session:
             value = source.call(messages.Fetch(pull.source_id), messages.Value)
         except Error as error:
             return self._finish([pull.id], self._failure(attributed(error, f"copying to {self.task}")))
-        return self._finish([pull.id], [self._tensor(pull.device, value.array)])
+        return self._finish([pull.id], self._place(pull.device, value.array))
 
     def _copy_sent(self, copy: messages.CopySent) -> Answer:
         try:
@@ -186,8 +189,8 @@ class Session:
             sent = holder.call(copy.peek, messages.Sent) if holder else peek(copy.peek, self._sent)
         except Error as error:
             return self._finish([copy.id], self._failure(error))
-        self._finish([copy.id], [self._tensor(copy.device, sent.array)])
-        return messages.Copied(sent.serial, sent.array.shape)
+        answer = self._finish([copy.id], self._place(copy.device, sent.array))
+        return answer if isinstance(answer, Failure) else messages.Copied(sent.serial, sent.array.shape)
 
     def _finish(self, ids: list[int], outcome: list[Tensor] | Failure) -> Answer:
         """A caller that gives up has released the unfinished outputs, and then they are not kept."""
@@ -202,8 +205,26 @@ class Session:
         values = itertools.repeat(outcome) if isinstance(outcome, Failure) else outcome
         self._objects.update(zip(ids, values, strict=False))
 
-    def _tensor(self, device: int, array: Array) -> Tensor:
-        return Tensor(array, self.devices[device].spec(array.dtype, array.shape))
+    def _on_host(self, id: int) -> Array | Failure:
+        found: Tensor | Failure = self._find(id)
+        if isinstance(found, Failure):
+            return found
+        if found.dtype == dtypes.RESOURCE:
+            return Failure.of(InvalidArgumentError(f"a variable's handle cannot leave {found.device}"))
+        try:
+            return found._on_host()
+        except Error as error:
+            return self._failure(error)
+
+    def _place(self, position: int, array: Array) -> list[Tensor] | Failure:
+        """Nothing writes to the array, so a CPU need not copy it."""
+        device = self.devices[position]
+        if not device.own_memory:
+            return [Tensor(array, device.spec(array.dtype, array.shape))]
+        try:
+            return [device.from_host(array)]
+        except Error as error:
+            return self._failure(error)
 
     def _failure(self, error: Error) -> Failure:
         return Failure.of(error, next(self._serials))

@@ -11,6 +11,7 @@ from reference_runtime._core.cancellation import CancellationManager, on_cancel
 from reference_runtime._core.dtypes import DType, Shape
 from reference_runtime._core.errors import InvalidArgumentError, UnimplementedError
 from reference_runtime._core.tensor import Device, Tensor
+from reference_runtime._core.variable import Variable
 from reference_runtime._devices.arrays import ArrayDevice
 from reference_runtime._devices.custom import HostedDevice
 from reference_runtime._devices.parallel import ParallelDevice
@@ -34,14 +35,38 @@ class Replica(NamedTuple):
     handle: Tensor
 
 
-def physical_handles(name: str, handle: Tensor) -> Iterator[Tensor]:
+class Successors:
+    """New handles for variables whose worker has been replaced, which are theirs once they have values."""
+
+    def __init__(self) -> None:
+        self._new: list[tuple[Tensor, Tensor]] = []
+
+    def current(self, variable: Variable, handle: Tensor) -> Tensor:
+        dispatcher, device = dispatcher_of(handle), handle._spec.device
+        if dispatcher.has(device) or device.name not in dispatcher.state.placer.named:
+            return handle
+        attrs = {"shared_name": variable.name or "", "dtype": variable.dtype, "shape": None}
+        with dispatcher.state.thread.diverted(None):
+            (new,) = dispatcher.execute("VarHandleOp", (), attrs, device.full_name)
+        self._new += (handle._ready(), new), (handle, new)
+        return new
+
+    def adopt(self) -> None:
+        """In place, since traced functions and parallel tensors hold the old ones."""
+        for old, new in self._new:
+            old._value = new._value  # first: with its old spec, another thread's op refuses it
+            old._spec = new._spec
+
+
+def physical_handles(name: str, handle: Tensor, current: Callable[[Tensor], Tensor]) -> Iterator[Tensor]:
     """The handles, on physical devices, that a variable's handle stands for."""
+    handle = current(handle)
     dispatcher_of(handle).check_owns(handle, f"variable {name!r}")
     handle = handle._ready()
     device = handle._spec.device
     if isinstance(device, HostedDevice) and isinstance(device.hooks, ParallelDevice):
         for replica in device.hooks.unwrap(handle):
-            yield from physical_handles(name, replica)
+            yield from physical_handles(name, replica, current)
     elif device.virtual or device.composite:
         raise UnimplementedError(
             f"variable {name!r} is on {device.full_name}, which does not show how it keeps variables: "

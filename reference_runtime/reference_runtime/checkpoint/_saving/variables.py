@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import TypeAlias
 
 from reference_runtime._core.errors import (
@@ -18,6 +19,7 @@ from reference_runtime.checkpoint._reading import reader
 from reference_runtime.checkpoint._reading.reader import Checkpoint
 from reference_runtime.checkpoint._saving.groups import (
     Replica,
+    Successors,
     groups_of,
     on_each,
     on_each_in_lock_order,
@@ -74,9 +76,10 @@ def restore(
     """Gives the variables their values in the checkpoint that `open` finds at `url`. Returns its prefix.
 
     Workers read their own tensors. No variable changes until every value has been read and checked, and then
-    all change at one instant.
+    all change at one instant. A variable whose worker was replaced is made again on the new one.
     """
-    wanted = _replicas(variables)
+    successors = Successors()
+    wanted = _replicas(variables, successors)
     with reader.open(url, storage_options, timeout=timeout) as checkpoint:
         replicas = [replica for copies in wanted for replica in _with_stored_names(copies, checkpoint)]
         groups = groups_of(replicas, storage_options, worker_storage_options)
@@ -92,10 +95,11 @@ def restore(
         if len(groups) == 1:
             raise
         raise detached(error, ". Variables on other devices may have changed: restore again") from None
+    successors.adopt()
     return checkpoint.prefix
 
 
-def _replicas(variables: Variables) -> list[list[Replica]]:
+def _replicas(variables: Variables, successors: Successors | None = None) -> list[list[Replica]]:
     """The replicas of each variable, once the ops that this thread has queued are done."""
     named = _named(variables)
     dispatchers = {dispatcher_of(variable.handle) for _, variable in named}
@@ -115,7 +119,8 @@ def _replicas(variables: Variables) -> list[list[Replica]]:
     for name, variable in named:
         # No dimensions is also what a handle has that was given no shape.
         declared = tuple(-1 if size is None else int(size) for size in variable._declared_shape) or None
-        handles = physical_handles(name, variable.handle)
+        current = partial(successors.current, variable) if successors else lambda handle: handle
+        handles = physical_handles(name, variable.handle, current)
         replicas.append([Replica(name, declared, variable.dtype, handle) for handle in handles])
     return replicas
 

@@ -14,14 +14,17 @@ import numpy as np
 from reference_runtime._core.dtypes import RESOURCE, VALUES, Array, Shape
 from reference_runtime._core.errors import InvalidArgumentError
 from reference_runtime._core.nodes import Arg, Attrs
+from reference_runtime._devices.arrays import ArrayDevice
 from reference_runtime._ops import shapes
 from reference_runtime._ops.attributes import length, type_in, types_in
 from reference_runtime._ops.definition import Call, define
+from reference_runtime.checkpoint._format import naming
 from reference_runtime.checkpoint._format.encoding import NDArray
 from reference_runtime.checkpoint._reading.data import Source
 from reference_runtime.checkpoint._saving import in_process
 from reference_runtime.checkpoint._saving.in_process import LocalVariable
 from reference_runtime.checkpoint._saving.joint_lock import LockPosition
+from reference_runtime.checkpoint._saving.places import check_allowed
 from reference_runtime.checkpoint._writing.shard_files import PendingCheckpoint
 
 T = TypeVar("T")
@@ -70,18 +73,29 @@ def _snapshot(call: Call, encoded: Array, *handles: Array) -> list[Array]:
 
 def _save(call: Call, encoded: Array, *values: Array) -> NDArray:
     request = unpacked(call.device.download(encoded), SaveRequest)
+    pending = request.pending
+    _check_place(call, pending.url, [pending.stage, pending.shard_file(request.number)], request.options)
     named = [(name, call.device, value) for (name, _), value in zip(request.variables, values, strict=True)]
-    return packed(in_process.save(named, request.pending, request.number, request.options))
+    return packed(in_process.save(named, pending, request.number, request.options))
 
 
 def _load(call: Call, encoded: Array, *handles: Array) -> list[Array]:
     request = unpacked(call.device.download(encoded), LoadRequest)
-    return in_process.load(_local_variables(call, request, handles), request.source, request.options)
+    source = request.source
+    shards = {part.shard for entry in source.entries.values() for part in entry.stored()}
+    files = [naming.data_file(source.prefix, shard, source.header.shards) for shard in shards]
+    _check_place(call, source.url, files, request.options)
+    return in_process.load(_local_variables(call, request, handles), source, request.options)
 
 
 def _assign(call: Call, encoded: Array, *inputs: Array) -> None:
     request, count = unpacked(call.device.download(encoded), LockRequest), call.attrs["N"]
     in_process.assign(_local_variables(call, request, inputs[:count]), inputs[count:], request.position)
+
+
+def _check_place(call: Call, url: str, files: list[str], options: dict[str, Any]) -> None:
+    assert isinstance(call.device, ArrayDevice)
+    check_allowed(call.device.state.checkpoint_places, url, files, options)
 
 
 def _local_variables(call: Call, request: Request, handles: Sequence[Array]) -> list[LocalVariable]:
