@@ -8,6 +8,9 @@ and no oneDNN: its defaults are no faster. Arrays enter and leave its client wit
 """
 
 import functools
+import re
+import shutil
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,8 +20,9 @@ from typing import Any
 import numpy as np
 
 import reference_runtime as rr
-from benchmarks import Bench, Measurement, Side, Trial, faster, flat, installed, loopback_only, row
+from benchmarks import Bench, Measurement, Side, Trial, at_most, faster, flat, installed, loopback_only, row
 from benchmarks.groups import _tensorflow
+from benchmarks.groups._reducers import Reducers
 from benchmarks.groups._tensorflow import internal, tensorflow
 from benchmarks.groups._tensorflow_worker import DEVICE, TensorFlowWorker
 
@@ -37,8 +41,8 @@ _Work = Callable[[_Put, _Add, _Fetch], Callable[[], Any]]
 
 
 @contextmanager
-def _our_worker() -> Iterator[tuple[rr.LocalCluster, rr.Context]]:
-    with rr.LocalCluster() as cluster, rr.Context(gpus=0, cluster=cluster) as ctx:
+def _our_worker(host: str = "127.0.0.1") -> Iterator[tuple[rr.LocalCluster, rr.Context]]:
+    with rr.LocalCluster(host=host) as cluster, rr.Context(gpus=0, cluster=cluster) as ctx:
         yield cluster, ctx
 
 
@@ -54,7 +58,14 @@ def _their_fetch(tensor: Any) -> Any:
 
 
 def _compare(
-    bench: Bench, work: _Work, expected: Any, *, batches: int = 1, calls: int = 1, rounds: int
+    bench: Bench,
+    work: _Work,
+    expected: Any,
+    *,
+    batches: int = 1,
+    calls: int = 1,
+    rounds: int,
+    tls: bool = False,
 ) -> Measurement:
     context, add_v2 = internal("eager.context"), internal("ops.gen_math_ops").add_v2
 
@@ -69,12 +80,17 @@ def _compare(
         run(Trial(time.perf_counter))  # the first use of an op is slower
         return Side(name, run)
 
-    with _our_worker() as (cluster, ctx), TensorFlowWorker(), tensorflow().device(DEVICE):
+    def ours(name: str, host: str) -> Side:
+        cluster, ctx = running.enter_context(_our_worker(host))
         put = functools.partial(ctx.tensor, device=cluster.device(0))
+        return side(name, work(put, rr.Tensor.__add__, rr.Tensor.numpy))
+
+    with ExitStack() as running, TensorFlowWorker(), tensorflow().device(DEVICE):
         return bench.compare(
-            side("ours", work(put, rr.Tensor.__add__, rr.Tensor.numpy)),
+            ours("ours", "127.0.0.1"),
             side("TensorFlow", work(_their_put, add_v2, _their_fetch)),
             side("TensorFlow, asynchronous", work(_their_put, add_v2, _their_fetch), context.ASYNC),
+            beside=[ours("ours, with TLS", "0.0.0.0")] if tls else [],
             rounds=rounds,
         )
 
@@ -108,13 +124,93 @@ def chain_of_1000_ops(bench: Bench) -> Measurement:
 
 @row(faster(2), needs=TENSORFLOW)
 def round_trip_64_mib(bench: Bench) -> Measurement:
-    """64 MiB to a worker, `a + a` there, and back."""
+    """64 MiB to a worker, `a + a` there, and back.
+
+    The worker with TLS listens beyond loopback, which turns that on, and is reached over loopback too.
+    """
     array = np.arange(16 * MIB, dtype=np.float32)
 
     def work(put: _Put, add: _Add, fetch: _Fetch) -> Callable[[], Any]:
         return lambda: fetch(add(a := put(array), a))
 
-    return _compare(bench, work, array + array, rounds=5)
+    return _compare(bench, work, array + array, rounds=5, tls=True)
+
+
+@contextmanager
+def _our_team(count: int) -> Iterator[tuple[rr.LocalCluster, rr.ParallelDevice, rr.Tensor]]:
+    """Worker n has 64 MiB of float32, each n + 1."""
+    with rr.LocalCluster(count) as cluster, rr.Context(gpus=0, cluster=cluster) as ctx:
+        team = ctx.parallel_device([cluster.device(number) for number in range(count)])
+        ones = [ctx.tensor(np.float32(number + 1), cluster.device(number)) for number in range(count)]
+        shape = team.replicate(np.int32([16 * MIB]))
+        yield cluster, team, ctx.execute("Fill", [shape, team.pack(ones)], device=team.name)[0] * 1
+
+
+def _distinct(team: rr.ParallelDevice, tensor: rr.Tensor) -> list[list[float]]:
+    return [
+        sorted({float(array.min()), float(array.max())}) for array in map(np.asarray, team.unpack(tensor))
+    ]
+
+
+def _all_reduce_beside(bench: Bench, library: str) -> Measurement:
+    def ours(trial: Trial) -> None:
+        with trial.timed():
+            total = team.all_reduce(x)
+        trial.check(_distinct(team, total), [[10.0]] * 4)
+
+    def theirs(trial: Trial) -> None:
+        reducers.tell("prepare")
+        with trial.timed():
+            reducers.tell("reduce")
+        trial.check(reducers.tell("read"), [[10.0]] * 4)
+
+    with _our_team(4) as (_, team, x), Reducers(library, 4, 16 * MIB) as reducers:
+        for side in ours, theirs:  # the first one makes the connections
+            side(Trial(time.perf_counter))
+        return bench.compare(Side("ours", ours), Side(library, theirs), rounds=9)
+
+
+@row(faster(1), needs=TENSORFLOW)
+def all_reduce_beside_tensorflow(bench: Bench) -> Measurement:
+    """An all-reduce of 64 MiB on 4 workers, beside TensorFlow's.
+
+    Each of its four processes runs the ring form of CollectiveReduceV2, in a function.
+    """
+    return _all_reduce_beside(bench, "TensorFlow")
+
+
+@row(faster(1 / 1.5), needs=[installed("torch"), loopback_only])
+def all_reduce_beside_gloo(bench: Bench) -> Measurement:
+    """The same, beside PyTorch's Gloo.
+
+    Gloo writes the result over its input, and restoring that input is not timed. We make a new tensor.
+    """
+    return _all_reduce_beside(bench, "Gloo")
+
+
+def _socket_bytes(pids: list[int]) -> Any:
+    """What each process has sent and received on its open connections, as the kernel counts it."""
+    listing = subprocess.run(["ss", "-HtinpO"], capture_output=True, text=True, check=True, timeout=60).stdout
+    lines = [[line for line in listing.splitlines() if f"pid={pid}," in line] for pid in pids]
+    return np.array(
+        [sum(map(int, re.findall(r"bytes_(?:acked|received):(\d+)", " ".join(own)))) for own in lines]
+    )
+
+
+@row(at_most(1.3, "times"), needs=[lambda: None if shutil.which("ss") else "it needs ss, of iproute2"])
+def all_reduce_bytes_by_workers(bench: Bench) -> Measurement:
+    """Bytes through the busiest worker in that all-reduce, at 16 workers against 4."""
+
+    def busiest(trial: Trial, count: int) -> float:
+        with _our_team(count) as (cluster, team, x):
+            pids = [cluster.pid(number) for number in range(count)]
+            before, total = _socket_bytes(pids), team.all_reduce(x)
+            most = float((_socket_bytes(pids) - before).max())
+            trial.check(_distinct(team, total), [[count * (count + 1) / 2]] * count)
+        trial.note(f"MiB in and out at {count}", most / MIB)
+        return most
+
+    return bench.bound(lambda trial: busiest(trial, 16) / busiest(trial, 4), rounds=1)
 
 
 def _our_result(cluster: rr.LocalCluster, ctx: rr.Context, number: int = 0) -> Any:

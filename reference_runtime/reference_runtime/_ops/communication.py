@@ -1,6 +1,10 @@
 """Ops that wait for each other: Send and Recv, and the collectives. Values travel through host memory."""
 
 import functools
+import math
+import time
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from reference_runtime._core.cancellation import is_cancelled
@@ -14,7 +18,7 @@ from reference_runtime._ops.attributes import ANY_TYPE, SHAPE, choice, flag, int
 from reference_runtime._ops.definition import Call, define
 from reference_runtime._ops.elementwise import divide
 from reference_runtime._ops.overflow import merge_all
-from reference_runtime._resources.collectives import Contribution
+from reference_runtime._resources.collectives import Contribution, Group
 from reference_runtime._resources.rendezvous import Key
 
 
@@ -59,38 +63,45 @@ define(
 )
 
 
-def _exchange(call: Call, description: str, x: Array) -> list[Contribution]:
+def _joined(call: Call, description: str, x: Array) -> AbstractContextManager[Group]:
     attrs, device = call.attrs, call.device
     if attrs["group_size"] < 1:
         raise InvalidArgumentError(f"group_size must be at least 1, not {attrs['group_size']}")
     timeout = seconds("timeout_seconds", attrs["timeout_seconds"] or device.state.timeout)
+    deadline = time.monotonic() + timeout if attrs["timeout_seconds"] else math.inf
     _check_not_cancelled()
-    member = Contribution(
-        device.name, attrs["group_size"], description, None if x is None else device.download(x)
+    value = None if x is None else device.download(x)
+    mine = Contribution(device.name, attrs["group_size"], description, value, gives=x is not None)
+    return device.state.collectives.joined(
+        (attrs["group_key"], attrs["instance_key"]), mine, timeout, deadline
     )
-    return device.state.collectives.exchange((attrs["group_key"], attrs["instance_key"]), member, timeout)
 
 
 _MERGES = {"Add": "add", "Mul": "multiply", "Min": "minimum", "Max": "maximum"}
 
 
 def _reduce(call: Call, x: Array) -> Array:
-    """Every member merges in the same order, so all get the same bits."""
-    xp, merge, final = call.xp, call.attrs["merge_op"], call.attrs["final_op"]
+    merge, final = call.attrs["merge_op"], call.attrs["final_op"]
     if x.dtype in COMPLEX and merge in ("Min", "Max"):
         raise InvalidArgumentError(f"{x.dtype} has no order, so merge_op cannot be {merge}")
-    members = _exchange(call, f"a reduction ({merge}, {final}) of {x.dtype} {x.shape}", x)
-    working = FLOAT32 if x.dtype in HALVES else x.dtype
-    values = (xp.asarray(member.value).astype(working, copy=False) for member in members)
+    with _joined(call, f"a reduction ({merge}, {final}) of {x.dtype} {x.shape}", x) as group:
+        merged = group.merged(lambda parts: call.device.download(_merge(call, parts)), x.dtype, x.shape)
+    return call.xp.asarray(merged)
+
+
+def _merge(call: Call, parts: Sequence[Array]) -> Array:
+    xp, merge, final, dtype = call.xp, call.attrs["merge_op"], call.attrs["final_op"], parts[0].dtype
+    working = FLOAT32 if dtype in HALVES else dtype
+    values = (xp.asarray(part).astype(working, copy=False) for part in parts)
     if working in INEXACT and merge in ("Add", "Mul"):
-        merged = merge_all(xp, list(values), merge, len(members) if final == "Div" else 1)
-        return merged.astype(x.dtype, copy=False)
+        merged = merge_all(xp, list(values), merge, len(parts) if final == "Div" else 1)
+        return merged.astype(dtype, copy=False)
     total = functools.reduce(getattr(xp, _MERGES[merge]), values)
-    if final == "Div" and x.dtype in INTEGERS:
-        total = total.astype("uint64" if x.dtype.kind == "u" else "int64")  # the size may not fit the dtype
+    if final == "Div" and dtype in INTEGERS:
+        total = total.astype("uint64" if dtype.kind == "u" else "int64")  # the size may not fit the dtype
     if final == "Div":
-        total = divide(call, total, xp.asarray(len(members), total.dtype))
-    return total.astype(x.dtype, copy=False)
+        total = divide(call, total, xp.asarray(len(parts), total.dtype))
+    return total.astype(dtype, copy=False)
 
 
 def _gathered_shape(attrs: Attrs, shape: Shape) -> Shape:
@@ -100,10 +111,11 @@ def _gathered_shape(attrs: Attrs, shape: Shape) -> Shape:
 
 
 def _gather(call: Call, x: Array) -> Array:
-    members = _exchange(call, f"a gather of {x.dtype} {x.shape}", x)
-    if len({member.device for member in members}) < len(members):
-        raise InvalidArgumentError("two members are on one device, so their parts have no order")
-    return call.xp.concatenate([call.xp.asarray(member.value) for member in members])
+    with _joined(call, f"a gather of {x.dtype} {x.shape}", x) as group:
+        if len({member.device for member in group.members}) < len(group.members):
+            raise InvalidArgumentError("two members are on one device, so their parts have no order")
+        values = group.values(x.shape)
+    return call.xp.concatenate([call.xp.asarray(value) for value in values])
 
 
 def _broadcast_shape(attrs: Attrs, *sent: Shape) -> Shape:
@@ -116,11 +128,11 @@ def _broadcast_shape(attrs: Attrs, *sent: Shape) -> Shape:
 
 
 def _broadcast(call: Call, x: Array = None) -> Array:
-    members = _exchange(call, f"a broadcast of {call.attrs['T']} {call.shape}", x)
-    sent = [member.value for member in members if member.value is not None]
-    if len(sent) != 1:
-        raise InvalidArgumentError(f"a broadcast needs one sender, but has {len(sent)}")
-    return call.xp.asarray(sent[0])
+    with _joined(call, f"a broadcast of {call.attrs['T']} {call.shape}", x) as group:
+        if (senders := sum(member.gives for member in group.members)) != 1:
+            raise InvalidArgumentError(f"a broadcast needs one sender, but has {senders}")
+        sent = group.merged(lambda parts: parts[0], call.attrs["T"], call.shape)
+    return call.xp.asarray(sent)
 
 
 # The hint, the offsets and wait_for tune TensorFlow's algorithms, and change no result.

@@ -108,7 +108,7 @@ def seen_by(relays, *texts):
 
 def test_a_relay_learns_no_tensor_and_no_storage_option(cluster, relays, tmp_path):
     use_every_kind_of_connection(through(relays, cluster), tmp_path / "allowed")
-    assert len(relays[0].workers) == 2  # from the client, and from the other worker
+    assert len(relays[0].workers) == len(relays[1].workers) == 2  # from the client, and from the other worker
     assert sum(len(stream) for stream in relays[0].seen) > 2 * len(MARK) * 100_000
     texts = MARK, b"a storage option", b"job:worker", cluster.spec().secret.encode()
     assert seen_by(relays, *texts) == [False] * 4

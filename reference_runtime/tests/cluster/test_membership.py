@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import reference_runtime as rr
-from reference_runtime._cluster.client.task import Task
+from reference_runtime._cluster.client.announcer import Announcer
 from reference_runtime._cluster.wire.connection import Connection
 from test_support.waiting import eventually
 
@@ -50,13 +50,13 @@ def test_another_address_of_the_same_process_loses_nothing(cluster, ctx):
 
 
 def test_a_worker_hears_only_of_the_workers_that_it_must_reach(cluster, join, route, monkeypatch):
-    told, announce = [], Task._announce
+    told, announce = [], Announcer._send
 
     def record(worker, tasks):
-        told.extend((worker.name, task) for task in tasks)
+        told.extend((worker._connection.peer.split()[0], task) for task in tasks)
         announce(worker, tasks)
 
-    monkeypatch.setattr(Task, "_announce", record)
+    monkeypatch.setattr(Announcer, "_send", record)
     ctx, first, second = join(), cluster.device(0), cluster.device(1)
     assert told == []
     receive = ctx.function(

@@ -123,7 +123,7 @@ class RemoteDevice(Device):
             return Tensor(value, self.spec(dtype, tensor._spec.shape))
         # The other worker is asked first, so that the tensor is there, and an error names the right task.
         shape, value = source._describe(tensor), RemoteValue(self.task)
-        self.task.announce_peer(source.task.name)
+        self.task.announcer.announce(source.task.name)
         pull = messages.Pull(value.id, self._index, source.task.name, tensor._value.id)
         self.task.connection.call(pull, Done)
         return Tensor(value, self.spec(dtype, shape))

@@ -12,6 +12,7 @@ import time
 from concurrent.futures import Future
 from contextlib import ExitStack
 
+from reference_runtime._cluster.client.collectives import ClientCollectives
 from reference_runtime._cluster.client.device import RemoteDevice
 from reference_runtime._cluster.client.rendezvous import RoutedRendezvous
 from reference_runtime._cluster.client.task import Client, Task
@@ -38,7 +39,8 @@ class Membership:
     def __init__(self, dispatcher: Dispatcher, isolated: bool) -> None:
         self._dispatcher, self._state = dispatcher, dispatcher.state
         self._outstanding = self._state.outstanding
-        self._client = Client(self._state.rendezvous, self._state.collectives, isolated, self._state.timeout)
+        self._state.collectives = collectives = ClientCollectives(self._state.collectives)
+        self._client = Client(self._state.rendezvous, collectives, isolated, self._state.timeout)
         self._changing = threading.RLock()  # one change at a time
         self._spec: ClusterSpec | None = None
         self._launcher: Joinable | None = None  # one that is collected ends its workers
@@ -191,7 +193,8 @@ class Membership:
         devices = {task: self._devices.get(task) or self._new_devices(task) for task in tasks}
         peers = {task.name: Peer(task.address, task.opened.session) for task in tasks}
         for task in tasks:  # before any op can be aimed at it
-            task.set_peers(str(client), peers)
+            task.announcer.set_peers(str(client), peers)
+        self._client.collectives.connections = {task.name: task.connection for task in tasks}
         leaving = [device for task, each in self._devices.items() if task not in devices for device in each]
         self._state.change_devices([device for each in devices.values() for device in each], leaving, client)
         self._tasks, self._devices = {task.name: task for task in tasks}, devices

@@ -48,10 +48,10 @@ class RoutedRendezvous(Rendezvous):
     def receive_on(self, task: Task, device: int, id: int, key: Key, dtype: DType, timeout: float) -> Shape:
         """The value becomes the tensor of that number on a worker."""
         sender = _sender_of(key)
-        holder = None if sender == task.client else self._tasks().get(sender, task)
+        holder = None if sender == task.announcer.client else self._tasks().get(sender, task)
 
         def peek(taken: list[int], timeout: float) -> tuple[int, Shape]:
-            task.announce_peer(sender)
+            task.announcer.announce(sender)
             question = messages.CopySent(id, device, sender, _peek(key, dtype, taken, timeout))
             copied = task.connection.call(question, messages.Copied, waits=True)
             if holder is not None and holder is not task:

@@ -25,7 +25,7 @@ import numpy as np
 from multiprocess import AuthenticationError
 from multiprocess.connection import answer_challenge, deliver_challenge
 
-from reference_runtime._cluster.wire.messages import VERSION, Array, Item
+from reference_runtime._cluster.wire.messages import VERSION, Array, Item, Reply, Value
 from reference_runtime._cluster.wire.stream import ProtocolError, Stream
 from reference_runtime._core import dtypes
 from reference_runtime._core.errors import FailedPreconditionError, UnauthenticatedError
@@ -57,6 +57,8 @@ class Channel:
         self._closing = threading.RLock()  # a descriptor is not shut down after it has been reused
         self._outgoing: list[Array] = []
         self._incoming: list[Array] = []
+        self.targets: dict[int, Array] = {}
+        """By request: where to put the array of its `Value`, if that is large and fits."""
         self._encoder = msgspec.msgpack.Encoder(enc_hook=self._encode_array)
         self._decoder = msgspec.msgpack.Decoder(list[Item], dec_hook=self._decode_array)
         self._owner = os.getpid()
@@ -133,6 +135,8 @@ class Channel:
         self._memory_left = self._memory
         try:
             items: list[Item] = self._decoder.decode(self._stream.read_frame(MAX_FRAME))
+            if self.targets and len(self._incoming) == 1:
+                self._redirect(items[0])
             for array in self._incoming:
                 self._stream.read_into(_bytes_of(array))
         except (msgspec.DecodeError, ValueError, RecursionError, MemoryError) as error:
@@ -152,6 +156,12 @@ class Channel:
         self.shut_down()
         with self._writing, self._closing:
             self._socket.close()
+
+    def _redirect(self, item: Item) -> None:
+        if isinstance(item, Reply) and isinstance(value := item.answer, Value):
+            target = self.targets.get(item.id)
+            if target is not None and (target.dtype, target.shape) == (value.array.dtype, value.array.shape):
+                self._incoming[0] = value.array = target
 
     def _encode_array(self, array: Array) -> object:
         if array.nbytes <= MAX_INLINE:

@@ -105,9 +105,11 @@ class Connection:
         self.queue.put(call)
         self.wait(call, Done)
 
-    def ask(self, question: Question, *, waits: bool = False) -> Call:
-        """`waits` marks a question that `refuse_waits` cancels."""
+    def ask(self, question: Question, *, waits: bool = False, into: messages.Array | None = None) -> Call:
+        """`waits` marks a question that `refuse_waits` cancels. A large `Value` is read `into` that."""
         call = self._new_call(waits)
+        if into is not None:
+            self.channel.targets[call.id] = into
         self.queue.put(messages.Request(call.id, question, self._responder.current.request))
         if waits and self._waits_refused:
             self.queue.put(Cancel(call.id))
@@ -135,13 +137,25 @@ class Connection:
             # It may have finished meanwhile, and what is said to be cancelled should have stopped.
             self.queue.put(Cancel(call.id))
             with cancellation.CancellationManager().scope():
-                if not call.wait(min(self.deadlines.timeout, _CANCEL_GRACE)):
+                now = time.monotonic()
+                if not call.wait(
+                    max(0.0, min(self.deadlines.for_wait(call.started, now) - now, _CANCEL_GRACE))
+                ):
                     raise CancelledError(f"cancelled while waiting for {self.peer}") from None
         finally:
-            if not call.is_set:
-                self._calls.pop(call.id, None)
-                self.queue.put(Cancel(call.id))
-                self._responder.cancel_each(parent=call.id)
+            self.abandon(call)
+
+    def abandon(self, call: Call) -> None:
+        """Its answer is no longer wanted, if it has none yet."""
+        self.channel.targets.pop(call.id, None)
+        if not call.is_set:
+            self._calls.pop(call.id, None)
+            self.queue.put(Cancel(call.id))
+            self._responder.cancel_each(parent=call.id)
+
+    @property
+    def unanswered(self) -> bool:
+        return bool(self._calls)
 
     def probe(self, deadline: float) -> None:
         """Wait for an answer or a heartbeat, or for the loss. A side that is busy need not finish first."""

@@ -161,17 +161,36 @@ class Drop(_Message):
     serial: int
 
 
-class Contribution(_Message):
+class Member(_Message):
     device: str
-    group_size: int
-    description: str
-    value: Array | None
+    offer: int
+    gives: bool
 
 
 class Exchange(_Message):
+    """To the client: who else is in this collective?"""
+
     key: tuple[int, int]
-    contribution: Contribution
+    member: Member
+    group_size: int
+    description: str
     timeout: _Seconds
+
+
+class ReadValue(_Message):
+    """To another member: these elements of its flattened value. `reader` is the asker's position."""
+
+    offer: int
+    reader: _Index
+    start: _Index
+    stop: _Index
+
+
+class ReadMerged(_Message):
+    """To another member: the slice of the result that it works out, once it has."""
+
+    offer: int
+    reader: _Index
 
 
 # Answers
@@ -218,7 +237,7 @@ class Copied(_Message):
 
 
 class Exchanged(_Message):
-    contributions: list[Contribution]
+    members: list[Member]
 
 
 class Failure(_Message):
@@ -237,7 +256,10 @@ class Failure(_Message):
 
 
 Greeting: TypeAlias = Open | Attach | Status
-Question: TypeAlias = Greeting | Ping | Run | Fetch | Describe | Pull | Peek | CopySent | Drop | Exchange
+Read: TypeAlias = ReadValue | ReadMerged
+Question: TypeAlias = (
+    Greeting | Ping | Run | Fetch | Describe | Pull | Peek | CopySent | Drop | Exchange | Read
+)
 Answer: TypeAlias = Opened | Report | Done | Value | Sent | Copied | Exchanged | Failure
 
 

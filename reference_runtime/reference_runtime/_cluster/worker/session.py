@@ -16,11 +16,12 @@ from typing import Any
 
 from reference_runtime._cluster.wire import messages
 from reference_runtime._cluster.wire.channel import Channel
-from reference_runtime._cluster.wire.communication import RemoteCollectives, answer_peek, peek
 from reference_runtime._cluster.wire.connection import Connection, unexpected
 from reference_runtime._cluster.wire.messages import Answer, Array, Done, Failure, Notice, Question, Run
 from reference_runtime._cluster.wire.ops import signature_of
+from reference_runtime._cluster.wire.peeking import answer_peek, peek
 from reference_runtime._cluster.wire.responder import Outcome
+from reference_runtime._cluster.worker.collectives import WorkerCollectives
 from reference_runtime._cluster.worker.defined_op import DefinedOp
 from reference_runtime._cluster.worker.peers import Peers
 from reference_runtime._cluster.worker.resources import Resources
@@ -56,7 +57,9 @@ class Session:
         self._peers = Peers(self.task, self.connection, secret)
         self._attached: set[Connection] = set()  # those that other workers have made
         self._sent = self._dispatcher.state.rendezvous
-        self._dispatcher.state.collectives = RemoteCollectives(self.connection)
+        self._collectives = self._dispatcher.state.collectives = WorkerCollectives(
+            self.connection, self._peers
+        )
 
     def opened(self) -> messages.Opened:
         devices = [
@@ -136,6 +139,8 @@ class Session:
             case messages.Peek():
                 incarnations = {device.full_name: device.incarnation for device in self.devices}
                 return partial(answer_peek, question, self._sent, incarnations)
+            case messages.ReadValue() | messages.ReadMerged():
+                return partial(self._collectives.offers.answer, question)
         return unexpected(question)
 
     def arrays(self) -> Iterator[Array]:

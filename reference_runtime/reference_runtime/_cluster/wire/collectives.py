@@ -1,0 +1,135 @@
+"""Collectives whose members are in several processes.
+
+The client tells the members of each other, and sees no value. They then read from each other directly:
+
+1. The result is cut into a slice for each member. That member reads this slice of every value, and merges
+   them in the members' order. So each element is worked out once, just as it would be within one process.
+2. Every member reads each merged slice.
+
+A member of n thus sends 2(n - 1)/n times the tensor, and receives as much. A read waits for as long as the
+other side is not silent, and a member that fails tells those who read from it why.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from reference_runtime._cluster.wire.connection import Connection
+from reference_runtime._cluster.wire.messages import MAX_TIMEOUT, Array, Read, ReadMerged, ReadValue, Value
+from reference_runtime._cluster.wire.offers import Offer, Offers
+from reference_runtime._core.dtypes import DType, Shape
+from reference_runtime._core.errors import UnavailableError
+from reference_runtime._resources.collectives import Collectives, Contribution, Group, Merge
+
+MIN_SLICE = 64 << 10
+"""Bytes. A smaller tensor has fewer slices than members, since messages then cost more than their bytes."""
+
+_MERGED_AT_ONCE = 256 << 10  # so that the intermediate results stay in the processor's cache
+
+
+class ClusterCollectives(Collectives, ABC):
+    def __init__(self) -> None:
+        self.offers = Offers()
+
+    @abstractmethod
+    def exchange(self, key: tuple[int, int], mine: Contribution, timeout: float) -> list[Contribution]: ...
+
+    @abstractmethod
+    def connection_to(self, task: str, deadline: float) -> Connection | None: ...
+
+    @contextmanager
+    def joined(
+        self, key: tuple[int, int], mine: Contribution, timeout: float, deadline: float
+    ) -> Iterator[Group]:
+        with self.offers.of(mine) as offer, ExitStack() as reads:
+            members = self.exchange(key, replace(mine, offer=offer.number), timeout)
+            if any(member.remote for member in members):
+                yield _SpreadGroup(members, self, offer, reads, timeout, deadline)
+            else:
+                yield Group(members)
+
+    def close(self) -> None:
+        self.offers.close()
+
+
+@dataclass
+class _SpreadGroup(Group):
+    """As one member sees it. `reads` abandons those that are unanswered at the end."""
+
+    members: list[Contribution]
+    collectives: ClusterCollectives
+    offer: Offer
+    reads: ExitStack
+    timeout: float
+    deadline: float
+
+    def __post_init__(self) -> None:
+        self._position = self.offer.position_in(self.members)
+        self._task = self.members[self._position].device.address_space
+
+    def values(self, shape: Shape) -> list[Array]:
+        values = [value.reshape(shape) for value in self._read_values(slice(0, math.prod(shape)))]
+        self._await_readers(ReadValue)
+        return values
+
+    def merged(self, merge: Merge, dtype: DType, shape: Shape) -> Array:
+        result = np.empty(math.prod(shape), dtype)
+        count = max(1, min(len(self.members), result.nbytes // MIN_SLICE))
+        bounds = [result.size * number // count for number in range(count + 1)]
+        slices = {position: slice(*ends) for position, ends in enumerate(itertools.pairwise(bounds))}
+        own = slices.pop(self._position, None)
+        # Asked for first, since a member stays until all have asked, and must not wait for their slow reads.
+        coming = []
+        for position, where in slices.items():
+            owner, target = self.members[position], result[where]
+            coming.append((target, self._ask(owner, ReadMerged(owner.offer, self._position), target)))
+        if own is not None:
+            self.offer.publish(_merge_into(result[own], merge, self._read_values(own)))
+        for target, answer in coming:
+            if (array := answer()) is not target:
+                target[:] = array
+        if own is not None:
+            self._await_readers(ReadMerged)
+        return result.reshape(shape)
+
+    def _read_values(self, where: slice) -> list[Array]:
+        answers = [
+            self._ask(member, ReadValue(member.offer, self._position, where.start, where.stop))
+            for member in self.members
+            if member.gives
+        ]
+        return [answer() for answer in answers]
+
+    def _ask(self, member: Contribution, question: Read, into: Array | None = None) -> Callable[[], Array]:
+        """The result waits for the answer."""
+        task = member.device.address_space
+        if task == self._task:
+            offer = self.collectives.offers.asked(question)
+            return lambda: offer.read(question, self._left(MAX_TIMEOUT))
+        connection = self.collectives.connection_to(str(task), self.deadline)
+        if connection is None:
+            raise UnavailableError(f"{task} has left the cluster")
+        call = connection.ask(question, waits=True, into=into)
+        self.reads.callback(connection.abandon, call)
+        return lambda: connection.wait(call, Value, self.deadline).array
+
+    def _await_readers(self, kind: type) -> None:
+        self.offer.await_readers(kind, self.members, self._left(self.timeout))
+
+    def _left(self, most: float) -> float:
+        return max(0.0, min(most, self.deadline - time.monotonic()))
+
+
+def _merge_into(target: Array, merge: Merge, parts: list[Array]) -> Array:
+    step = _MERGED_AT_ONCE // target.itemsize
+    for start in range(0, target.size, step):
+        target[start : start + step] = merge([part[start : start + step] for part in parts])
+    return target

@@ -1,0 +1,112 @@
+"""What the members of collectives in this process hold for the other members to read."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from reference_runtime._cluster.wire.messages import MAX_TIMEOUT, Array, Read, ReadValue, Value
+from reference_runtime._core.errors import AbortedError, CancelledError, Error, attributed, detached
+from reference_runtime._core.waiting import Monitor
+from reference_runtime._resources.collectives import Contribution
+
+_FAILURES_KEPT = 256
+
+
+class Offer:
+    def __init__(self, number: int, member: Contribution) -> None:
+        self.number = number
+        self._value = None if member.value is None else member.value.reshape(-1)
+        self._device = member.device
+        self._monitor = Monitor()  # guards the three below
+        self._merged: Array | None = None
+        self._failure: Error | None = None
+        self._readers: set[tuple[type, int]] = set()
+
+    def publish(self, merged: Array) -> None:
+        with self._monitor.lock:
+            self._merged = merged
+            self._monitor.notify()
+
+    def fail(self, error: Error) -> None:
+        with self._monitor.lock:
+            self._failure = error
+            self._monitor.notify()
+
+    def note_reader(self, question: Read) -> None:
+        with self._monitor.lock:
+            self._readers.add((type(question), question.reader))
+            self._monitor.notify()
+
+    def read(self, question: Read, timeout: float) -> Array:
+        if isinstance(question, ReadValue):
+            assert self._value is not None
+            return self._value[question.start : question.stop]
+        with self._monitor.lock:
+            self._monitor.wait_until(
+                lambda: self._merged is not None or self._failure, timeout, lambda: str(self._device)
+            )
+            if self._merged is None:
+                assert self._failure is not None
+                raise detached(self._failure)
+            return self._merged
+
+    def await_readers(self, kind: type, members: list[Contribution], timeout: float) -> None:
+        """Until each has asked. It need not have its answer, since whoever waits for that holds the offer."""
+
+        def missing() -> Iterator[str]:
+            for position, member in enumerate(members):
+                if (kind, position) not in self._readers and not self._is_of(member):
+                    yield str(member.device)
+
+        with self._monitor.lock:
+            self._monitor.wait_until(
+                lambda: not any(missing()), timeout, lambda: f"{', '.join(missing())} to ask for the result"
+            )
+
+    def position_in(self, members: list[Contribution]) -> int:
+        return next(position for position, member in enumerate(members) if self._is_of(member))
+
+    def close(self) -> None:
+        self._monitor.close()
+
+    def _is_of(self, member: Contribution) -> bool:
+        return member.offer == self.number and member.device == self._device
+
+
+class Offers:
+    def __init__(self) -> None:
+        self._numbers = itertools.count(1)
+        self._open: dict[int, Offer] = {}
+        self._failures: dict[int, Error] = {}  # so that a member who asks late still hears the cause
+
+    @contextmanager
+    def of(self, member: Contribution) -> Iterator[Offer]:
+        offer = Offer(next(self._numbers), member)
+        try:
+            self._open[offer.number] = offer
+            yield offer
+        except BaseException as error:
+            cause = error if isinstance(error, Exception) else CancelledError("it was interrupted")
+            self._failures[offer.number] = detached(attributed(cause, f"{member.device} gave up"))
+            offer.fail(self._failures[offer.number])
+            for number in list(self._failures)[:-_FAILURES_KEPT]:
+                self._failures.pop(number, None)
+            raise
+        finally:
+            self._open.pop(offer.number, None)
+
+    def asked(self, question: Read) -> Offer:
+        if (offer := self._open.get(question.offer)) is None:
+            raise detached(self._failures.get(question.offer) or AbortedError("a member has given up"))
+        offer.note_reader(question)
+        return offer
+
+    def answer(self, question: Read) -> Value:
+        """The member's own waits have deadlines, and its failure ends this one."""
+        return Value(self.asked(question).read(question, MAX_TIMEOUT))
+
+    def close(self) -> None:
+        for offer in self._open.copy().values():
+            offer.close()
