@@ -144,6 +144,11 @@ class Cluster:
         if not same_address:
             self._relays.pop(number, None)
 
+    def restart_unseen(self, number: int) -> None:
+        """At its address, and behind its relay, through which no connection learns of that."""
+        self._relays[number].silence_existing()
+        self._call("restart", number, True)
+
     def held_bytes(self, number: int) -> int:
         if getattr(self.workers, "held_bytes", None) is None:
             raise Unsupported("the workers have no held_bytes()")

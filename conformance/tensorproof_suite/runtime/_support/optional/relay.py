@@ -1,4 +1,4 @@
-"""A TCP relay in front of a worker, with which a case sees a transfer begin, and holds it still."""
+"""A TCP relay in front of a worker, with which a case sees a transfer begin, holds it, or parts a network."""
 
 import math
 import socket
@@ -20,7 +20,16 @@ TO_WORKER, FROM_WORKER = Direction
 
 
 def address_of(bound: socket.socket) -> str:
-    return f"127.0.0.1:{bound.getsockname()[1]}"
+    host, port = bound.getsockname()[:2]
+    return f"{host}:{port}"
+
+
+def _own_host_towards(target: tuple[str, int]) -> str:
+    """Loopback, unless the target is on another host, whose neighbours must reach the relay too."""
+    with suppress(OSError), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.connect(target)  # it sends nothing
+        return str(probe.getsockname()[0])
+    return "127.0.0.1"
 
 
 class Relay:
@@ -29,7 +38,7 @@ class Relay:
     def __init__(self, target: str) -> None:
         host, _, port = target.rpartition(":")
         self._target = host.strip("[]"), int(port)
-        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener = socket.create_server((_own_host_towards(self._target), 0))
         # A small buffer, so that a sender who is held up soon blocks.
         self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 * _CHUNK)
         self.address = address_of(self._listener)
@@ -37,6 +46,8 @@ class Relay:
         self._carried = dict.fromkeys(Direction, 0)
         self._limits = dict.fromkeys(Direction, math.inf)
         self._sockets: list[socket.socket] = []
+        self._silenced: set[socket.socket] = set()
+        self._silencing_new = False
         self._pumps: list[threading.Thread] = []
         self._closed = False
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
@@ -56,8 +67,20 @@ class Relay:
             self._limits[direction] = self._carried[direction] + after
             self._changed.notify_all()
 
+    def silence_existing(self) -> None:
+        """These connections carry nothing more, not even their end. New ones go through."""
+        with self._changed:
+            self._silenced.update(self._sockets)
+
+    def silence_new(self) -> None:
+        """The reverse."""
+        with self._changed:
+            self._silencing_new = True
+
     def resume(self) -> None:
         with self._changed:
+            self._silenced.clear()
+            self._silencing_new = False
             self._limits = dict.fromkeys(Direction, math.inf)
             self._changed.notify_all()
 
@@ -98,6 +121,8 @@ class Relay:
         far.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with self._changed:
             self._sockets += near, far
+            if self._silencing_new:
+                self._silenced |= {near, far}
             self._pumps.append(threading.Thread(target=self._carry, args=(near, far), daemon=True))
             self._pumps[-1].start()
 
@@ -113,13 +138,19 @@ class Relay:
 
     def _pump(self, source: socket.socket, sink: socket.socket, direction: Direction) -> None:
         """Until either side ends, or `cut`."""
+
+        def is_open() -> bool:
+            return source not in self._silenced and self._carried[direction] < self._limits[direction]
+
         with suppress(OSError):
             while chunk := source.recv(_CHUNK):
                 with self._changed:
-                    self._changed.wait_for(lambda: self._carried[direction] < self._limits[direction])
+                    self._changed.wait_for(is_open)
                     self._carried[direction] += len(chunk)
                     self._changed.notify_all()
                 sink.sendall(chunk)
+        with self._changed:
+            self._changed.wait_for(lambda: source not in self._silenced)
         _shut_down(source, sink)
 
 
