@@ -4,8 +4,18 @@ Each replica has its own copy of the weights and a quarter of the batch. The gra
 all-reduce, so the copies stay equal and follow the single-device run.
 
 Run: python examples/train_data_parallel.py
+
+Or train on workers that you have started, through any failure that mends within five minutes. They need
+the secret in REFERENCE_RUNTIME_SECRET, as this program does, and a folder or bucket that all can use:
+
+    python -m reference_runtime.worker --host HOST --port 2222 --checkpoint-place /shared/run
+    python examples/train_data_parallel.py --workers a:2222 b:2222 c:2222 --checkpoints /shared/run
 """
 
+import argparse
+import hashlib
+import os
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +30,8 @@ FEATURES = 4
 HIDDEN = 16
 STEPS = 60
 LEARNING_RATE = 0.5
+SAVE_EVERY = 10
+PATIENCE_SECONDS = 300
 
 
 def blobs(random: np.random.Generator, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -31,8 +43,8 @@ def blobs(random: np.random.Generator, count: int) -> tuple[NDArray[Any], NDArra
 
 def training_step(
     ctx: rr.Context, device: str, average: Callable[[rr.Tensor], rr.Tensor]
-) -> Callable[[rr.Tensor, rr.Tensor], rr.Tensor]:
-    """A traced function that updates new weights on `device`, and returns the loss before the update."""
+) -> tuple[Callable[[rr.Tensor, rr.Tensor], rr.Tensor], list[rr.Variable]]:
+    """New weights on `device`, and a traced function that updates them and returns the loss before that."""
     random = np.random.default_rng(1)
     shapes = [(FEATURES, HIDDEN), (HIDDEN,), (HIDDEN, CLASSES), (CLASSES,)]
     weights = [ctx.variable(random.normal(0, 0.1, shape), device=device, dtype="float32") for shape in shapes]
@@ -53,23 +65,73 @@ def training_step(
             weight.assign_sub(LEARNING_RATE * average(gradient))
         return average(loss)
 
-    return ctx.function(step)
+    return ctx.function(step), weights
 
 
-def main() -> None:
+def compare_with_one_device() -> None:
     data = blobs(np.random.default_rng(0), 64 * REPLICAS)
     with rr.Context(cpus=REPLICAS) as ctx:
-        alone = training_step(ctx, "CPU:0", average=lambda x: x)
+        alone, _ = training_step(ctx, "CPU:0", average=lambda x: x)
         batch = [ctx.tensor(array) for array in data]
 
         replicas = ctx.parallel_device([f"CPU:{index}" for index in range(REPLICAS)])
-        together = training_step(ctx, replicas.name, average=lambda x: replicas.all_reduce(x, mean=True))
+        together, _ = training_step(ctx, replicas.name, average=lambda x: replicas.all_reduce(x, mean=True))
         shards = [replicas.pack(np.split(array, REPLICAS)) for array in data]
 
         for step in range(STEPS + 1):
             single, parallel = alone(*batch), replicas.unpack(together(*shards))[0]
             if step % 10 == 0:
                 print(f"step {step:2}  one device {single:.6f}  {REPLICAS} replicas {parallel:.6f}")
+
+
+def train_on_workers(
+    cluster: rr.ClusterSpec, folder: str, timeout: float, log: Callable[[str], object] = print
+) -> None:
+    """A step that fails may have changed only some replicas, so all go back to the last checkpoint."""
+    data = blobs(np.random.default_rng(0), 64 * len(cluster.tasks))
+    with rr.Context(cluster=cluster, timeout=timeout) as ctx:
+        replicas = ctx.parallel_device([cluster.device(number) for number in cluster.tasks])
+        train, weights = training_step(ctx, replicas.name, lambda x: replicas.all_reduce(x, mean=True))
+        step = ctx.variable(0)
+        state = {"step": step, **{f"weights/{index}": weight for index, weight in enumerate(weights)}}
+        latest = rr.checkpoint.save(f"{folder}/ckpt-0", state)
+        give_up = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                ctx.update_cluster(cluster)  # takes up any worker that has been started again
+                rr.checkpoint.restore(latest, state)
+                shards = [replicas.pack(np.split(array, replicas.replicas)) for array in data]
+                while int(step) < STEPS:
+                    loss = replicas.unpack(train(*shards))[0]
+                    step.assign_add(1)
+                    log(f"step {int(step):2}  loss {loss:.6f}")
+                    if int(step) % SAVE_EVERY == 0:
+                        latest = rr.checkpoint.save(f"{folder}/ckpt-{int(step)}", state)
+                        give_up = time.monotonic() + PATIENCE_SECONDS
+                trained = b"".join(
+                    part.numpy().tobytes() for each in weights for part in replicas.unpack(each)
+                )
+                break
+            except (rr.UnavailableError, rr.DeadlineExceededError) as error:
+                if time.monotonic() > give_up:
+                    raise
+                log(f"{error.code.name}: {error}")
+                time.sleep(timeout / 10)
+    log(f"the weights have the SHA-256 {hashlib.sha256(trained).hexdigest()}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--workers", nargs="+", metavar="HOST:PORT")
+    parser.add_argument("--checkpoints", metavar="FOLDER_OR_URL")
+    parser.add_argument("--timeout", type=float, default=10, metavar="SECONDS")
+    options, secret = parser.parse_args(), os.environ.get("REFERENCE_RUNTIME_SECRET")
+    if not options.workers:
+        compare_with_one_device()
+    elif options.checkpoints and secret:
+        train_on_workers(rr.ClusterSpec(options.workers, secret=secret), options.checkpoints, options.timeout)
+    else:
+        parser.error("--workers needs --checkpoints, and the secret in REFERENCE_RUNTIME_SECRET")
 
 
 if __name__ == "__main__":

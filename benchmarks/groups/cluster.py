@@ -142,7 +142,7 @@ def _our_team(count: int) -> Iterator[tuple[rr.LocalCluster, rr.ParallelDevice, 
     with rr.LocalCluster(count) as cluster, rr.Context(gpus=0, cluster=cluster) as ctx:
         team = ctx.parallel_device([cluster.device(number) for number in range(count)])
         ones = [ctx.tensor(np.float32(number + 1), cluster.device(number)) for number in range(count)]
-        shape = team.replicate(np.int32([16 * MIB]))
+        shape = team.replicate(np.array([16 * MIB]))
         yield cluster, team, ctx.execute("Fill", [shape, team.pack(ones)], device=team.name)[0] * 1
 
 

@@ -91,6 +91,12 @@ class Host(_Namespace):
         self._switch.configure("ip -batch -", f"link delete to{self.number}")
         self.close()
 
+    def unroutable(self):
+        """How often it has tried to reach an IPv4 address outside its network."""
+        with self.entered(), open("/proc/thread-self/net/snmp") as table:
+            names, counts = (line.split() for line in table if line.startswith("Ip:"))
+        return int(counts[names.index("OutNoRoutes")])
+
     def traffic(self):
         """The bytes that it has sent and received, headers included, as its kernel counts them."""
         with self.entered(), open("/proc/thread-self/net/dev") as table:

@@ -6,18 +6,24 @@ from pathlib import Path
 
 import pytest
 
+from test_support.hosts.network import why_no_hosts
+
 CHAOS = Path(__file__).with_name("chaos")
 
 
 def test_a_short_chaos_run_fits_the_model(python):
+    """Each kind of fault once, and on test hosts if there can be any."""
+    kinds, hosts = (5, []) if why_no_hosts() else (11, ["--hosts"])
     # The grace is for a loaded machine. A wait with no deadline still shows, as a client that is stuck.
-    process = python(CHAOS, "--faults=10", "--seed=3", "--timeout=0.5", "--grace=30")
+    process = python(CHAOS, f"--faults={kinds}", *hosts, "--seed=3", "--timeout=0.5", "--grace=30")
     output, errors = process.communicate(timeout=600)
     assert process.returncode == 0, output + errors
     report = json.loads(output)
-    assert len(report["faults"]) == 5
-    assert all(report["calls"][kind] for kind in ("add: OK", "read: OK", "peek: OK"))
+    assert len(report["faults"]) == kinds
+    assert all(report["calls"][kind] for kind in ("add: OK", "read: OK", "peek: OK", "reduce: OK"))
     assert any(kind.startswith("stale") for kind in report["calls"])
+    if not hosts:
+        pytest.skip(f"it passed on loopback, with no partitions: {why_no_hosts()}")
 
 
 @pytest.mark.parametrize(
@@ -31,6 +37,7 @@ def test_a_short_chaos_run_fits_the_model(python):
         ("read", (2, "shared"), (1, 0), 6, "from elsewhere"),
         ("peek", (1, 1), (1,), 6, "had not made"),
         ("stale", (1, "shared"), (1, 0), 6, "outlived"),
+        ("reduce", (), (0, 1, 0), 6, "wrong sum"),
         ("other", (), None, 9, "outlasted"),
     ],
 )

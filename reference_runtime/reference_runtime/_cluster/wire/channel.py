@@ -33,6 +33,8 @@ from reference_runtime._devices.cpu import physical_memory
 
 MAX_FRAME = 32 << 20
 MAX_INLINE = 16 << 10
+KEEP_ALIVE = 30, 10, 6
+"""Seconds before the first probe, seconds between probes, and how many may go unanswered."""
 
 _WIRE = b"reference_runtime wire "
 _PROTOCOL = _WIRE + f"{VERSION}, {sys.byteorder}-endian".encode()
@@ -52,7 +54,6 @@ class Channel:
     def __init__(self, connected: socket.socket, deadline: float) -> None:
         self._socket = connected
         self._stream = Stream(connected, deadline)
-        self._accepting = False
         self._writing = threading.Lock()  # guards the encoder, `_outgoing`, and writes
         self._closing = threading.RLock()  # a descriptor is not shut down after it has been reused
         self._outgoing: list[Array] = []
@@ -76,8 +77,7 @@ class Channel:
 
     def authenticate(self, secret: str, *, accepting: bool, encrypt: bool = False) -> None:
         """Each side proves the secret. With `encrypt`, it uses TLS on loopback too."""
-        _set_options(self._socket)
-        self._accepting = accepting
+        _set_options(self._socket, accepting)
         if self._exchange_versions(encrypt or not is_loopback(self._socket.getpeername()[0])):
             from reference_runtime._cluster.wire.tls import TlsStream  # most clusters never need it
 
@@ -112,9 +112,6 @@ class Channel:
         """From now on only a frame or buffer that makes no progress for `stall` seconds is a fault."""
         self._stream.deadline = None
         self._socket.settimeout(stall)
-        # No keep-alive is sent while data is unacknowledged. Only a worker may be too busy to take any.
-        if self._accepting and hasattr(socket, "TCP_USER_TIMEOUT"):
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, round(1000 * stall))
 
     def send(self, items: Sequence[Item]) -> None:
         with self._writing:
@@ -193,10 +190,14 @@ def _bytes_of(array: Array) -> memoryview:
     return array.reshape(-1).view(np.uint8).data  # bfloat16 has no buffer format of its own
 
 
-def _set_options(connected: socket.socket) -> None:
+def _set_options(connected: socket.socket, accepting: bool) -> None:
     connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # A host that vanishes closes nothing, and its sessions would stay for ever.
     connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name, value in ("TCP_KEEPIDLE", 30), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 6):
+    idle, interval, probes = KEEP_ALIVE
+    options = {"TCP_KEEPIDLE": idle, "TCP_KEEPINTVL": interval, "TCP_KEEPCNT": probes}
+    if accepting:  # No probe is sent while data is unacknowledged. A client is never too busy to read.
+        options["TCP_USER_TIMEOUT"] = 1000 * (idle + interval * probes)
+    for name, value in options.items():
         if hasattr(socket, name):
             connected.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)

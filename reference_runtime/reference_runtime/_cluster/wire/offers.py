@@ -19,9 +19,10 @@ class Offer:
         self.number = number
         self._value = None if member.value is None else member.value.reshape(-1)
         self._device = member.device
-        self._monitor = Monitor()  # guards the three below
+        self._monitor = Monitor()  # guards the two below
         self._merged: Array | None = None
         self._failure: Error | None = None
+        self._asked = Monitor()  # guards the set; apart, so that a new reader wakes none of the others
         self._readers: set[tuple[type, int]] = set()
 
     def publish(self, merged: Array) -> None:
@@ -35,9 +36,9 @@ class Offer:
             self._monitor.notify()
 
     def note_reader(self, question: Read) -> None:
-        with self._monitor.lock:
+        with self._asked.lock:
             self._readers.add((type(question), question.reader))
-            self._monitor.notify()
+            self._asked.notify()
 
     def read(self, question: Read, timeout: float) -> Array:
         if isinstance(question, ReadValue):
@@ -60,8 +61,8 @@ class Offer:
                 if (kind, position) not in self._readers and not self._is_of(member):
                     yield str(member.device)
 
-        with self._monitor.lock:
-            self._monitor.wait_until(
+        with self._asked.lock:
+            self._asked.wait_until(
                 lambda: not any(missing()), timeout, lambda: f"{', '.join(missing())} to ask for the result"
             )
 
@@ -70,6 +71,7 @@ class Offer:
 
     def close(self) -> None:
         self._monitor.close()
+        self._asked.close()
 
     def _is_of(self, member: Contribution) -> bool:
         return member.offer == self.number and member.device == self._device

@@ -35,6 +35,8 @@ from reference_runtime._dispatch.state import ContextState
 from reference_runtime._execution.executors import Executors
 from reference_runtime._resources.rendezvous import Key
 
+_READ_AT_ONCE = 1 << 15  # elements: so few are sent in less time than a thread takes to start
+
 
 class Session:
     def __init__(self, channel: Channel, opening: messages.Open, secret: str, resources: Resources) -> None:
@@ -139,6 +141,11 @@ class Session:
             case messages.Peek():
                 incarnations = {device.full_name: device.incarnation for device in self.devices}
                 return partial(answer_peek, question, self._sent, incarnations)
+            case messages.ReadValue(start=start, stop=stop) if stop - start <= _READ_AT_ONCE:
+                try:
+                    return self._collectives.offers.answer(question)
+                except Error as error:
+                    return Failure.of(error)
             case messages.ReadValue() | messages.ReadMerged():
                 return partial(self._collectives.offers.answer, question)
         return unexpected(question)
