@@ -81,3 +81,12 @@ def test_a_variable_on_a_gpu_owns_its_value(cupy):
         array[:] = 9
         assert [(each.device[-5:], each.numpy().tolist()) for each in made] == [("GPU:0", [1, 1])] * 2
         assert imported.numpy().tolist() == [9, 9]
+
+
+def test_a_worker_has_the_gpus_that_it_is_given(installed):
+    with rr.LocalCluster(gpus=2) as cluster, rr.Context(gpus=0, cluster=cluster) as ctx:
+        first, second = (f"{cluster.task(0)}/device:GPU:{index}" for index in range(2))
+        (y,) = ctx.execute("Exp", [ctx.tensor(0.0, first)], device=second)
+        assert (float(y), y.device) == (1, second)
+        with pytest.raises(rr.ResourceExhaustedError, match="GPU:0"):
+            ctx.tensor(np.ones(1001, "uint8"), first)
