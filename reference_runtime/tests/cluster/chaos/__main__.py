@@ -12,6 +12,7 @@ import argparse
 import itertools
 import json
 import random
+import re
 import sys
 import threading
 import time
@@ -176,7 +177,7 @@ def main():
         },
         "seconds": round(time.monotonic() - began, 1),
         "left": left,
-        "violations": len(found),
+        "violations": dict(Counter(re.sub(r" of slot \d+|:.*", "", each) for each in found)),
         "first violations": found[:10],
     }
     print(json.dumps(report, indent=2))
