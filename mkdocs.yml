@@ -92,6 +92,7 @@ nav:
       - runtime/executors.md
       - runtime/devices.md
       - runtime/clusters.md
+      - runtime/hosts.md
       - runtime/worker-failures.md
       - runtime/checkpoints.md
       - runtime/saving.md
