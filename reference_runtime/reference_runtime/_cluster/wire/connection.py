@@ -19,12 +19,13 @@ from contextlib import suppress
 from typing import NoReturn, TypeVar
 
 from reference_runtime._cluster.wire import messages
-from reference_runtime._cluster.wire.channel import Channel, ProtocolError
+from reference_runtime._cluster.wire.channel import Channel
 from reference_runtime._cluster.wire.confirmations import Confirmations
 from reference_runtime._cluster.wire.deadlines import Deadlines
 from reference_runtime._cluster.wire.messages import Cancel, Done, Failure, Notice, Question, Reply
 from reference_runtime._cluster.wire.responder import Outcome, Responder
 from reference_runtime._cluster.wire.send_queue import Call, SendQueue
+from reference_runtime._cluster.wire.stream import ProtocolError
 from reference_runtime._core import cancellation
 from reference_runtime._core.errors import (
     CancelledError,
@@ -66,6 +67,7 @@ class Connection:
     ) -> None:
         self.peer = peer
         self.lost: Error | None = None
+        self.remedy = ""  # what to do about the loss
         self.deadlines = Deadlines(channel, peer, timeout)
         self.notices = Confirmations()
         self.queue = SendQueue()
@@ -103,9 +105,11 @@ class Connection:
         self.queue.put(call)
         self.wait(call, Done)
 
-    def ask(self, question: Question, *, waits: bool = False) -> Call:
-        """`waits` marks a question that `refuse_waits` cancels."""
+    def ask(self, question: Question, *, waits: bool = False, into: messages.Array | None = None) -> Call:
+        """`waits` marks a question that `refuse_waits` cancels. A large `Value` is read `into` that."""
         call = self._new_call(waits)
+        if into is not None:
+            self.channel.targets[call.id] = into
         self.queue.put(messages.Request(call.id, question, self._responder.current.request))
         if waits and self._waits_refused:
             self.queue.put(Cancel(call.id))
@@ -133,13 +137,25 @@ class Connection:
             # It may have finished meanwhile, and what is said to be cancelled should have stopped.
             self.queue.put(Cancel(call.id))
             with cancellation.CancellationManager().scope():
-                if not call.wait(min(self.deadlines.timeout, _CANCEL_GRACE)):
+                now = time.monotonic()
+                if not call.wait(
+                    max(0.0, min(self.deadlines.for_wait(call.started, now) - now, _CANCEL_GRACE))
+                ):
                     raise CancelledError(f"cancelled while waiting for {self.peer}") from None
         finally:
-            if not call.is_set:
-                self._calls.pop(call.id, None)
-                self.queue.put(Cancel(call.id))
-                self._responder.cancel_each(parent=call.id)
+            self.abandon(call)
+
+    def abandon(self, call: Call) -> None:
+        """Its answer is no longer wanted, if it has none yet."""
+        self.channel.targets.pop(call.id, None)
+        if not call.is_set:
+            self._calls.pop(call.id, None)
+            self.queue.put(Cancel(call.id))
+            self._responder.cancel_each(parent=call.id)
+
+    @property
+    def unanswered(self) -> bool:
+        return bool(self._calls)
 
     def probe(self, deadline: float) -> None:
         """Wait for an answer or a heartbeat, or for the loss. A side that is busy need not finish first."""
@@ -155,7 +171,7 @@ class Connection:
         assert self.lost is not None
         # Under a manager, as in a parallel op, another part's error may be raised in place of this one.
         loss = self.notices.take_loss(self.lost) if cancellation.current.manager is None else None
-        return loss or detached(self.lost)
+        return loss or detached(self.lost, self.remedy)
 
     def refuse_waits(self) -> None:
         self._waits_refused = True

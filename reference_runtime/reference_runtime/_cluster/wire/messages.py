@@ -13,7 +13,7 @@ import numpy as np
 
 from reference_runtime._core.errors import Error, error_for
 
-VERSION = 4
+VERSION = 5
 MAX_TIMEOUT = 1e6
 
 Array: TypeAlias = np.ndarray
@@ -66,6 +66,14 @@ class Put(_Message):
     id: int
     device: _Index
     array: Array
+
+
+class Copy(_Message):
+    """Copy a tensor to another of the worker's devices."""
+
+    id: int
+    device: _Index
+    source_id: int
 
 
 class Function(_Message):
@@ -153,27 +161,54 @@ class Drop(_Message):
     serial: int
 
 
-class Contribution(_Message):
+class Member(_Message):
     device: str
-    group_size: int
-    description: str
-    value: Array | None
+    offer: int
+    gives: bool
 
 
 class Exchange(_Message):
+    """To the client: who else is in this collective?"""
+
     key: tuple[int, int]
-    contribution: Contribution
+    member: Member
+    group_size: int
+    description: str
     timeout: _Seconds
+
+
+class ReadValue(_Message):
+    """To another member: these elements of its flattened value. `reader` is the asker's position."""
+
+    offer: int
+    reader: _Index
+    start: _Index
+    stop: _Index
+
+
+class ReadMerged(_Message):
+    """To another member: the slice of the result that it works out, once it has."""
+
+    offer: int
+    reader: _Index
 
 
 # Answers
 
 
+class DeviceInfo(_Message):
+    kind: str
+    index: _Index
+    incarnation: int
+    memory: int
+
+
 class Opened(_Message):
     session: str
-    incarnations: list[int]
-    """One for each CPU."""
-    memory: int
+    devices: list[DeviceInfo]
+    """Other messages name one by its position here."""
+    ops: dict[str, str]
+    """The signature of each op that the worker's owner has added."""
 
 
 class Report(_Message):
@@ -202,7 +237,7 @@ class Copied(_Message):
 
 
 class Exchanged(_Message):
-    contributions: list[Contribution]
+    members: list[Member]
 
 
 class Failure(_Message):
@@ -221,7 +256,10 @@ class Failure(_Message):
 
 
 Greeting: TypeAlias = Open | Attach | Status
-Question: TypeAlias = Greeting | Ping | Run | Fetch | Describe | Pull | Peek | CopySent | Drop | Exchange
+Read: TypeAlias = ReadValue | ReadMerged
+Question: TypeAlias = (
+    Greeting | Ping | Run | Fetch | Describe | Pull | Peek | CopySent | Drop | Exchange | Read
+)
 Answer: TypeAlias = Opened | Report | Done | Value | Sent | Copied | Exchanged | Failure
 
 
@@ -237,6 +275,6 @@ class Reply(_Message):
     answer: Answer
 
 
-Notice: TypeAlias = int | PeerUpdate | Put | Define | Run | Failure
+Notice: TypeAlias = int | PeerUpdate | Put | Copy | Define | Run | Failure
 """A bare number releases the tensor or defined op that has it."""
 Item: TypeAlias = Notice | Request | Reply | Cancel | Heartbeat
