@@ -132,7 +132,8 @@ def zarr_warm(bench: Bench) -> Measurement:
 def zarr_on_s3(bench: Bench) -> Measurement:
     """The same array on S3, cold, against obstore.
 
-    tensorstore has its own zarr and its own client, both in C++, and shows the limit.
+    botocore's work for each request is most of our time. tensorstore has its own zarr and its own
+    client, both in C++, and shows the limit.
     """
     import tensorstore
     from obstore.store import S3Store
@@ -184,7 +185,10 @@ def _at_once(bench: Bench, read: Callable[[Any, list[str]], Any], *, asynchronou
 
 @row(NO_SLOWER)
 def gets_from_asyncio(bench: Bench) -> Measurement:
-    """500 small gets at once, from asyncio."""
+    """500 small gets at once, from asyncio.
+
+    Here the processor is the limit. A get costs blockfs about 0.75 ms of it, and gcsfs 0.5 ms.
+    """
 
     async def read(fs: Any, paths: list[str]) -> dict[str, bytes]:
         return dict(zip(paths, await asyncio.gather(*map(fs._cat_file, paths)), strict=True))
@@ -247,7 +251,8 @@ def _workers(
 def second_epoch(bench: Bench) -> Measurement:
     """Their second epoch, shuffled, in two new processes, with `cache_dir` and `version_ttl`.
 
-    The peer is `simplecache::`. The time to start the processes is left out.
+    The peer is `simplecache::`, which only opens a local file. blockfs checks the bytes, and reads the disk
+    on another thread, so that the wait has a deadline. The time to start the processes is left out.
     """
 
     def side(name: str, url: str, options: dict[str, Any], threads: int = 1) -> Side:
@@ -345,7 +350,11 @@ def _by_dask(fs: Any) -> Any:
 
 @row(NO_SLOWER, needs=[installed("pandas")])
 def pandas_cold(bench: Bench) -> Measurement:
-    """2 of 20 Parquet columns in 16 files, in pandas, cold."""
+    """2 of 20 Parquet columns in 16 files, in pandas, cold.
+
+    pyarrow calls `isfile` and `open` on each file in turn. gcsfs answers both from its last listing, and so
+    may miss an overwrite. blockfs asks the store, which is 32 round trips, unless `version_ttl` is set.
+    """
     return _parquet(bench, _by_pandas, warm=False)
 
 

@@ -41,10 +41,9 @@ class _Queue:
 
 
 class Eviction:
-    def __init__(self, protected_bytes: int, least_cost: int, remembered: int) -> None:
+    def __init__(self, protected_bytes: int, least_cost: int) -> None:
         self._room = self._share = protected_bytes
         self._least_cost = least_cost
-        self._remembered = remembered if protected_bytes else 0
         self._protected, self._others = _Queue(), _Queue()
         self._evicted: OrderedDict[int, int] = OrderedDict()  # The last use of each, by a hash of its name.
 
@@ -77,9 +76,9 @@ class Eviction:
             self._protect(block)
         else:
             block = self._protected.oldest()
-        if self._remembered and block.read_from >= 0:
+        if self._share and block.read_from >= 0:
             self._evicted[hash((block.key, block.index))] = block.used
-            if len(self._evicted) > self._remembered:
+            while len(self._evicted) > 2 * len(self):
                 self._evicted.popitem(last=False)
         return block
 
