@@ -76,11 +76,12 @@ class Source:
             groups = groupby(span[::step], found.__contains__)
             await side_by_side(fetch, [list(offsets) for is_found, offsets in groups if not is_found])
             if self._disk and self._ttl and not self._may_read(version):
-                version.readable_at = max(version.readable_at, await self._disk.readable_at(version.stat))
+                recorded = await self._disk.readable_at(version.stat)
+                if recorded > version.readable_at:  # Another fetch may have learnt more meanwhile.
+                    version.readable_at = version.on_disk_from = recorded
             if on_disk and not self._may_read(version):
-                await self._from_store(
-                    version, range(1), 1
-                )  # It raises if this client may not read the file.
+                # It raises if this client may not read the file.
+                await self._from_store(version, range(1), 1)
             await self.save(version, fetched)
         return [found.get(offset) or fetched[offset] for offset in span[::step]]
 
