@@ -10,6 +10,10 @@ import pytest
 import reference_runtime as rr
 from reference_runtime._cluster.client.collectives import ClientCollectives
 from reference_runtime._cluster.wire.collectives import MIN_SLICE
+from reference_runtime._cluster.wire.messages import ReadValue
+from reference_runtime._cluster.wire.offers import Offers
+from reference_runtime._core.names import full_name
+from reference_runtime._resources.collectives import Contribution
 from test_support.hosts.cluster import HostCluster
 from test_support.waiting import DEADLINE, eventually
 
@@ -125,3 +129,12 @@ def test_a_partition_between_two_members_is_named_and_spoils_no_later_collective
         network.heal()
         parts = patiently(lambda: [part.numpy() for part in team.unpack(team.all_reduce(new))])
         assert (np.array(parts) == 3).all()
+
+
+def test_a_later_session_does_not_answer_for_the_offer_of_an_earlier_one():
+    member = Contribution(full_name("/job:worker/replica:0/task:0/device:CPU:0"), 2, "", np.ones(1), True)
+    earlier, later = Offers(), Offers()
+    with earlier.of(member) as old, later.of(member) as new:
+        assert later.answer(ReadValue(new.number, 1, 0, 1)).array == 1
+        with pytest.raises(rr.AbortedError, match="replaced"):
+            later.answer(ReadValue(old.number, 1, 0, 1))

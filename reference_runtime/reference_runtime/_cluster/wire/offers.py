@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -79,7 +80,8 @@ class Offer:
 
 class Offers:
     def __init__(self) -> None:
-        self._numbers = itertools.count(1)
+        # A member that was held up may ask a later session of this task, and must find no offer there.
+        self._numbers = itertools.count(1 + secrets.randbits(62))
         self._open: dict[int, Offer] = {}
         self._failures: dict[int, Error] = {}  # so that a member who asks late still hears the cause
 
@@ -101,7 +103,8 @@ class Offers:
 
     def asked(self, question: Read) -> Offer:
         if (offer := self._open.get(question.offer)) is None:
-            raise detached(self._failures.get(question.offer) or AbortedError("a member has given up"))
+            unknown = AbortedError("a member has given up, or was replaced")
+            raise detached(self._failures.get(question.offer) or unknown)
         offer.note_reader(question)
         return offer
 
