@@ -138,3 +138,30 @@ def test_a_later_session_does_not_answer_for_the_offer_of_an_earlier_one():
         assert later.answer(ReadValue(new.number, 1, 0, 1)).array == 1
         with pytest.raises(rr.AbortedError, match="replaced"):
             later.answer(ReadValue(old.number, 1, 0, 1))
+
+
+@pytest.mark.parametrize("gives_up", [False, True])
+def test_a_member_that_is_slow_to_read_is_awaited_until_it_gives_up(cluster, ctx, monkeypatch, gives_up):
+    """The client's own device is the slow one. The merger has a long timeout, and asks after it anyway."""
+    exchange, check, checks = ClientCollectives.exchange, Offers.check, threading.Semaphore(0)
+
+    def held_up(collectives, key, mine, timeout):
+        members = exchange(collectives, key, mine, timeout)
+        if not mine.remote:
+            assert all(checks.acquire(timeout=DEADLINE) for _ in range(2))
+            if gives_up:
+                raise rr.AbortedError("on purpose")
+        return members
+
+    monkeypatch.setattr(ClientCollectives, "exchange", held_up)
+    monkeypatch.setattr(Offers, "check", lambda *arguments: (check(*arguments), checks.release())[0])
+    spec = cluster.spec()
+    ctx.set_cluster(rr.ClusterSpec(spec.tasks, secret=spec.secret, client_job="worker", client_task=9))
+    devices = cluster.device(0), cluster.device(1), "/job:worker/replica:0/task:9/device:CPU:0"
+    with ThreadPoolExecutor(3) as pool:
+        members = [pool.submit(reduce_on, ctx, device, 10, 0) for device in devices]
+    if gives_up:
+        with pytest.raises(rr.AbortedError, match=r"task:9.*gave up.*on purpose"):
+            members[0].result()
+    else:
+        assert all((member.result()[0].numpy() == 3).all() for member in members)

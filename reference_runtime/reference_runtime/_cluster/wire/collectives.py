@@ -23,15 +23,25 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from reference_runtime._cluster.wire.connection import Connection
-from reference_runtime._cluster.wire.messages import MAX_TIMEOUT, Array, Read, ReadMerged, ReadValue, Value
-from reference_runtime._cluster.wire.offers import Offer, Offers
+from reference_runtime._cluster.wire.messages import (
+    MAX_TIMEOUT,
+    Array,
+    CheckOffer,
+    Done,
+    Read,
+    ReadMerged,
+    ReadValue,
+    Value,
+)
+from reference_runtime._cluster.wire.offers import Offer, Offers, to_ask
 from reference_runtime._core.dtypes import DType, Shape
-from reference_runtime._core.errors import UnavailableError
+from reference_runtime._core.errors import DeadlineExceededError, Error, UnavailableError
 from reference_runtime._resources.collectives import Collectives, Contribution, Group, Merge
 
 MIN_SLICE = 64 << 10
 """Bytes. A smaller tensor has fewer slices than members, since messages then cost more than their bytes."""
 
+_CHECK_AFTER = 0.1  # seconds
 _MERGED_AT_ONCE = 256 << 10  # so that the intermediate results stay in the processor's cache
 
 
@@ -114,15 +124,35 @@ class _SpreadGroup(Group):
         if task == self._task:
             offer = self.collectives.offers.asked(question)
             return lambda: offer.read(question, self._left(MAX_TIMEOUT))
-        connection = self.collectives.connection_to(str(task), self.deadline)
-        if connection is None:
-            raise UnavailableError(f"{task} has left the cluster")
+        connection = self._connection_to(member)
         call = connection.ask(question, waits=True, into=into)
         self.reads.callback(connection.abandon, call)
         return lambda: connection.wait(call, Value, self.deadline).array
 
     def _await_readers(self, kind: type) -> None:
-        self.offer.await_readers(kind, self.members, self._left(self.timeout))
+        """A member may be held up behind a kernel of any length, so only its failure or silence counts."""
+        while missing := self.offer.await_readers(kind, self.members, self._left(_CHECK_AFTER)):
+            if time.monotonic() >= self.deadline:
+                raise DeadlineExceededError(f"waited {self.timeout:g} s for {to_ask(missing)}")
+            for member in missing:
+                try:
+                    self._check(member)
+                except Error:
+                    if member in self.offer.await_readers(kind, self.members, 0):  # or it has finished
+                        raise
+
+    def _check(self, member: Contribution) -> None:
+        if member.device.address_space == self._task:
+            self.collectives.offers.find(member.offer)
+        else:
+            connection = self._connection_to(member)
+            connection.wait(connection.ask(CheckOffer(member.offer), waits=True), Done, self.deadline)
+
+    def _connection_to(self, member: Contribution) -> Connection:
+        task = str(member.device.address_space)
+        if (connection := self.collectives.connection_to(task, self.deadline)) is None:
+            raise UnavailableError(f"{task} has left the cluster")
+        return connection
 
     def _left(self, most: float) -> float:
         return max(0.0, min(most, self.deadline - time.monotonic()))

@@ -13,7 +13,7 @@ import numpy as np
 
 from reference_runtime._core.errors import Error, error_for
 
-VERSION = 5
+VERSION = 6
 MAX_TIMEOUT = 1e6
 
 Array: TypeAlias = np.ndarray
@@ -193,6 +193,12 @@ class ReadMerged(_Message):
     reader: _Index
 
 
+class CheckOffer(_Message):
+    """To another member, which is slow to read: is it still in the collective?"""
+
+    offer: int
+
+
 # Answers
 
 
@@ -258,7 +264,7 @@ class Failure(_Message):
 Greeting: TypeAlias = Open | Attach | Status
 Read: TypeAlias = ReadValue | ReadMerged
 Question: TypeAlias = (
-    Greeting | Ping | Run | Fetch | Describe | Pull | Peek | CopySent | Drop | Exchange | Read
+    Greeting | Ping | Run | Fetch | Describe | Pull | Peek | CopySent | Drop | Exchange | Read | CheckOffer
 )
 Answer: TypeAlias = Opened | Report | Done | Value | Sent | Copied | Exchanged | Failure
 

@@ -4,15 +4,34 @@ from __future__ import annotations
 
 import itertools
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
-from reference_runtime._cluster.wire.messages import MAX_TIMEOUT, Array, Read, ReadValue, Value
-from reference_runtime._core.errors import AbortedError, CancelledError, Error, attributed, detached
+from reference_runtime._cluster.wire.messages import (
+    MAX_TIMEOUT,
+    Array,
+    CheckOffer,
+    Done,
+    Read,
+    ReadValue,
+    Value,
+)
+from reference_runtime._core.errors import (
+    AbortedError,
+    CancelledError,
+    DeadlineExceededError,
+    Error,
+    attributed,
+    detached,
+)
 from reference_runtime._core.waiting import Monitor
 from reference_runtime._resources.collectives import Contribution
 
 _FAILURES_KEPT = 256
+
+
+def to_ask(members: Iterable[Contribution]) -> str:
+    return f"{', '.join(str(member.device) for member in members)} to ask for the result"
 
 
 class Offer:
@@ -54,18 +73,18 @@ class Offer:
                 raise detached(self._failure)
             return self._merged
 
-    def await_readers(self, kind: type, members: list[Contribution], timeout: float) -> None:
-        """Until each has asked. It need not have its answer, since whoever waits for that holds the offer."""
+    def await_readers(self, kind: type, members: list[Contribution], timeout: float) -> list[Contribution]:
+        """Those that have not asked by then. The others may lack their answers, but hold the offer."""
 
-        def missing() -> Iterator[str]:
+        def missing() -> Iterator[Contribution]:
             for position, member in enumerate(members):
                 if (kind, position) not in self._readers and not self._is_of(member):
-                    yield str(member.device)
+                    yield member
 
         with self._asked.lock:
-            self._asked.wait_until(
-                lambda: not any(missing()), timeout, lambda: f"{', '.join(missing())} to ask for the result"
-            )
+            with suppress(DeadlineExceededError):
+                self._asked.wait_until(lambda: not any(missing()), timeout, lambda: to_ask(missing()))
+            return list(missing())
 
     def position_in(self, members: list[Contribution]) -> int:
         return next(position for position, member in enumerate(members) if self._is_of(member))
@@ -101,10 +120,18 @@ class Offers:
         finally:
             self._open.pop(offer.number, None)
 
-    def asked(self, question: Read) -> Offer:
-        if (offer := self._open.get(question.offer)) is None:
+    def find(self, number: int) -> Offer:
+        if (offer := self._open.get(number)) is None:
             unknown = AbortedError("a member has given up, or was replaced")
-            raise detached(self._failures.get(question.offer) or unknown)
+            raise detached(self._failures.get(number) or unknown)
+        return offer
+
+    def check(self, question: CheckOffer) -> Done:
+        self.find(question.offer)
+        return Done()
+
+    def asked(self, question: Read) -> Offer:
+        offer = self.find(question.offer)
         offer.note_reader(question)
         return offer
 

@@ -146,6 +146,8 @@ class Session:
                     return self._collectives.offers.answer(question)
                 except Error as error:
                     return Failure.of(error)
+            case messages.CheckOffer():
+                return partial(self._collectives.offers.check, question)
             case messages.ReadValue() | messages.ReadMerged():
                 return partial(self._collectives.offers.answer, question)
         return unexpected(question)
