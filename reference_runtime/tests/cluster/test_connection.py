@@ -15,6 +15,7 @@ from reference_runtime._cluster.wire import channel as wire
 from reference_runtime._cluster.wire.channel import Channel
 from reference_runtime._cluster.wire.connection import Connection
 from reference_runtime._cluster.wire.messages import Done, Fetch, Ping, Put
+from reference_runtime._cluster.worker.peers import Peers
 from reference_runtime._execution.progress import on_thread
 
 
@@ -84,3 +85,15 @@ def test_an_answer_of_the_wrong_kind_ends_the_connection(pair):
         client.call(Fetch(1), bytes)
     with pytest.raises(rr.UnavailableError, match="wrong kind"):
         client.call(Ping(), Done)
+
+
+def test_a_peer_is_given_up_after_a_whole_timeout_and_not_for_one_short_deadline(pair):
+    connection, _ = pair(None, None)
+    peers, start = Peers("own", None, ""), time.monotonic() + 1
+    peers._connections["other"] = connection
+    for began in start, start + 30:
+        connection.deadlines.expire(began, began + 1, deadline=began + 1)
+        assert peers._live("other") is connection
+    connection.deadlines.expire(start + 60, start + 61, deadline=start + 61)
+    assert peers._live("other") is None
+    assert "stopped answering" in str(connection.lost)

@@ -19,6 +19,7 @@ class Deadlines:
         self.timeout = timeout
         self.handling = False  # whether this side is handling what it has read, and so is not reading
         self.reading_since = self.closing_since = self.peer_advanced = self._expired = 0.0
+        self._unanswered_since = math.inf
 
     def for_wait(self, started: float, now: float) -> float:
         if self.closing_since:
@@ -29,6 +30,8 @@ class Deadlines:
 
     def expire(self, started: float, now: float, deadline: float = math.inf) -> Error:
         """Note that a wait has run out, and give its error. `deadline` is the caller's own."""
+        earlier = self._unanswered_since if self.overdue() else math.inf
+        self._unanswered_since = min(earlier, max(started, self._channel.progressed))
         self._expired = now
         if self.closing_since:
             seconds = now - max(started, self.closing_since, self.peer_advanced)
@@ -39,3 +42,7 @@ class Deadlines:
     def overdue(self, since: float = 0.0) -> bool:
         """Whether a wait has run out after that time, with nothing heard since."""
         return self._expired > max(since, self._channel.progressed)
+
+    def silent(self) -> bool:
+        """Whether it has been so for a whole `timeout`, and not only for some caller's shorter deadline."""
+        return self.overdue() and self._expired >= self._unanswered_since + self.timeout

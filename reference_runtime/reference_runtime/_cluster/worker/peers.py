@@ -46,7 +46,7 @@ class Peers:
 
     def _live(self, task: str) -> Connection | None:
         connection = self._connections.get(task)
-        if connection is not None and connection.deadlines.overdue():
+        if connection is not None and connection.deadlines.silent():
             # After a partition TCP would retry ever more rarely, and a new connection need not wait for that.
             connection.end(DeadlineExceededError(f"{connection.peer} has stopped answering"))
         return connection if connection is not None and connection.lost is None else None
