@@ -2,15 +2,17 @@
 
 import importlib.util
 import os
+import pickle
 import signal
-from contextlib import suppress
+import sys
+from contextlib import nullcontext, suppress
 from types import SimpleNamespace
 
 import psutil
 import pytest
 
 import reference_runtime as rr
-from reference_runtime._cluster.launch import ray_session
+from reference_runtime._cluster.launch import on_ray, ray_session
 from test_support.waiting import eventually
 
 needs_ray = pytest.mark.skipif(importlib.util.find_spec("ray") is None, reason="needs the ray extra")
@@ -63,6 +65,36 @@ def test_ray_restarts_what_ends_unasked(cluster, ctx, victim):
     assert ctx.tensor(2, cluster.device(0)).numpy() == 2
     with pytest.raises(rr.UnavailableError, match=cluster.task(0)):
         old.numpy()
+
+
+def test_ray_is_never_given_the_secret(monkeypatch):
+    """A stand-in for Ray runs the actor here, and keeps all that it carries."""
+    carried = []
+
+    def remote(function):
+        def call(*arguments):
+            carried.append(pickle.dumps(arguments))
+            return function(*arguments)
+
+        return SimpleNamespace(remote=call)
+
+    def start(*arguments):
+        actor = on_ray._WorkerActor(*arguments)
+        return SimpleNamespace(call=remote(actor.call), close=remote(actor.close))
+
+    ray = SimpleNamespace(
+        remote=lambda kind: SimpleNamespace(options=lambda **options: remote(start)),
+        get=lambda result, timeout: carried.append(pickle.dumps(result)) or result,
+        is_initialized=lambda: True,
+        kill=lambda actor: None,
+    )
+    monkeypatch.setitem(sys.modules, "ray.util", SimpleNamespace(get_node_ip_address=lambda: "127.0.0.1"))
+    monkeypatch.setattr(on_ray, "ray_session", lambda address: nullcontext(ray))
+    monkeypatch.setattr(on_ray, "watch", lambda check: None)
+    with rr.RayCluster(0) as cluster:
+        assert cluster.status(cluster.add()).sessions == 0
+        assert any(b"Sealed" in each for each in carried)
+        assert cluster.spec().secret.encode() not in b"".join(carried)
 
 
 @needs_ray

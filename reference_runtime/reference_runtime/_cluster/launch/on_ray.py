@@ -3,6 +3,9 @@
 Each has an actor, which starts it as a child process on the actor's node. The actor can signal a worker that
 is frozen, and replace one without Ray scheduling anything. If the worker ends unasked, so does the actor, and
 Ray restarts both, as it does when their node is lost. Tensors never pass through Ray.
+
+Ray sends arguments in the clear. So each new actor, a restarted one too, makes a key, and starts its worker
+once it has been sent the secret sealed to that.
 """
 
 from __future__ import annotations
@@ -19,6 +22,7 @@ from reference_runtime._cluster.launch.fork_server import ForkServer
 from reference_runtime._cluster.launch.local import LocalSlot
 from reference_runtime._cluster.launch.processes import Action, watch
 from reference_runtime._cluster.launch.ray_session import ray_session
+from reference_runtime._cluster.launch.sealing import Recipient, Sealed, seal
 from reference_runtime._cluster.worker.options import Places, WorkerOptions
 from reference_runtime._core.errors import (
     DeadlineExceededError,
@@ -27,6 +31,8 @@ from reference_runtime._core.errors import (
     UnavailableError,
 )
 from reference_runtime._core.options import seconds
+
+_MAX_STARTS = 5  # in one call
 
 
 class RayCluster(Cluster):
@@ -69,34 +75,44 @@ class RayCluster(Cluster):
     def _new_slot(self) -> _RaySlot:
         try:
             kind = self._ray.remote(_WorkerActor).options(**self._actor_options)
-            actor = kind.remote(self._options, self._secret)
+            actor = kind.remote(self._options)
         except (TypeError, ValueError) as error:
             raise InvalidArgumentError(f"actor_options: {error}") from None
-        return _RaySlot(self._ray, actor, f"worker {self._added}", self._timeout)
+        return _RaySlot(self._ray, actor, self._secret, f"worker {self._added}", self._timeout)
 
 
 class _RaySlot:
-    def __init__(self, ray: Any, actor: Any, name: str, timeout: float) -> None:
+    def __init__(self, ray: Any, actor: Any, secret: str, name: str, timeout: float) -> None:
         self._ray = ray
         self._actor = actor
+        self._secret = secret
         self._name = name
         self._timeout = timeout
 
     def where(self) -> tuple[str, int]:
-        address, pid = self._get(self._actor.where.remote())
+        address, pid = self._call("where")
         return address, pid
 
     def signal(self, action: Action) -> None:
-        self._get(self._actor.signal.remote(action))
+        self._call("signal", action)
 
     def replace(self, same_address: bool) -> None:
-        self._get(self._actor.replace.remote(same_address))
+        self._call("replace", same_address)
 
     def close(self) -> None:
         if self._ray.is_initialized():  # any call would start it again
             with suppress(Error):
                 self._get(self._actor.close.remote(), min(self._timeout, 10.0))
             self._ray.kill(self._actor)
+
+    def _call(self, method: str, *arguments: object) -> Any:
+        sealed = None
+        for _ in range(1 + _MAX_STARTS):
+            recipient, result = self._get(self._actor.call.remote(sealed, method, *arguments))
+            if recipient is None:
+                return result
+            sealed = seal(self._secret, recipient)
+        raise UnavailableError(f"{self._name}, on Ray, ends each time that it is started")
 
     def _get(self, result: Any, timeout: float | None = None) -> Any:
         try:
@@ -112,13 +128,23 @@ class _RaySlot:
 
 
 class _WorkerActor:
-    def __init__(self, options: WorkerOptions, secret: str) -> None:
-        host = importlib.import_module("ray.util").get_node_ip_address()
+    def __init__(self, options: WorkerOptions) -> None:
+        self._options = options
+        self._recipient = Recipient()
         self._fork_server = ForkServer()
-        self._slot = LocalSlot(self._fork_server, host, options, secret)
         self._lock = threading.RLock()  # no poll falls in the middle of a change
-        self._should_run = True
+        self._started = self._should_run = False
         watch(self._end_if_crashed)
+
+    def call(self, sealed: Sealed | None, method: str, *arguments: object) -> tuple[bytes | None, object]:
+        """The key to seal the secret to, if it has yet to get that. Otherwise None, and the result."""
+        if not self._started:
+            if sealed is None or sealed.recipient != self._recipient.public:
+                return self._recipient.public, None
+            host = importlib.import_module("ray.util").get_node_ip_address()
+            self._slot = LocalSlot(self._fork_server, host, self._options, self._recipient.unseal(sealed))
+            self._started = self._should_run = True
+        return None, getattr(self, method)(*arguments)
 
     def where(self) -> tuple[str, int]:
         self._end_if_crashed()  # then Ray asks the next actor
