@@ -78,7 +78,7 @@ def test_a_worker_moves_twice_the_tensor_at_most_and_the_client_none(network):
     assert 1.5 < np.min(workers) <= np.max(workers) < 2
 
 
-@pytest.mark.parametrize(("victim", "size"), [(0, 10), (1, MIB // 8)])
+@pytest.mark.parametrize(("victim", "size"), [(0, 10), (2, 10), (1, MIB // 8)])
 @pytest.mark.parametrize("fault", ["kill", "freeze"])
 def test_a_member_that_fails_once_all_have_met_fails_the_others_by_name(
     cluster, ctx, monkeypatch, fault, victim, size
@@ -94,9 +94,11 @@ def test_a_member_that_fails_once_all_have_met_fails_the_others_by_name(
 
     monkeypatch.setattr(ClientCollectives, "answer_exchange", answer_after_the_fault)
     # On a busy machine a healthy member may miss the short deadline too, and be named in its place.
-    for timeout in [0] if fault == "kill" else [0.3, 10]:
+    for timeout in [0] if fault == "kill" else [0.3, 2, 10]:
         with ThreadPoolExecutor(3) as pool:
-            members = [pool.submit(reduce_on, ctx, cluster.device(n), size, timeout) for n in range(3)]
+            # The first merges a small tensor. It has longer, so that its own failure tells nobody the cause.
+            limits = enumerate([2 * timeout, timeout, timeout])
+            members = [pool.submit(reduce_on, ctx, cluster.device(n), size, limit) for n, limit in limits]
             errors = [members[number].exception(DEADLINE) for number in range(3) if number != victim]
             cluster.thaw(victim)
         if named := all(cluster.task(victim) in str(error) for error in errors):

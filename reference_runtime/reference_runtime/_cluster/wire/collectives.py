@@ -42,6 +42,7 @@ MIN_SLICE = 64 << 10
 """Bytes. A smaller tensor has fewer slices than members, since messages then cost more than their bytes."""
 
 _CHECK_AFTER = 0.1  # seconds
+_TIME_TO_EXPLAIN = 0.25  # seconds past the deadline, for a member that merges to say whom it is waiting for
 _MERGED_AT_ONCE = 256 << 10  # so that the intermediate results stay in the processor's cache
 
 
@@ -100,7 +101,8 @@ class _SpreadGroup(Group):
         coming = []
         for position, where in slices.items():
             owner, target = self.members[position], result[where]
-            coming.append((target, self._ask(owner, ReadMerged(owner.offer, self._position), target)))
+            question = ReadMerged(owner.offer, self._position, max(0.001, self._left(MAX_TIMEOUT)))
+            coming.append((target, self._ask(owner, question, target)))
         if own is not None:
             self.offer.publish(_merge_into(result[own], merge, self._read_values(own)))
         for target, answer in coming:
@@ -120,14 +122,26 @@ class _SpreadGroup(Group):
 
     def _ask(self, member: Contribution, question: Read, into: Array | None = None) -> Callable[[], Array]:
         """The result waits for the answer."""
-        task = member.device.address_space
-        if task == self._task:
+        if member.device.address_space == self._task:
             offer = self.collectives.offers.asked(question)
-            return lambda: offer.read(question, self._left(MAX_TIMEOUT))
-        connection = self._connection_to(member)
+            return lambda: offer.read(question)
+        with self._awaiting(member):
+            connection = self._connection_to(member)
         call = connection.ask(question, waits=True, into=into)
         self.reads.callback(connection.abandon, call)
-        return lambda: connection.wait(call, Value, self.deadline).array
+        deadline = self.deadline + (_TIME_TO_EXPLAIN if isinstance(question, ReadMerged) else 0)
+
+        def answer() -> Array:
+            with self._awaiting(member):
+                return connection.wait(call, Value, deadline).array
+
+        return answer
+
+    @contextmanager
+    def _awaiting(self, member: Contribution) -> Iterator[None]:
+        self.offer.awaited = member
+        yield
+        self.offer.awaited = None
 
     def _await_readers(self, kind: type) -> None:
         """A member may be held up behind a kernel of any length, so only its failure or silence counts."""

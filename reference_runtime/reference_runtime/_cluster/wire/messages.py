@@ -191,6 +191,8 @@ class ReadMerged(_Message):
 
     offer: int
     reader: _Index
+    timeout: _Seconds
+    """After this it says instead whom it is waiting for."""
 
 
 class CheckOffer(_Message):

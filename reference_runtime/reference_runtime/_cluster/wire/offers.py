@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from reference_runtime._cluster.wire.messages import (
-    MAX_TIMEOUT,
     Array,
     CheckOffer,
     Done,
@@ -39,6 +38,8 @@ class Offer:
         self.number = number
         self._value = None if member.value is None else member.value.reshape(-1)
         self._device = member.device
+        self.awaited: Contribution | None = None
+        """The member that this one is reading from."""
         self._monitor = Monitor()  # guards the two below
         self._merged: Array | None = None
         self._failure: Error | None = None
@@ -60,13 +61,13 @@ class Offer:
             self._readers.add((type(question), question.reader))
             self._asked.notify()
 
-    def read(self, question: Read, timeout: float) -> Array:
+    def read(self, question: Read) -> Array:
         if isinstance(question, ReadValue):
             assert self._value is not None
             return self._value[question.start : question.stop]
         with self._monitor.lock:
             self._monitor.wait_until(
-                lambda: self._merged is not None or self._failure, timeout, lambda: str(self._device)
+                lambda: self._merged is not None or self._failure, question.timeout, self._delay
             )
             if self._merged is None:
                 assert self._failure is not None
@@ -92,6 +93,10 @@ class Offer:
     def close(self) -> None:
         self._monitor.close()
         self._asked.close()
+
+    def _delay(self) -> str:
+        awaited = self.awaited
+        return f"{self._device}, which is waiting for {awaited.device}" if awaited else str(self._device)
 
     def _is_of(self, member: Contribution) -> bool:
         return member.offer == self.number and member.device == self._device
@@ -137,7 +142,7 @@ class Offers:
 
     def answer(self, question: Read) -> Value:
         """The member's own waits have deadlines, and its failure ends this one."""
-        return Value(self.asked(question).read(question, MAX_TIMEOUT))
+        return Value(self.asked(question).read(question))
 
     def close(self) -> None:
         for offer in self._open.copy().values():
