@@ -15,11 +15,12 @@ import reference_runtime as rr
 from reference_runtime._cluster.spec import split_address
 from reference_runtime._cluster.wire import channel as wire
 from reference_runtime._cluster.wire import messages, tls
+from reference_runtime._cluster.worker import server
 from test_support.hosts.cluster import HostCluster
 from test_support.waiting import DEADLINE, eventually
 
 MARK = b"plain to see, 16"
-SECRET = "a secret for the tests"
+SECRET = "a secret for the tests that is long enough for TLS"
 
 
 def marked(count):
@@ -209,4 +210,17 @@ def test_beyond_loopback_a_worker_has_no_place_for_checkpoints_unless_it_is_give
 
 def test_every_installation_makes_the_same_certificate_of_a_secret():
     certificate = tls.identity_of(SECRET)[1].public_bytes(Encoding.DER)
-    assert hashlib.sha256(certificate).hexdigest()[:16] == "be134a6be3383a13"
+    assert hashlib.sha256(certificate).hexdigest()[:16] == "6b8f0fda8bc22ba7"
+
+
+@pytest.mark.parametrize("weak", ["short, though all its own", "a" * 40 + "b", "my password 123!" * 3])
+def test_a_weak_secret_serves_only_without_tls(fork_server, monkeypatch, weak):
+    with rr.LocalCluster(secret=weak, fork_server=fork_server) as cluster:
+        assert cluster.status(0).sessions == 0
+        monkeypatch.setattr(wire, "is_loopback", lambda host: False)
+        with pytest.raises(rr.InvalidArgumentError, match="too easy to guess") as refusal:
+            cluster.status(0)
+    assert weak not in str(refusal.value)
+    monkeypatch.setattr(server, "is_loopback", lambda host: False)
+    with server.listen("127.0.0.1", 0) as listener:
+        assert "too easy to guess" in str(server.Worker(listener, weak, server.WorkerOptions()).failure)

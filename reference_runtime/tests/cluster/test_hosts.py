@@ -54,7 +54,9 @@ def test_a_worker_ends_the_session_of_a_client_that_vanishes_before_an_answer(ne
     monkeypatch.setattr(channel, "KEEP_ALIVE", (1, 1, 1))
     with network.add_host().entered() as host:
         listener = server.listen(host.address, 2222)
-    spec = rr.ClusterSpec([f"{host.address}:2222"], secret="a secret for the tests")
+    spec = rr.ClusterSpec(
+        [f"{host.address}:2222"], secret="a secret for the tests that is long enough for TLS"
+    )
 
     def serve_one():
         worker, (connected, origin) = (

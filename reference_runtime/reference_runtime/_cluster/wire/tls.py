@@ -23,10 +23,11 @@ from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, Encoding, PrivateFormat
 
 from reference_runtime._cluster.wire.stream import CHUNK, Stream
-from reference_runtime._core.errors import FailedPreconditionError, UnauthenticatedError
+from reference_runtime._core.errors import FailedPreconditionError, InvalidArgumentError, UnauthenticatedError
 
 _NAME = "reference_runtime cluster"
 _AT_ONCE = 256 << 10
+_MIN_LENGTH, _MIN_DISTINCT = 32, 8
 
 _deriving = threading.Lock()  # or each of the threads that join a cluster would run scrypt
 if hasattr(os, "register_at_fork"):
@@ -36,13 +37,20 @@ if hasattr(os, "register_at_fork"):
 
 
 def context_for(secret: str, *, accepting: bool) -> ssl.SSLContext:
+    """Anyone who can connect is shown the certificate, and can test guesses against it."""
+    repeats = secret in (2 * secret)[1:-1]
+    if len(secret) < _MIN_LENGTH or len(set(secret)) < _MIN_DISTINCT or repeats:
+        raise InvalidArgumentError(
+            f"the secret is too easy to guess for use beyond loopback: it needs {_MIN_LENGTH} characters, "
+            f"{_MIN_DISTINCT} different ones, and must not repeat itself. Make one with secrets.token_hex(32)"
+        )
     with _deriving:
         return _contexts(secret)[accepting]
 
 
 def identity_of(secret: str) -> tuple[Ed25519PrivateKey, x509.Certificate]:
     """A change to either is a new wire version. The dates are such that no host's clock matters."""
-    seed = Scrypt(salt=_NAME.encode(), length=32, n=2**14, r=8, p=1).derive(secret.encode())
+    seed = Scrypt(salt=_NAME.encode(), length=32, n=2**16, r=8, p=1).derive(secret.encode())
     key = Ed25519PrivateKey.from_private_bytes(seed)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, _NAME)])
     certificate = (
