@@ -113,6 +113,25 @@ def test_silent_peers_lock_nobody_out_and_the_oldest_makes_room(cluster, connect
     assert len(until_closed(oldest)) < 100
 
 
+def test_more_right_peers_than_may_be_trying_wait_their_turn(monkeypatch):
+    monkeypatch.setattr(server, "MAX_UNAUTHENTICATED", 2)
+    monkeypatch.setattr(server, "MIN_GREETING_TIME", 60)
+    with server.listen("127.0.0.1", 0) as listener, ExitStack() as opened:
+        worker, full = server.Worker(listener, SECRET, server.WorkerOptions(), 60), threading.Event()
+        wait = worker._lock.wait
+        monkeypatch.setattr(worker._lock, "wait", lambda timeout: full.set() or wait(timeout))
+        peers = [opened.enter_context(socket.create_connection(listener.getsockname())) for _ in range(4)]
+        accepting = threading.Thread(target=lambda: [worker._accept(*listener.accept()) for _ in peers])
+        accepting.start()
+        opened.callback(accepting.join, 60)
+        assert full.wait(60)
+        for peer in peers:
+            channel = wire.Channel(peer, time.monotonic() + 60)
+            channel.authenticate(SECRET, accepting=False)
+            channel.send([messages.Request(0, messages.Status())])
+            assert channel.receive()[0].answer.pid == os.getpid()
+
+
 @pytest.mark.parametrize("dribble", [b"", struct.pack("!i", 200) + bytes(199)], ids=["silent", "slow"])
 def test_the_whole_handshake_has_one_deadline(dribble):
     with server.listen("127.0.0.1", 0) as listener, socket.create_connection(listener.getsockname()) as peer:

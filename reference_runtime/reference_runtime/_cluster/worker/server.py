@@ -23,7 +23,9 @@ from reference_runtime._core.options import seconds
 
 GREETING_TIMEOUT = 10.0
 MAX_UNAUTHENTICATED = 128
-"""Connections that have yet to prove the secret. One more ends the oldest, so silence locks nobody out."""
+"""Connections that have yet to prove the secret. One more waits for room."""
+MIN_GREETING_TIME = 2.0
+"""Once the oldest has had this long it is ended to make that room, so that silence locks nobody out."""
 
 _log = logging.getLogger("reference_runtime")
 
@@ -58,8 +60,8 @@ class Worker:
             self._resources = Resources(options, exposed=self._exposed)
         except Error as error:
             self.failure = error
-        self._lock = threading.Lock()  # guards the two tables
-        self._unauthenticated: dict[Channel, None] = {}
+        self._lock = threading.Condition()  # guards the two tables
+        self._unauthenticated: dict[Channel, float] = {}  # with the time when each may be ended
         self._sessions: dict[str, Session] = {}
 
     def serve(self) -> NoReturn:
@@ -72,13 +74,16 @@ class Worker:
                 time.sleep(0.1)
 
     def _accept(self, connected: socket.socket, origin: tuple[str, int]) -> None:
-        channel = Channel(connected, time.monotonic() + self._greeting_timeout)
         with self._lock:
-            self._unauthenticated[channel] = None
-            if len(self._unauthenticated) > MAX_UNAUTHENTICATED:
-                oldest = next(iter(self._unauthenticated))
-                del self._unauthenticated[oldest]
-                oldest.shut_down()
+            while len(self._unauthenticated) >= MAX_UNAUTHENTICATED:
+                oldest, until = next(iter(self._unauthenticated.items()))
+                if (left := until - time.monotonic()) > 0:
+                    self._lock.wait(left)
+                else:
+                    del self._unauthenticated[oldest]
+                    oldest.shut_down()
+            channel = Channel(connected, time.monotonic() + self._greeting_timeout)
+            self._unauthenticated[channel] = time.monotonic() + MIN_GREETING_TIME
         threading.Thread(target=self._handle, args=[channel, origin], name="rr-worker", daemon=True).start()
 
     def _handle(self, channel: Channel, origin: tuple[str, int]) -> None:
@@ -89,6 +94,7 @@ class Worker:
                 finally:
                     with self._lock:
                         self._unauthenticated.pop(channel, None)
+                        self._lock.notify()
                 self._answer_greeting(channel)
             except (Error, OSError) as error:
                 _log.info("dropped the connection from %s: %s", join_address(*origin[:2]), error)
