@@ -83,12 +83,22 @@ def test_the_path_in_a_request_is_checked_whatever_its_url_says(confined, monkey
         ("memory://bucket/runs/m", "/bucket/runs/m.data", {"endpoint_url": "hidden"}),
         ("memory://bucket/runs/m", "/bucket/runs/m.data", {"client_kwargs": {"endpoint_url": "hidden"}}),
         ("memory://bucket/runs/m", "/bucket/runs/m.data", {"token": __file__}),
+        ("memory://bucket/runs/m", "/bucket/runs/m.data", {"token": "browser"}),
+        ("memory://bucket/runs/m", "/bucket/runs/m.data", {"token": "cache"}),
+        ("memory://bucket/runs/m", "/bucket/runs/m.data", {"token": {"token_uri": "hidden"}}),
+        ("memory://bucket/runs/m", "/bucket/runs/m.data", {"token": {"universe_domain": "hidden"}}),
     ],
 )
 def test_no_url_or_option_leads_out_of_a_bucket(url, file, options):
     with pytest.raises(rr.PermissionDeniedError) as refusal:
         check_allowed([as_place("memory://bucket/runs")], url, [file], options)
     assert "hidden" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("token", [None, "anon", "raw", {"token_uri": "https://oauth2.googleapis.com/token"}])
+def test_a_plain_token_is_a_credential(token):
+    places = [as_place("memory://bucket/runs")]
+    assert check_allowed(places, "memory://bucket/runs/m", ["/bucket/runs/m.data"], {"token": token}) is None
 
 
 def test_a_bucket_takes_credentials_and_the_options_that_the_worker_has_itself(server, monkeypatch):

@@ -18,6 +18,10 @@ _CREDENTIALS = {
     *("anon", "key", "secret", "token", "project", "requester_pays"),
     *("account_key", "sas_token", "username", "password"),
 }
+_GOOGLE = {
+    "token_uri": ("https://oauth2.googleapis.com/token", "https://accounts.google.com/o/oauth2/token"),
+    "universe_domain": ("googleapis.com",),
+}
 _LEAVES_ITS_FOLDER = re.compile(r"::|[\\\0]|(^|/)\.\.(/|$)")
 
 
@@ -68,12 +72,21 @@ def _is_plain(url: str) -> bool:
     return not _LEAVES_ITS_FOLDER.search(unquote(url))
 
 
+def _is_plain_token(token: object) -> bool:
+    """Others make gcsfs read the worker's files, ask its owner to log in, or call any server."""
+    if isinstance(token, Mapping):
+        return all(token[name] in allowed for name, allowed in _GOOGLE.items() if name in token)
+    if isinstance(token, str):
+        return token not in ("browser", "cache") and not os.path.exists(token)
+    return token is None
+
+
 def _check_options(protocol: str, options: Mapping[str, object]) -> None:
     from fsspec.config import conf
 
     for name, value in options.items():
-        names_a_file = name == "token" and isinstance(value, str) and os.path.exists(value)
-        if (name not in _CREDENTIALS or names_a_file) and (name, value) not in conf.get(protocol, {}).items():
+        is_credential = name in _CREDENTIALS and (name != "token" or _is_plain_token(value))
+        if not is_credential and (name, value) not in conf.get(protocol, {}).items():
             raise PermissionDeniedError(
                 f"the worker takes only credentials from a client, and not the storage option {name!r}, "
                 "which could lead out of its places for checkpoints. Set it in fsspec's configuration on "
