@@ -15,11 +15,15 @@ from contextlib import ExitStack, contextmanager
 _CLONE_NEWNET = 0x40000000
 _OWN = "/proc/thread-self/ns/net"
 _PATH = f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin"
+_PROBES = {
+    "mount": "setsid --wait nsenter --net=/proc/self/ns/net unshare --mount mount --bind /tmp /tmp",
+    "pid": "setpriv --pdeathsig=KILL unshare --pid --fork --kill-child --mount-proc true",
+}
 
 
 @functools.cache
-def why_no_hosts():
-    """None if hosts can be made here."""
+def why_no_hosts(*namespaces):
+    """None if hosts can be made here, and the other `namespaces` too, which are "mount" or "pid"."""
     if sys.platform != "linux" or not all(shutil.which(each, path=_PATH) for each in ("ip", "nft")):
         return "test hosts need Linux, with iproute2 and nftables"
     try:
@@ -27,6 +31,11 @@ def why_no_hosts():
             network.add_host()
     except (OSError, RuntimeError) as error:
         return f"test hosts need the right to make network namespaces, which root has: {error}"
+    for kind in namespaces:
+        try:
+            subprocess.run(_PROBES[kind].split(), capture_output=True, timeout=60, check=True)
+        except (OSError, subprocess.SubprocessError) as error:
+            return f"this test needs util-linux, and the right to make {kind} namespaces: {error}"
     return None
 
 

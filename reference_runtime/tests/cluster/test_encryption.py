@@ -166,7 +166,8 @@ def test_a_relay_cannot_take_a_connection_over_or_replay_one(cluster, relays):
             with socket.create_connection(split_address(cluster.address(0)), DEADLINE) as again:
                 again.sendall(recording)
                 with suppress(ConnectionError):
-                    assert b"Opened" not in again.makefile("rb").read()
+                    again.makefile("rb").read()  # until the worker hangs up, which it does not on a session
+            assert cluster.status(0).sessions == 1
         assert int(direct.variable_handle("n", "int64", device=cluster.device(0))) == 5
 
 

@@ -15,6 +15,7 @@ import reference_runtime as rr
 from reference_runtime._cluster.wire import channel
 from reference_runtime._cluster.worker import server
 from test_support.hosts.cluster import HostCluster
+from test_support.hosts.network import why_no_hosts
 from test_support.waiting import DEADLINE
 
 ROOT = Path(__file__).parents[3]
@@ -97,6 +98,8 @@ def test_some_clauses_hold_across_hosts(network, python, tmp_path):
 
 @pytest.mark.skipif(importlib.util.find_spec("ray") is None, reason="needs the ray extra")
 def test_ray_places_workers_on_three_nodes_and_replaces_that_of_one_which_dies(network, python):
+    if reason := why_no_hosts("pid"):
+        pytest.skip(reason)
     environment = {**os.environ, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
     run = python(Path(__file__).with_name("ray_nodes.py"), env=environment)
     output = run.communicate(timeout=10 * DEADLINE)
