@@ -10,6 +10,10 @@ import pytest
 import reference_runtime as rr
 from reference_runtime._cluster.client.collectives import ClientCollectives
 from reference_runtime._cluster.wire.collectives import MIN_SLICE
+from reference_runtime._cluster.wire.messages import ReadValue
+from reference_runtime._cluster.wire.offers import Offers
+from reference_runtime._core.names import full_name
+from reference_runtime._resources.collectives import Contribution
 from test_support.hosts.cluster import HostCluster
 from test_support.waiting import DEADLINE, eventually
 
@@ -74,7 +78,7 @@ def test_a_worker_moves_twice_the_tensor_at_most_and_the_client_none(network):
     assert 1.5 < np.min(workers) <= np.max(workers) < 2
 
 
-@pytest.mark.parametrize(("victim", "size"), [(0, 10), (1, MIB // 8)])
+@pytest.mark.parametrize(("victim", "size"), [(0, 10), (2, 10), (1, MIB // 8)])
 @pytest.mark.parametrize("fault", ["kill", "freeze"])
 def test_a_member_that_fails_once_all_have_met_fails_the_others_by_name(
     cluster, ctx, monkeypatch, fault, victim, size
@@ -90,9 +94,11 @@ def test_a_member_that_fails_once_all_have_met_fails_the_others_by_name(
 
     monkeypatch.setattr(ClientCollectives, "answer_exchange", answer_after_the_fault)
     # On a busy machine a healthy member may miss the short deadline too, and be named in its place.
-    for timeout in [0] if fault == "kill" else [0.3, 10]:
+    for timeout in [0] if fault == "kill" else [0.3, 2, 10]:
         with ThreadPoolExecutor(3) as pool:
-            members = [pool.submit(reduce_on, ctx, cluster.device(n), size, timeout) for n in range(3)]
+            # The first merges a small tensor. It has longer, so that its own failure tells nobody the cause.
+            limits = enumerate([2 * timeout, timeout, timeout])
+            members = [pool.submit(reduce_on, ctx, cluster.device(n), size, limit) for n, limit in limits]
             errors = [members[number].exception(DEADLINE) for number in range(3) if number != victim]
             cluster.thaw(victim)
         if named := all(cluster.task(victim) in str(error) for error in errors):
@@ -125,3 +131,39 @@ def test_a_partition_between_two_members_is_named_and_spoils_no_later_collective
         network.heal()
         parts = patiently(lambda: [part.numpy() for part in team.unpack(team.all_reduce(new))])
         assert (np.array(parts) == 3).all()
+
+
+def test_a_later_session_does_not_answer_for_the_offer_of_an_earlier_one():
+    member = Contribution(full_name("/job:worker/replica:0/task:0/device:CPU:0"), 2, "", np.ones(1), True)
+    earlier, later = Offers(), Offers()
+    with earlier.of(member) as old, later.of(member) as new:
+        assert later.answer(ReadValue(new.number, 1, 0, 1)).array == 1
+        with pytest.raises(rr.AbortedError, match="replaced"):
+            later.answer(ReadValue(old.number, 1, 0, 1))
+
+
+@pytest.mark.parametrize("gives_up", [False, True])
+def test_a_member_that_is_slow_to_read_is_awaited_until_it_gives_up(cluster, ctx, monkeypatch, gives_up):
+    """The client's own device is the slow one. The merger has a long timeout, and asks after it anyway."""
+    exchange, check, checks = ClientCollectives.exchange, Offers.check, threading.Semaphore(0)
+
+    def held_up(collectives, key, mine, timeout):
+        members = exchange(collectives, key, mine, timeout)
+        if not mine.remote:
+            assert all(checks.acquire(timeout=DEADLINE) for _ in range(2))
+            if gives_up:
+                raise rr.AbortedError("on purpose")
+        return members
+
+    monkeypatch.setattr(ClientCollectives, "exchange", held_up)
+    monkeypatch.setattr(Offers, "check", lambda *arguments: (check(*arguments), checks.release())[0])
+    spec = cluster.spec()
+    ctx.set_cluster(rr.ClusterSpec(spec.tasks, secret=spec.secret, client_job="worker", client_task=9))
+    devices = cluster.device(0), cluster.device(1), "/job:worker/replica:0/task:9/device:CPU:0"
+    with ThreadPoolExecutor(3) as pool:
+        members = [pool.submit(reduce_on, ctx, device, 10, 0) for device in devices]
+    if gives_up:
+        with pytest.raises(rr.AbortedError, match=r"task:9.*gave up.*on purpose"):
+            members[0].result()
+    else:
+        assert all((member.result()[0].numpy() == 3).all() for member in members)
