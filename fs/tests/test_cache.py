@@ -307,6 +307,16 @@ def test_a_scan_spares_what_is_read_again_even_if_that_came_to_a_full_cache():
     ] == [8, 0, 99, 0]
 
 
+def test_what_is_fetched_ahead_of_a_scan_stays_until_it_is_read():
+    cache = Passes(True).cache
+    for offset in range(0, 800, 8):
+        cache.prefetch("scan", offset, 64, file_size=800)
+        eventually(lambda: not cache.stats().bytes_in_flight)
+        cache.read("scan", offset, 8, file_size=800)
+
+    assert cache.stats().fetches == 100
+
+
 def test_a_new_working_set_takes_the_place_of_the_old():
     passes = Passes(True)
     for _ in range(3):

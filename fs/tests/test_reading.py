@@ -238,9 +238,25 @@ def test_a_scan_larger_than_the_cache_fetches_each_block_once_and_spares_hot_fil
             assert (file.readline() if by_line else file.read(7)) == data[start : start + 7]
             stats = fs.cache_stats()
             assert stats.bytes_cached + stats.bytes_in_flight <= 1024
+            if stats.bytes_in_flight:  # A slow reader, so that all that is fetched ahead must wait its turn.
+                eventually(lambda: not fs.cache_stats().bytes_in_flight)
 
     fs.cat_file("bkt/hot")
     assert sum(end - start for start, end in downloads()) == len(data)
+
+
+def test_what_was_fetched_ahead_and_lost_is_fetched_again_in_large_pieces(server, connect, operations):
+    server.put("bkt", "f", bytes(4 * MIB))
+    fs = connect()
+    with fs.open("bkt/f") as file:
+        file.read(MIB), file.read(MIB)
+        eventually(lambda: not fs.cache_stats().bytes_in_flight)
+        fs.invalidate_cache()
+        operations()
+        while file.read(64 * KIB):
+            pass
+
+    assert operations() == ["read"]
 
 
 def test_more_files_are_kept_than_a_table_of_16384_would_hold():

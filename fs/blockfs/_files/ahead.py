@@ -59,6 +59,11 @@ class ReadAhead:
                 self._run = range(run_start, self._prefetch(asked, goal))
         return end + self._small
 
+    def missed_in_a_run(self, start: int) -> None:
+        """What was fetched ahead is usually just late. If it was evicted, it must not come block by block."""
+        if start in self._run:
+            self._prefetch(start, min(start + self._cached.cache.max_fetch_bytes, self._run.stop))
+
     def missed(self, start: int, size: int) -> None:
         """Takes a read that missed after a seek."""
         step, misses = self._block_size, self._misses

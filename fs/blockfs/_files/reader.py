@@ -183,7 +183,10 @@ class Reader(Seekable):
         while end < limit:
             # A look into the next block would pass for a second use of it.
             length = min(guess, limit - end, step - end % step if step else guess)
-            data = self._peek(version, end, length) or self._cached.read(version, end, length)
+            if (data := self._peek(version, end, length)) is None:
+                if start == self._run_end:
+                    self._ahead.missed_in_a_run(end)
+                data = self._cached.read(version, end, length)
             piece, found, _ = data.partition(byte)
             pieces += [piece, found]
             end += len(piece) + len(found)
@@ -209,6 +212,8 @@ class Reader(Seekable):
     def _missed(self, start: int, size: int) -> None:
         if size and start == self._run_start:
             self._ahead.missed(start, size)
+        elif size:
+            self._ahead.missed_in_a_run(start)
 
     def _checked(self, start: int, data: bytes) -> bytes:
         if self._cached.cache.enabled or self._stat.crc32c is None or start not in (0, self._summed):

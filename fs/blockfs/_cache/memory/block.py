@@ -87,7 +87,18 @@ class Wait(NamedTuple):
 
 
 class Block:
-    __slots__ = ("data", "fetch", "finished_at", "index", "key", "queued", "read_from", "reused", "used")
+    __slots__ = (
+        "added_at",
+        "data",
+        "fetch",
+        "finished_at",
+        "index",
+        "key",
+        "queued",
+        "read_from",
+        "reused",
+        "used",
+    )
 
     def __init__(self, key: Hashable, index: int, fetch: Fetch) -> None:
         self.key = key
@@ -95,6 +106,7 @@ class Block:
         self.fetch: Fetch | None = fetch
         self.data = b""
         self.finished_at = 0.0
+        self.added_at = 0  # How many bytes had entered the cache before it.
         self.read_from = -1  # Where in the block the last read began.
         # Ticks: of the last use, of the one before bytes were last read again, and of its place in a queue.
         self.used = self.reused = self.queued = 0

@@ -4,6 +4,9 @@ Plain LRU keeps nothing of a loop that is a little larger than the cache, and le
 else out. So a share of the budget can be *protected*, after the idea of the LIRS policy. Blocks enter that
 share while it has room. Later ones get in only by being read twice within a time in which a protected block
 was not read at all. Eviction takes the least recently used of the others. With no share, this is LRU.
+
+The rest of the budget is too small to keep both what was fetched ahead and what has just been read. So a
+block that is still unread is passed over, until a whole budget of bytes has come after it.
 """
 
 from __future__ import annotations
@@ -41,9 +44,10 @@ class _Queue:
 
 
 class Eviction:
-    def __init__(self, protected_bytes: int, least_cost: int) -> None:
+    def __init__(self, max_bytes: int, protected_bytes: int, least_cost: int) -> None:
         self._room = self._share = protected_bytes
-        self._least_cost = least_cost
+        self._max_bytes, self._least_cost = max_bytes, least_cost
+        self._added = self._passes_from = 0  # Counts of the bytes that have entered.
         self._protected, self._others = _Queue(), _Queue()
         self._evicted: OrderedDict[int, int] = OrderedDict()  # The last use of each, by a hash of its name.
 
@@ -51,7 +55,8 @@ class Eviction:
         return len(self._protected.blocks) + len(self._others.blocks)
 
     def add(self, block: Block) -> None:
-        block.used = tick()
+        block.used, block.added_at = tick(), self._added
+        self._added += self._cost(block)
         if self._evicted:
             block.reused = self._evicted.pop(hash((block.key, block.index)), block.reused)
         if self._share and self._cost(block) <= self._room:
@@ -67,13 +72,19 @@ class Eviction:
 
     def choose(self) -> Block:
         """The caller must go on to discard it."""
+        passes = len(self._others.blocks) if self._share and self._added >= self._passes_from else -1
         while self._others.blocks:
             block = self._others.oldest()
-            if not self._protected.blocks or block.reused <= self._protected.oldest().used:
+            if block.read_from < 0 and passes >= 0 and self._added - block.added_at < self._max_bytes:
+                if not passes:  # All are unread, so it is no use looking again soon.
+                    self._passes_from = self._added + self._max_bytes // 16
+                block.used, passes = tick(), passes - 1
+            elif self._protected.blocks and block.reused > self._protected.oldest().used:
+                self._others.discard(block)
+                block.reused = 0
+                self._protect(block)
+            else:
                 break
-            self._others.discard(block)
-            block.reused = 0
-            self._protect(block)
         else:
             block = self._protected.oldest()
         if self._share and block.read_from >= 0:

@@ -41,7 +41,7 @@ class BlockTable:
         self.files: dict[Hashable, dict[int, Block]] = {}
         self._short: dict[Hashable, set[int]] = {}  # Stored blocks that were taken for a file's end.
         self._aged: OrderedDict[Block, None] = OrderedDict()  # Oldest first, if age matters.
-        self._eviction = Eviction(self._protected, self._entry_cost)
+        self._eviction = Eviction(self.max_bytes, self._protected, self._entry_cost)
         self.fetches = {fetch for fetch in self.fetches if fetch.live}
         self.bytes_cached = 0
         self.bytes_in_flight = sum(fetch.length for fetch in self.fetches)
