@@ -55,6 +55,7 @@ def sequential(bench: Bench) -> Measurement:
     """128 MiB in sequence, in reads of 64 KiB.
 
     "The server alone" sends the object to a bare socket that keeps nothing: no reader could be faster.
+    Runs give 1.2x to 1.7x, so the target is met in some and missed in others.
     """
     data = _noise(128 * MIB)
 

@@ -115,7 +115,10 @@ def _zarr_on_gcs(bench: Bench, *, warm: bool) -> Measurement:
 
 @row(NO_SLOWER, needs=[installed("zarr")])
 def zarr_cold(bench: Bench) -> Measurement:
-    """zarr, 500 chunks of 16 KiB, cold."""
+    """zarr, 500 chunks of 16 KiB, cold.
+
+    Runs give 0.85x to 0.91x, so the target is met in some and missed in others.
+    """
     found = _zarr_on_gcs(bench, warm=False)
     return found.provided("one request a chunk", found.ours.facts["requests"] == CHUNKS)
 
