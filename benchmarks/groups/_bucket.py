@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPResponse
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 from urllib.parse import urlsplit
+
+import numpy as np
 
 from tensorproof._gcs.clients import plain_gcsfs
 from tensorproof._gcs.control import PREFIX
@@ -18,6 +20,11 @@ MIB = 2**20
 LATENCY = 0.02
 
 _WAIT_SECONDS = 60
+
+
+def noise(size: int, seed: int = 0) -> bytes:
+    """Random bytes, the same in every run."""
+    return np.random.default_rng(seed).bytes(size)
 
 
 @dataclass(frozen=True)
@@ -90,20 +97,28 @@ class Bucket:
 
 
 @contextmanager
-def slow_bucket() -> Iterator[Bucket]:
-    """An empty bucket that answers after LATENCY."""
-    command = [sys.executable, "-m", __name__]
+def served_by(module: str) -> Iterator[tuple[str, IO[str], IO[str]]]:
+    """Run a module that prints the URL of its server, and give the URL and the module's input and output."""
+    command = [sys.executable, "-m", module]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
         try:
+            assert server.stdin
             assert server.stdout
             url = server.stdout.readline().strip()
             if not url:
-                raise RuntimeError("the GCS server did not start")
-            bucket = Bucket(url)
-            bucket.delay(LATENCY)
-            yield bucket
+                raise RuntimeError(f"the server of {module} did not start")
+            yield url, server.stdin, server.stdout
         finally:
             server.kill()
+
+
+@contextmanager
+def slow_bucket() -> Iterator[Bucket]:
+    """An empty bucket that answers after LATENCY."""
+    with served_by(__name__) as (url, _, _):
+        bucket = Bucket(url)
+        bucket.delay(LATENCY)
+        yield bucket
 
 
 if __name__ == "__main__":

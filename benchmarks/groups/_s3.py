@@ -1,14 +1,13 @@
 """The S3 server that the environment names, behind a proxy that delays each request."""
 
 import os
-import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO
 
-from benchmarks.groups._bucket import LATENCY, Traffic
+from benchmarks.groups._bucket import LATENCY, Traffic, served_by
 from tensorproof import FaultProxy
 from tensorproof.gcs import Latency
 
@@ -38,14 +37,8 @@ class SlowS3:
 @contextmanager
 def slow_s3() -> Iterator[SlowS3]:
     """The proxy has a process of its own, so that it shares no GIL with the clients."""
-    command = [sys.executable, "-m", __name__]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as proxy:
-        try:
-            assert proxy.stdin
-            assert proxy.stdout
-            yield SlowS3(proxy.stdout.readline().strip(), proxy.stdin, proxy.stdout)
-        finally:
-            proxy.kill()
+    with served_by(__name__) as proxy:
+        yield SlowS3(*proxy)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import Bench, Measurement, Side, Trial, faster, installed, row
-from benchmarks.groups._bucket import MIB, slow_bucket
+from benchmarks.groups._bucket import MIB, noise, slow_bucket
 from benchmarks.groups._caches import OURS, Turn, race, side, sides
 from tensorproof.gcs import GCSFS_ENVIRONMENT
 
@@ -26,10 +26,6 @@ ENVIRONMENT = GCSFS_ENVIRONMENT
 
 PAGE = 4 * 2**10
 CHUNK = 64 * 2**10
-
-
-def _noise(size: int) -> bytes:
-    return np.random.default_rng(0).bytes(size)
 
 
 def _scan(fs: Any, path: str, data: bytes, size: int) -> int:
@@ -57,7 +53,7 @@ def sequential(bench: Bench) -> Measurement:
     "The server alone" sends the object to a bare socket that keeps nothing: no reader could be faster.
     Runs give 1.2x to 1.7x, so the target is met in some and missed in others.
     """
-    data = _noise(128 * MIB)
+    data = noise(128 * MIB)
 
     def work(turn: Turn) -> None:
         size = len(data) // 64 if turn.cache == "none" else len(data)
@@ -81,7 +77,7 @@ def random(bench: Bench) -> Measurement:
 
     The best peers download the whole file at the first read. blockfs waits until the reads have proved dense.
     """
-    data = _noise(32 * MIB)
+    data = noise(32 * MIB)
     offsets = Random(0).choices(range(0, len(data), PAGE), k=2000)
 
     def work(turn: Turn) -> None:
@@ -98,7 +94,7 @@ def random(bench: Bench) -> Measurement:
 @row(faster(2))
 def threads(bench: Bench) -> Measurement:
     """8 threads reading the same 32 MiB."""
-    data = _noise(32 * MIB)
+    data = noise(32 * MIB)
 
     def work(turn: Turn) -> None:
         size = len(data) // 16 if turn.cache == "none" else len(data)
@@ -118,7 +114,7 @@ def footer(bench: Bench) -> Measurement:
 
     The caches on disk get `check_files=True`. `simplecache::` ignores that, and so is left out.
     """
-    data, opens = _noise(32 * MIB), 5
+    data, opens = noise(32 * MIB), 5
 
     def read(fs: Any) -> bytes:
         with fs.open(path, "rb") as file:
@@ -140,7 +136,7 @@ def footer(bench: Bench) -> Measurement:
 @row(faster(1))
 def hot(bench: Bench) -> Measurement:
     """A hot 4 KiB read, with its seek."""
-    data = _noise(8 * MIB)
+    data = noise(8 * MIB)
     offsets = Random(0).choices(range(0, MIB, PAGE), k=1000)
 
     def work(turn: Turn) -> None:

@@ -25,7 +25,7 @@ import fsspec
 import numpy as np
 
 from benchmarks import Bench, Measurement, Side, Trial, at_most, faster, installed, row
-from benchmarks.groups._bucket import MIB, Bucket, Counted, slow_bucket
+from benchmarks.groups._bucket import MIB, Bucket, Counted, noise, slow_bucket
 from benchmarks.groups._caches import OURS, Turn, Work
 from benchmarks.groups._s3 import BUCKET, seaweedfs, slow_s3
 from tensorproof.gcs import GCSFS_ENVIRONMENT
@@ -40,10 +40,6 @@ NO_SLOWER = faster(0.9)
 CHUNKS = 500
 COLUMNS = ["c3", "c11"]
 LARGE = 200 * MIB
-
-
-def _noise(size: int, seed: int = 0) -> bytes:
-    return np.random.default_rng(seed).bytes(size)
 
 
 def _side(name: str, server: Counted, make: Callable[[], Any], work: Work) -> Side:
@@ -71,7 +67,7 @@ def _against_gcsfs(
 
 
 def _small_files(bucket: Bucket, count: int) -> dict[str, bytes]:
-    files = {f"bucket/files/{number}": _noise(16 * KIB, number) for number in range(count)}
+    files = {f"bucket/files/{number}": noise(16 * KIB, number) for number in range(count)}
     bucket.gcsfs().pipe(files)
     return files
 
@@ -397,7 +393,7 @@ def dask_warm(bench: Bench) -> Measurement:
 @row(NO_SLOWER)
 def get_file(bench: Bench) -> Measurement:
     """`get_file` of 200 MiB."""
-    data = _noise(LARGE)
+    data = noise(LARGE)
 
     def work(turn: Turn) -> None:
         with tempfile.TemporaryDirectory(prefix="benchmarks-") as folder:
@@ -411,7 +407,7 @@ def get_file(bench: Bench) -> Measurement:
 
 
 def _write(path: str, read_back: Callable[[str], Any]) -> Work:
-    data = memoryview(_noise(LARGE))
+    data = memoryview(noise(LARGE))
 
     def work(turn: Turn) -> None:
         with turn.timed(), turn.fs.open(path, "wb") as file:
@@ -459,7 +455,7 @@ def _kibibytes_moved(
 @row(at_most(128, "KiB"))
 def hundred_bytes(bench: Bench) -> Measurement:
     """Traffic for 100 bytes from the middle of 64 MiB, by `open`, `seek` and `read`."""
-    data, start, found = _noise(64 * MIB), 33_333_333, list[bytes]()
+    data, start, found = noise(64 * MIB), 33_333_333, list[bytes]()
 
     def read() -> None:
         with fsspec.open(f"blockfs+gs://{path}", **bucket.storage_options) as file:
@@ -478,7 +474,7 @@ def _append(bench: Bench, server: Counted, fs: Any, direct: Any, path: str) -> M
         with fs.open(path, "ab") as file:
             file.write(b"nine more")
 
-    direct.pipe_file(path, data := _noise(LARGE))
+    direct.pipe_file(path, data := noise(LARGE))
     return _kibibytes_moved(
         bench, server, append, lambda trial: trial.check(direct.cat_file(path), data + b"nine more")
     )
@@ -513,12 +509,12 @@ def _fetched_again(bench: Bench, before: list[str], again: list[str], files: dic
         for name in before:
             read(fs, name)
         bucket.traffic()
-        trial.check([read(fs, name) for name in again], [_noise(files[name]) for name in again])
+        trial.check([read(fs, name) for name in again], [noise(files[name]) for name in again])
         return 100 * bucket.traffic().bytes_fetched / sum(files[name] for name in again)
 
     with slow_bucket() as bucket:
         for name, size in files.items():
-            bucket.put(name, _noise(size))
+            bucket.put(name, noise(size))
         return bench.bound(measure, rounds=1)
 
 
