@@ -234,12 +234,14 @@ class Metadata(AsyncFileSystem, ChainedFileSystem):  # type: ignore[misc]
     def __getattr__(self, name: str) -> Any:
         """Any other public method of the wrapped filesystem, such as `url`, and `_url` as its coroutine."""
         method = name.removeprefix("_")
-        is_offered = "_store" in vars(self) and not method.startswith("_") and method not in _NOT_PASSED_ON
-        if not (
-            is_offered and inspect.isfunction(inspect.getattr_static(self._store.recipe.cls, method, None))
-        ):
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        if hasattr(type(self), method):  # It is ours, and has no coroutine.
+        is_offered = (
+            "_store" in vars(self)
+            and not method.startswith("_")
+            and method not in _NOT_PASSED_ON
+            and inspect.isfunction(inspect.getattr_static(self._store.recipe.cls, method, None))
+            and not hasattr(type(self), method)  # Or it is ours, and has no coroutine.
+        )
+        if not is_offered:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
         async def call(*args: Any, **kwargs: Any) -> Any:
