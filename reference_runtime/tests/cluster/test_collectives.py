@@ -10,7 +10,7 @@ import pytest
 import reference_runtime as rr
 from reference_runtime._cluster.client.collectives import ClientCollectives
 from reference_runtime._cluster.wire.collectives import MIN_SLICE
-from reference_runtime._cluster.wire.messages import ReadValue
+from reference_runtime._cluster.wire.messages import CheckOffer, ReadValue
 from reference_runtime._cluster.wire.offers import Offers
 from reference_runtime._core.names import full_name
 from reference_runtime._resources.collectives import Contribution
@@ -145,7 +145,13 @@ def test_a_later_session_does_not_answer_for_the_offer_of_an_earlier_one():
 @pytest.mark.parametrize("gives_up", [False, True])
 def test_a_member_that_is_slow_to_read_is_awaited_until_it_gives_up(cluster, ctx, monkeypatch, gives_up):
     """The client's own device is the slow one. The merger has a long timeout, and asks after it anyway."""
-    exchange, check, checks = ClientCollectives.exchange, Offers.check, threading.Semaphore(0)
+    exchange, answer, checks = ClientCollectives.exchange, Offers.answer, threading.Semaphore(0)
+
+    def counted(offers, question):
+        answered = answer(offers, question)
+        if isinstance(question, CheckOffer):
+            checks.release()
+        return answered
 
     def held_up(collectives, key, mine, timeout):
         members = exchange(collectives, key, mine, timeout)
@@ -156,7 +162,7 @@ def test_a_member_that_is_slow_to_read_is_awaited_until_it_gives_up(cluster, ctx
         return members
 
     monkeypatch.setattr(ClientCollectives, "exchange", held_up)
-    monkeypatch.setattr(Offers, "check", lambda *arguments: (check(*arguments), checks.release())[0])
+    monkeypatch.setattr(Offers, "answer", counted)
     spec = cluster.spec()
     ctx.set_cluster(rr.ClusterSpec(spec.tasks, secret=spec.secret, client_job="worker", client_task=9))
     devices = cluster.device(0), cluster.device(1), "/job:worker/replica:0/task:9/device:CPU:0"

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Mapping
 
 from reference_runtime._cluster.client.announcer import Announcer
 from reference_runtime._cluster.wire import messages
-from reference_runtime._cluster.wire.collectives import ClusterCollectives
+from reference_runtime._cluster.wire.collectives import ClusterCollectives, as_contribution, as_member
 from reference_runtime._cluster.wire.connection import Connection
-from reference_runtime._core.names import full_name
 from reference_runtime._resources.collectives import Collectives, Contribution
 
 
@@ -23,16 +22,11 @@ class ClientCollectives(ClusterCollectives):
         return self._local.exchange(key, mine, timeout)
 
     def answer_exchange(self, question: messages.Exchange, asker: Announcer) -> messages.Exchanged:
-        member, agreed = question.member, (question.group_size, question.description)
-        theirs = Contribution(
-            full_name(member.device), *agreed, None, member.gives, remote=True, offer=member.offer
-        )
+        theirs = as_contribution(question.member, question.group_size, question.description)
         members = self.exchange(question.key, theirs, question.timeout)
-        if member.offer:  # a mere barrier reads nothing
+        if theirs.offer:  # a mere barrier reads nothing
             asker.announce_at_once({str(each.device.address_space) for each in members})
-        return messages.Exchanged(
-            [messages.Member(str(each.device), each.offer, each.gives) for each in members]
-        )
+        return messages.Exchanged([as_member(each) for each in members])
 
     def connection_to(self, task: str, deadline: float) -> Connection | None:
         return self.connections.get(task)

@@ -51,9 +51,7 @@ class Client:
                 return partial(answer_peek, question, self._sent, self.incarnations)
             case messages.Exchange():
                 return partial(self.collectives.answer_exchange, question, asker)
-            case messages.CheckOffer():
-                return partial(self.collectives.offers.check, question)
-            case messages.ReadValue() | messages.ReadMerged():
+            case messages.ReadValue() | messages.ReadMerged() | messages.CheckOffer():
                 return partial(self.collectives.offers.answer, question)
         return unexpected(question)
 

@@ -28,6 +28,7 @@ from reference_runtime._cluster.wire.messages import (
     Array,
     CheckOffer,
     Done,
+    Member,
     Read,
     ReadMerged,
     ReadValue,
@@ -36,6 +37,7 @@ from reference_runtime._cluster.wire.messages import (
 from reference_runtime._cluster.wire.offers import Offer, Offers, to_ask
 from reference_runtime._core.dtypes import DType, Shape
 from reference_runtime._core.errors import DeadlineExceededError, Error, UnavailableError
+from reference_runtime._core.names import full_name
 from reference_runtime._resources.collectives import Collectives, Contribution, Group, Merge
 
 MIN_SLICE = 64 << 10
@@ -44,6 +46,15 @@ MIN_SLICE = 64 << 10
 _CHECK_AFTER = 0.1  # seconds
 _TIME_TO_EXPLAIN = 0.25  # seconds past the deadline, for a member that merges to say whom it is waiting for
 _MERGED_AT_ONCE = 256 << 10  # so that the intermediate results stay in the processor's cache
+
+
+def as_member(contribution: Contribution) -> Member:
+    return Member(str(contribution.device), contribution.offer, contribution.gives)
+
+
+def as_contribution(member: Member, group_size: int, description: str) -> Contribution:
+    device = full_name(member.device)
+    return Contribution(device, group_size, description, None, member.gives, remote=True, offer=member.offer)
 
 
 class ClusterCollectives(Collectives, ABC):

@@ -7,14 +7,7 @@ import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from reference_runtime._cluster.wire.messages import (
-    Array,
-    CheckOffer,
-    Done,
-    Read,
-    ReadValue,
-    Value,
-)
+from reference_runtime._cluster.wire.messages import Array, CheckOffer, Done, Read, ReadValue, Value
 from reference_runtime._core.errors import (
     AbortedError,
     CancelledError,
@@ -131,17 +124,16 @@ class Offers:
             raise detached(self._failures.get(number) or unknown)
         return offer
 
-    def check(self, question: CheckOffer) -> Done:
-        self.find(question.offer)
-        return Done()
-
     def asked(self, question: Read) -> Offer:
         offer = self.find(question.offer)
         offer.note_reader(question)
         return offer
 
-    def answer(self, question: Read) -> Value:
+    def answer(self, question: Read | CheckOffer) -> Value | Done:
         """The member's own waits have deadlines, and its failure ends this one."""
+        if isinstance(question, CheckOffer):
+            self.find(question.offer)
+            return Done()
         return Value(self.asked(question).read(question))
 
     def close(self) -> None:

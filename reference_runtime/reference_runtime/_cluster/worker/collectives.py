@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from reference_runtime._cluster.wire import messages
-from reference_runtime._cluster.wire.collectives import ClusterCollectives
+from reference_runtime._cluster.wire.collectives import ClusterCollectives, as_contribution, as_member
 from reference_runtime._cluster.wire.connection import Connection
 from reference_runtime._cluster.worker.peers import Peers
-from reference_runtime._core.names import full_name
 from reference_runtime._resources.collectives import Contribution
 
 
@@ -17,15 +16,10 @@ class WorkerCollectives(ClusterCollectives):
         self._peers = peers
 
     def exchange(self, key: tuple[int, int], mine: Contribution, timeout: float) -> list[Contribution]:
-        member, agreed = (
-            messages.Member(str(mine.device), mine.offer, mine.gives),
-            (mine.group_size, mine.description),
-        )
-        question = messages.Exchange(key, member, *agreed, min(timeout, messages.MAX_TIMEOUT))
-        return [
-            Contribution(full_name(each.device), *agreed, None, each.gives, remote=True, offer=each.offer)
-            for each in self._client.call(question, messages.Exchanged).members
-        ]
+        agreed = mine.group_size, mine.description
+        question = messages.Exchange(key, as_member(mine), *agreed, min(timeout, messages.MAX_TIMEOUT))
+        members = self._client.call(question, messages.Exchanged).members
+        return [as_contribution(each, *agreed) for each in members]
 
     def connection_to(self, task: str, deadline: float) -> Connection | None:
         return self._peers.connection_to(task, deadline)

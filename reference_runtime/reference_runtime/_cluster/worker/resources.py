@@ -9,15 +9,14 @@ from typing import Any
 from reference_runtime._cluster.wire.connection import STALL_GRACE
 from reference_runtime._cluster.worker.options import WorkerOptions
 from reference_runtime._core.dtypes import Shape
-from reference_runtime._core.errors import AlreadyExistsError, InvalidArgumentError
+from reference_runtime._core.errors import InvalidArgumentError
 from reference_runtime._core.names import DeviceName
 from reference_runtime._core.nodes import OpDef
 from reference_runtime._core.tensor import new_incarnation
 from reference_runtime._devices.arrays import ArrayDevice
 from reference_runtime._devices.local import local_devices, local_drivers
 from reference_runtime._dispatch.dispatcher import Dispatcher
-from reference_runtime._dispatch.library import check_name
-from reference_runtime._ops.definition import OPS
+from reference_runtime._dispatch.library import Library
 from reference_runtime._ops.user import user_op
 from reference_runtime._resources.variables import VariableStore
 
@@ -54,6 +53,7 @@ class _OpRegistry:
 
     def __init__(self, modules: Sequence[str]) -> None:
         self.ops: dict[str, OpDef] = {}
+        self._library = Library(on_removal=lambda: None)  # for its rules on names
         for name in modules:
             try:
                 importlib.import_module(name).register_ops(self)
@@ -73,7 +73,6 @@ class _OpRegistry:
         shapes: Callable[..., Sequence[Shape | None]] | None = None,
         communicates: bool = False,
     ) -> None:
-        check_name(name)
-        if name in OPS or name in self.ops:
-            raise AlreadyExistsError(f"there is an op named {name!r} already")
-        self.ops[name] = user_op(name, kernel, inputs, outputs, attrs or {}, shapes, communicates)
+        op = user_op(name, kernel, inputs, outputs, attrs or {}, shapes, communicates)
+        self._library.add_op(op)
+        self.ops[name] = op

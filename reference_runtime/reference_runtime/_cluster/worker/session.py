@@ -146,9 +146,7 @@ class Session:
                     return self._collectives.offers.answer(question)
                 except Error as error:
                     return Failure.of(error)
-            case messages.CheckOffer():
-                return partial(self._collectives.offers.check, question)
-            case messages.ReadValue() | messages.ReadMerged():
+            case messages.ReadValue() | messages.ReadMerged() | messages.CheckOffer():
                 return partial(self._collectives.offers.answer, question)
         return unexpected(question)
 
