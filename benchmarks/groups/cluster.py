@@ -99,9 +99,10 @@ def _compare(
 def op_and_fetch(bench: Bench) -> Measurement:
     """A remote `a + a`, with its result fetched.
 
-    The figure varies from run to run with the cost of waking a thread. The trip wakes four
-    threads in turn: the client's writer, the worker, the client's reader and the caller. A byte takes 60 µs
-    there and back on a bare socket, which wakes two. The writer's thread keeps Ctrl-C from cutting a frame.
+    Fourteen runs on an idle machine gave 5.0x to 6.0x, with a median of 5.2x. The trip wakes four threads in
+    turn: the client's writer, the worker, the client's reader and the caller. A byte takes 60 µs there and
+    back on a bare socket, which wakes two. Writing on the caller's thread would save a fifth of the time, but
+    Ctrl-C could then cut a frame, and so end the session.
     """
 
     def work(put: _Put, add: _Add, fetch: _Fetch) -> Callable[[], Any]:
@@ -243,7 +244,8 @@ def start_to_first_result(bench: Bench) -> Measurement:
 
     Each client has imported its library; the time is for starting every other process, joining, one op and
     its result. Memory is resident memory. Ours is that of the worker plus that of the fork server, so the
-    pages that the two share count twice.
+    pages that the two share count twice. TensorFlow imports JAX and other packages if it finds them, which
+    flatters us, so this row and the next ran with only the `tensorflow` extra installed.
     """
     tensorflow()
 
@@ -325,10 +327,10 @@ def chain_by_workers(bench: Bench) -> Measurement:
 def op_and_fetch_by_workers(bench: Bench) -> Measurement:
     """One op on each of 2 or of 16 workers, and its result.
 
-    The size of the cluster costs nothing: using 2 workers of 64 takes as long as using 2 of 2. But each trip
-    wakes a worker and two of the client's threads to run a little Python, and the more workers take turns on
-    two cores, the more CPU time the same code takes. Cold processor caches are the likely cause: the rise is
-    steepest below 16 workers, and small from 16 to 64.
+    The size of the cluster costs nothing: using 2 workers of 64 takes as long as using 2 of 2. But the more
+    workers take turns on two cores, the more CPU time the same code takes. From 2 workers to 16, a worker's
+    time for one op rises from 130 to 300 µs, and the client's from 220 to 285 µs. The rise is spread over the
+    whole interpreter, so cold processor caches are the likely cause. The median of seven runs was 1.68x.
     """
     return _on_each_worker(bench, ops=1, chains=320)
 
