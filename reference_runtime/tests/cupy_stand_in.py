@@ -7,6 +7,8 @@ import numpy as np
 
 made = []
 """For each new array, the GPU that was current and the limit of the pool in use."""
+unfinished = []
+"""The calls that a GPU could still be running, since nothing has waited for them."""
 _gpus, _allocators = [None], [None]
 
 
@@ -22,7 +24,7 @@ class ndarray(np.ndarray):
 
 class _Stream(nullcontext):
     def synchronize(self):
-        pass
+        unfinished.clear()
 
 
 class _Pool(dict):
@@ -47,6 +49,7 @@ def _pushed(stack, value):
 def _allocating(function):
     def allocate(*args, **kwargs):
         made.append((_gpus[-1], _allocators[-1]()))
+        unfinished.append(function.__name__)
         return asarray(function(*args, **kwargs))
 
     return allocate

@@ -83,6 +83,29 @@ def test_a_variable_on_a_gpu_owns_its_value(cupy):
         assert imported.numpy().tolist() == [9, 9]
 
 
+@pytest.mark.parametrize("use", ["upload", "operand", "op", "copy", "variable", "export"])
+def test_a_call_has_finished_reading_the_callers_memory_when_it_returns(cupy, use):
+    """Or a write to pinned memory, or one from another stream, could change its result."""
+    with rr.Context() as ctx:
+        imported = ctx.from_dlpack(np.ones(2).view(cupy.ndarray))
+        {
+            "upload": lambda: ctx.tensor(np.ones(2), "GPU:0"),
+            "operand": lambda: ctx.execute("Identity", [np.ones(2)], device="GPU:0"),
+            "op": lambda: ctx.execute("Exp", [imported], device="GPU:0"),
+            "copy": lambda: imported.to("GPU:0"),
+            "variable": lambda: ctx.variable(imported),
+            "export": lambda: np.from_dlpack(imported, copy=True),
+        }[use]()
+        assert cupy.made
+        assert cupy.unfinished == []
+
+
+def test_an_op_on_a_gpus_own_memory_is_not_waited_for(cupy):
+    with rr.Context() as ctx:
+        ctx.execute("Exp", [ctx.tensor(0.0, "GPU:0")], device="GPU:0")
+        assert cupy.unfinished == ["array", "exp"]
+
+
 def test_a_worker_has_the_gpus_that_it_is_given(installed):
     with rr.LocalCluster(gpus=2) as cluster, rr.Context(gpus=0, cluster=cluster) as ctx:
         first, second = (f"{cluster.task(0)}/device:GPU:{index}" for index in range(2))

@@ -39,6 +39,8 @@ class Driver(Protocol):
 
 
 class AcceleratorDevice(ArrayDevice):
+    """A kernel may run after its call has returned. So one that reads the caller's memory is waited for."""
+
     own_memory = True
 
     def __init__(self, name: DeviceName, host: CpuDevice, driver: Driver) -> None:
@@ -61,13 +63,18 @@ class AcceleratorDevice(ArrayDevice):
     def from_host(self, array: NDArray[Any]) -> Tensor:
         self._check_dtypes([array.dtype])
         with self._driver.active():
-            return super().from_host(array)
+            tensor = super().from_host(array)
+        if array.ndim:  # CuPy reads pinned memory later, but takes a scalar by value
+            self.sync()
+        return tensor
 
     constant = from_host
 
     def duplicate(self, tensor: Tensor) -> Tensor:
         with self._driver.active():
-            return super().duplicate(tensor)
+            copy = super().duplicate(tensor)
+        self.sync()
+        return copy
 
     def check(self, node: Node) -> None:
         super().check(node)
@@ -84,10 +91,14 @@ class AcceleratorDevice(ArrayDevice):
 
     def prepare(self, node: Node, inputs: Sequence[Spec]) -> Runner:
         run, active = super().prepare(node, inputs), self._driver.active
+        borrows = any(spec.borrowed and spec.backing is self for spec in inputs)
 
         def run_here(*tensors: Tensor) -> list[Tensor]:
             with active():
-                return run(*tensors)
+                outputs = run(*tensors)
+            if borrows:
+                self.sync()
+            return outputs
 
         return run_here
 
