@@ -30,14 +30,14 @@ class Library:
     def __init__(self, on_removal: Callable[[], None]) -> None:
         self._on_removal = on_removal
         self._lock = threading.RLock()  # guards the two tables
-        self._added: dict[str, OpDef] = {}
+        self.added: dict[str, OpDef] = {}
         self._additions = Counter[str]()
         self._abandoned: deque[str] = deque()
 
     def find(self, name: str) -> OpDef:
-        if isinstance(name, str) and (op := OPS.get(name) or self._added.get(name)):
+        if isinstance(name, str) and (op := OPS.get(name) or self.added.get(name)):
             return op
-        known = [*OPS, *self._added]
+        known = [*OPS, *self.added]
         close = difflib.get_close_matches(name[:80], known, n=1) if isinstance(name, str) else []
         hint = f"; did you mean {close[0]!r}?" if close else ""
         raise NotFoundError(f"there is no op or function named {reprlib.repr(name)}{hint}")
@@ -45,9 +45,9 @@ class Library:
     def add_op(self, op: OpDef) -> None:
         check_name(op.name)
         with self._lock:
-            if op.name in OPS or op.name in self._added:
+            if op.name in OPS or op.name in self.added:
                 raise AlreadyExistsError(f"there is an op or function named {op.name!r} already")
-            self._added[op.name] = op
+            self.added[op.name] = op
 
     def add_function(self, definition: FunctionDef) -> None:
         if not isinstance(definition, FunctionDef):
@@ -58,9 +58,9 @@ class Library:
             while self._abandoned:
                 if self.has_function(abandoned := self._abandoned.popleft()):
                     self.remove_function(abandoned)
-            present = OPS.get(name) or self._added.get(name)
+            present = OPS.get(name) or self.added.get(name)
             if present is None:
-                self._added[name] = function_op(definition, self.find)
+                self.added[name] = function_op(definition, self.find)
             elif present.body is None:
                 raise InvalidArgumentError(f"{name!r} is the name of an op")
             elif present.body.definition.to_bytes() != definition.to_bytes():
@@ -76,7 +76,7 @@ class Library:
                 raise InvalidArgumentError(f"there is no function named {reprlib.repr(name)} to remove")
             self._additions[name] -= 1
             if not self._additions[name]:
-                del self._additions[name], self._added[name]
+                del self._additions[name], self.added[name]
                 self._on_removal()
 
     def abandon(self, name: str) -> None:

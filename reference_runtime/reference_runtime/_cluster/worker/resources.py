@@ -11,7 +11,6 @@ from reference_runtime._cluster.worker.options import WorkerOptions
 from reference_runtime._core.dtypes import Shape
 from reference_runtime._core.errors import InvalidArgumentError
 from reference_runtime._core.names import DeviceName
-from reference_runtime._core.nodes import OpDef
 from reference_runtime._core.tensor import new_incarnation
 from reference_runtime._devices.arrays import ArrayDevice
 from reference_runtime._devices.local import local_devices, local_drivers
@@ -35,7 +34,7 @@ class Resources:
         )
         self._incarnations = [new_incarnation() for _ in range(self._cpus + len(self._drivers))]
         self.variables = [_SharedVariables(STALL_GRACE) for _ in self._incarnations]
-        self.ops = _OpRegistry(options.ops).ops
+        self.ops = _OpRegistry(options.ops).library.added
         self.checkpoint_places = options.checkpoint_places or () if exposed else options.checkpoint_places
 
     def devices(self, dispatcher: Dispatcher, task: DeviceName, isolated: bool) -> list[ArrayDevice]:
@@ -52,8 +51,7 @@ class _OpRegistry:
     """What a module's `register_ops` is given on a worker, in place of a context."""
 
     def __init__(self, modules: Sequence[str]) -> None:
-        self.ops: dict[str, OpDef] = {}
-        self._library = Library(on_removal=lambda: None)  # for its rules on names
+        self.library = Library(on_removal=lambda: None)
         for name in modules:
             try:
                 importlib.import_module(name).register_ops(self)
@@ -73,6 +71,4 @@ class _OpRegistry:
         shapes: Callable[..., Sequence[Shape | None]] | None = None,
         communicates: bool = False,
     ) -> None:
-        op = user_op(name, kernel, inputs, outputs, attrs or {}, shapes, communicates)
-        self._library.add_op(op)
-        self.ops[name] = op
+        self.library.add_op(user_op(name, kernel, inputs, outputs, attrs or {}, shapes, communicates))
